@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# Shared by the project's scripts: where things are, progress lines, and the cache.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+CACHE=${VMFORK_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/vmfork}
+export ROOT CACHE
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+	printf '%s: %s\n' "${0##*/}" "$*" >&2
+	exit 1
+}
+
+# Prints a short hash of standard input.
+digest() { sha256sum | cut -c1-16; }
+
+# cached NAME FUNCTION: prints the cache directory NAME, first having FUNCTION fill it if it is
+# absent. FUNCTION gets an empty directory, which takes its final name only when complete.
+cached() {
+	local dir=$CACHE/$1
+	if [[ ! -d $dir ]]; then
+		mkdir -p "$CACHE"
+		(
+			flock 9
+			[[ -d $dir ]] && exit
+			trap 'rm -rf --one-file-system "$dir.part"' EXIT
+			rm -rf --one-file-system "$dir.part"
+			mkdir "$dir.part"
+			"$2" "$dir.part" >&2 9>&-
+			mv "$dir.part" "$dir"
+		) 9>"$dir.lock"
+	fi
+	printf '%s\n' "$dir"
+}
