@@ -1,0 +1,101 @@
+/*
+ * What the host and the guest's agent say to each other over vsock. Agents live on inside
+ * snapshots, so nothing here is ever renumbered or redefined; it is only added to.
+ *
+ * The host opens one connection to AGENT_PORT per request. Both sides send frames: a header, then
+ * `size` bytes. Integers are little-endian. The host's first frame is the request, whose payload
+ * is a list of NUL-terminated "key=value" fields. Keys may repeat, numbers are decimal, flags are
+ * "1", unknown keys are ignored, and "version" is always present. The agent's first frame is
+ * AGENT_OK or AGENT_ERROR; it answers a request that it does not know with AGENT_ERROR.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#define AGENT_PROTOCOL_VERSION 1
+#define AGENT_PORT 1024
+
+/* The kernel runs the agent from here, in the initramfs. The root disk is /dev/vda, ext4. */
+#define AGENT_PATH "/vmfork-agent"
+/* Kernel modules in the initramfs, which the agent loads first, in sorted order. */
+#define AGENT_MODULES_DIR "/vmfork-modules"
+
+/*
+ * Ports on the host (CID 2) that the VMM serves itself. These connections carry plain bytes, and
+ * stay open in a clone.
+ *
+ * The agent connects to HOST_PORT_LOG once it listens on AGENT_PORT; the VMM holds the host's
+ * connections back until then. What it writes there is appended to the VM's log.
+ *
+ * Before it powers off because the main command ended, it writes that command's exit status, as
+ * one byte, to HOST_PORT_EXIT_STATUS, and waits for the VMM to close that connection.
+ */
+#define HOST_PORT_LOG 1
+#define HOST_PORT_EXIT_STATUS 2
+
+struct agent_frame_header {
+	uint32_t type;
+	uint32_t size;
+};
+
+#define AGENT_MAX_REQUEST (2U << 20)
+#define AGENT_MAX_PAYLOAD (64U << 10) /* Of every frame but a request. */
+
+/* How much stdin the host may have sent beyond what the agent has acknowledged. */
+#define AGENT_STDIN_WINDOW (256U << 10)
+
+enum agent_frame_type {
+	/*
+	 * The first request after a boot: mount the root disk and take an identity.
+	 * Fields: those of AGENT_CLONED; and "init", a program to become PID 1 beside the agent.
+	 */
+	AGENT_BOOT = 1,
+
+	/*
+	 * The first request after a fork, restore or rollback. Every connection accepted before
+	 * this one belongs to the original: the agent closes those and leaves their processes
+	 * running. It replies after it has reseeded the kernel's RNG, set the clock and hostname,
+	 * rewritten /run/vmfork/identity and run the fork hooks.
+	 * Fields: "id", "hostname", "parent" (may be empty), "index", "time_ns" (the wall clock),
+	 * "seed" (64 hex digits).
+	 */
+	AGENT_CLONED = 2,
+
+	/*
+	 * Runs a command. AGENT_OK means that execve() succeeded. Stream frames follow, the last
+	 * being AGENT_EXIT. If the host closes the connection before that, the command and its
+	 * descendants are killed, unless it is the main command.
+	 * Fields: "arg"..., "env"... (K=V; the last wins), "cwd", "user" (USER[:GROUP], names or
+	 * numbers), "timeout_ms", "rows", "cols", and the flags "stdin" (otherwise /dev/null),
+	 * "tty", "detach" (the connection ends at AGENT_OK and the command lives on), and "main"
+	 * (its output also goes to the log, and the VM shuts down when it ends).
+	 */
+	AGENT_EXEC = 3,
+
+	/* Copy a file or tree into or out of the guest. Field: "path". See base/file_tree.h. */
+	AGENT_PUT = 4,
+	AGENT_GET = 5,
+
+	/* Ends every process, flushes the disk and powers off. Field: "grace_ms". */
+	AGENT_SHUTDOWN = 6,
+
+	AGENT_OK = 32,
+	/* u32: the exit status that fits (125, 126 or 127); then a message, with no NUL. */
+	AGENT_ERROR = 33,
+
+	/* From the host, during AGENT_EXEC. */
+	AGENT_STDIN = 48,  /* Bytes; an empty frame is end of file. */
+	AGENT_SIGNAL = 49, /* u32. */
+	AGENT_RESIZE = 50, /* u16 rows, u16 columns. */
+
+	/* From the agent, during AGENT_EXEC. */
+	AGENT_STDOUT = 64,
+	AGENT_STDERR = 65,
+	AGENT_STDIN_ACK = 66, /* u32: a count of further bytes consumed or discarded. */
+	AGENT_EXIT = 67,      /* u32: its own status or 128 + signal; u32: AGENT_EXIT_* flags. */
+
+	/* Types from here to 95 belong to base/file_tree.h. */
+	AGENT_FILE_TREE_FIRST = 80,
+};
+
+#define AGENT_EXIT_TIMED_OUT 1U

@@ -1,0 +1,5 @@
+base_sources = files(
+  'error.c',
+  'frame.c',
+  'io.c',
+)
