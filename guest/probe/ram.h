@@ -1,0 +1,25 @@
+/* All of RAM as one array, without the holes of the physical address space. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define MIB (1ull << 20)
+
+/* What lies where, by offset. The image is at 1 MiB. None of this is assumed to start as zeros. */
+#define RAM_PAGE_TABLES (2 * MIB)
+#define RAM_STAMPS (8 * MIB)
+#define RAM_DATA (16 * MIB)
+
+/* The second entry of the root page table. */
+#define RAM_WINDOW (1ull << 39)
+
+/* Maps the RAM that the loader describes, in whole 2 MiB pages. See probe_main(). */
+void ram_map(const void *boot, bool pvh);
+
+uint64_t ram_size(void);
+
+static inline void *ram_at(uint64_t offset)
+{
+	return (void *)(RAM_WINDOW + offset);
+}
