@@ -1,0 +1,102 @@
+"""Forks with QEMU's microvm: stop, migrate to a file, continue, load in a waiting process."""
+
+import socket
+import subprocess
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from vmm import BenchError, Child, JsonLines, Parent, Probe, Stopwatch, first_line, spawn
+
+PROGRAM = "qemu-system-x86_64"
+OPTIONS = """
+    -nodefaults -no-user-config -display none -no-reboot -accel kvm -cpu host
+    -machine microvm,acpi=off,pit=off,rtc=off -serial chardev:serial -mon qmp,mode=control
+"""
+
+
+class Process:
+    """One QEMU, with its monitor connected."""
+
+    def __init__(self, role: str, options: list[str], stack: ExitStack) -> None:
+        serial, their_serial = map(stack.enter_context, socket.socketpair())
+        monitor, their_monitor = map(stack.enter_context, socket.socketpair())
+        fds = {"serial": their_serial.fileno(), "qmp": their_monitor.fileno()}
+        command = [PROGRAM, *OPTIONS.split(), *options]
+        for name, fd in fds.items():
+            command += ["-chardev", f"socket,id={name},fd={fd}"]
+        spawn(stack, command, stdin=subprocess.DEVNULL, pass_fds=list(fds.values()))
+        their_serial.close()
+        their_monitor.close()
+
+        self.probe = Probe(f"QEMU's {role}", serial.fileno(), serial.fileno())
+        self._monitor = JsonLines("QEMU", monitor)
+        self._migration = ""
+        self.call("qmp_capabilities")
+        events = {"capability": "events", "state": True}
+        self.call("migrate-set-capabilities", {"capabilities": [events]})
+        self.call("migrate-set-parameters", {"max-bandwidth": 1 << 40})
+
+    def call(self, command: str, arguments: dict[str, Any] | None = None, *fds: int) -> Any:
+        self._monitor.send({"execute": command, "arguments": arguments or {}}, *fds)
+        while "return" not in (message := self._receive()):
+            if "error" in message:
+                raise BenchError(f"QEMU refused {command}: {message['error']['desc']}")
+        return message["return"]
+
+    def migrate(self, command: str, file: IO[bytes]) -> None:
+        self._migration = ""
+        self.call("getfd", {"fdname": "file"}, file.fileno())
+        self.call(command, {"uri": "fd:file"})
+        while self._migration not in ("completed", "failed"):
+            self._receive()
+        if self._migration == "failed":
+            raise BenchError(f"QEMU's {command} failed: {self.call('query-migrate')}")
+        # The event comes a moment before QEMU accepts "cont", and no other follows.
+        while self.call("query-status")["status"] == "finish-migrate":
+            pass
+
+    def _receive(self) -> Any:
+        message = self._monitor.receive()
+        if message.get("event") == "MIGRATION":
+            self._migration = message["data"]["status"]
+        return message
+
+
+class Qemu:
+    name = "qemu"
+
+    def __init__(self, work: Path) -> None:
+        self.version = first_line(PROGRAM, "--version").removeprefix("QEMU emulator version ")
+        self._work = work
+
+    def boot(self, kernel: str, memory_mib: int, stack: ExitStack) -> Parent:
+        options = ["-kernel", kernel, "-m", str(memory_mib)]
+        vm = Process("parent", options, stack)
+        return Parent(vm.probe, partial(self._prepare, vm, options))
+
+    def _prepare(
+        self, parent: Process, options: list[str], stack: ExitStack
+    ) -> Callable[[], Child]:
+        file = stack.enter_context(tempfile.TemporaryFile(dir=self._work, buffering=0))  # noqa: SIM115
+        return partial(
+            fork, parent, Process("child", [*options, "-incoming", "defer"], stack), file
+        )
+
+
+def fork(parent: Process, child: Process, file: IO[bytes]) -> Child:
+    watch = Stopwatch()
+    parent.call("stop")
+    watch.lap("pause")
+    parent.migrate("migrate", file)
+    pause_ms = watch.lap("snapshot")
+    parent.call("cont")
+    watch.lap("resume")
+    file.seek(0)
+    child.migrate("migrate-incoming", file)
+    child.call("cont")
+    watch.lap("restore")
+    return Child(child.probe, pause_ms, watch.laps)

@@ -1,0 +1,145 @@
+"""A run's results, as text or as JSON."""
+
+import math
+import os
+import platform
+import re
+from dataclasses import asdict, dataclass
+from fractions import Fraction
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from scenarios import FULL, SCENARIOS, Plan, Results, Sample
+from targets import Verdict, judge
+
+from vmm import Vmm, first_line
+
+
+@dataclass
+class Machine:
+    cpu: str
+    cores: int
+    memory_gib: float
+    linux: str
+    kvm: str
+    emulated: bool
+    filesystem: str
+    versions: dict[str, str]
+
+
+def describe_machine(store: Path, kvm: str, vmms: list[Vmm]) -> Machine:
+    return Machine(
+        cpu=re.findall(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)[0],
+        cores=len(os.sched_getaffinity(0)),
+        memory_gib=round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30, 1),
+        linux=platform.release(),
+        kvm=kvm,
+        emulated=os.environ["VMFORK_LAB"] == "emulated",
+        filesystem=first_line("stat", "--file-system", "--format=%T", store),
+        versions={vmm.name: vmm.version for vmm in vmms},
+    )
+
+
+def summarise(rows: list[dict[str, float]]) -> dict[str, dict[str, float]]:
+    summary = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = sorted(row[name] for row in rows if name in row)
+        p90 = values[math.ceil(len(values) * 9 / 10) - 1]
+        summary[name] = {"p50": median(values), "p90": p90, "max": values[-1]}
+    return summary
+
+
+def describe_series(samples: list[Sample]) -> dict[str, Any]:
+    return {
+        "figures": summarise([sample.figures for sample in samples]),
+        "phases": summarise([sample.phases for sample in samples]),
+        "samples": [asdict(sample) for sample in samples],
+    }
+
+
+def format_ratio(ratio: float | Fraction) -> str:
+    return f"1/{float(1 / ratio):.3g}" if 0 < ratio < 0.5 else f"{float(ratio):.2f}"
+
+
+@dataclass
+class Report:
+    machine: Machine
+    plan: Plan
+    results: Results
+    peer: str | None
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "machine": asdict(self.machine),
+            "plan": asdict(self.plan),
+            "peer": self.peer,
+            "notes": self._notes(),
+            "scenarios": {
+                name: {vmm: describe_series(samples) for vmm, samples in sides.items()}
+                for name, sides in self.results.items()
+            },
+            "targets": [
+                {
+                    **asdict(verdict.target),
+                    "limit": float(verdict.target.limit),
+                    "value_ms": verdict.value_ms,
+                    "baseline_ms": verdict.baseline_ms,
+                    "comparison": verdict.comparison,
+                    "ratio": verdict.ratio,
+                    "met": verdict.met,
+                }
+                for verdict in judge(self.results, self.peer)
+            ],
+        }
+
+    def as_text(self) -> str:
+        machine, plan = self.machine, self.plan
+        lines = [
+            f"{machine.cpu}, {machine.cores} cores, {machine.memory_gib} GiB; "
+            f"Linux {machine.linux}, {machine.kvm} KVM; store on {machine.filesystem}",
+            ", ".join(f"{name} {version}" for name, version in machine.versions.items()),
+            f"Guest: {plan.memory_mib} MiB, {plan.resident_mib} MiB resident. Phases are in ms.",
+            *self._notes(),
+        ]
+        for name, sides in self.results.items():
+            lines += ["", f"{name}{self._label()}: {SCENARIOS[name].title}"]
+            for vmm, samples in sides.items():
+                lines += format_series(vmm, samples)
+        if verdicts := judge(self.results, self.peer):
+            heading = f"targets{self._label()}"
+            lines += ["", f"{heading:35}{'vmfork':>9}{'baseline':>10}{'ratio':>8}{'limit':>7}"]
+            lines += map(format_verdict, verdicts)
+        return "\n".join(lines)
+
+    def _label(self) -> str:
+        return " (emulated)" if self.machine.emulated else ""
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if self.machine.emulated:
+            notes.append("Every figure is emulated: only ratios mean anything.")
+        if self.plan.memory_mib != FULL.memory_mib:
+            notes.append("This is a smoke run: the targets are meant for the full-size guest.")
+        if self.peer == "qemu":
+            notes.append("The targets are meant for Firecracker as the peer: see --firecracker.")
+        return notes
+
+
+def format_series(vmm: str, samples: list[Sample]) -> list[str]:
+    series = describe_series(samples)
+    heading = f"{vmm}, {len(samples)} forks"
+    lines = [f"  {heading:33}{'p50':>9}{'p90':>9}{'max':>9}"]
+    for prefix, kind in ("", "figures"), ("phase ", "phases"):
+        for name, summary in series[kind].items():
+            columns = "".join(f"{value:9.1f}" for value in summary.values())
+            lines.append(f"    {prefix + name:31}{columns}")
+    return lines
+
+
+def format_verdict(verdict: Verdict) -> str:
+    return (
+        f"  {verdict.target.title:33}{verdict.value_ms:9.1f}{verdict.baseline_ms:10.1f}"
+        f"{format_ratio(verdict.ratio):>8}{format_ratio(verdict.target.limit):>7}"
+        f"  {'met' if verdict.met else 'MISSED':6}  {verdict.comparison}"
+    )

@@ -1,0 +1,136 @@
+"""What the scenarios need from a VMM, and what the drivers of VMMs share.
+
+Whatever is started is registered with an ExitStack, which ends it.
+"""
+
+import json
+import os
+import select
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+# For any one step. Long, because an emulated host takes minutes over a GiB.
+DEADLINE_S = 300
+
+
+class BenchError(Exception):
+    pass
+
+
+class Probe:
+    """The probe guest's serial port. guest/probe/README.md lists the commands."""
+
+    def __init__(self, name: str, from_guest: int, to_guest: int) -> None:
+        self.name = name
+        self._from_guest = from_guest
+        self._to_guest = to_guest
+        self._received = b""
+
+    def do(self, *words: object) -> None:
+        self._ask(words, lambda answer: answer == "ok")
+
+    def number(self, *words: object) -> int:
+        return int(self._ask(words, str.isdecimal))
+
+    def _ask(self, words: tuple[object, ...], is_good: Callable[[str], bool]) -> str:
+        command = " ".join(map(str, words))
+        os.write(self._to_guest, f"{command}\n".encode())
+        answer = self._read_line(command)
+        # Whether the greeting is seen depends on when the console was attached.
+        if answer == "ready":
+            answer = self._read_line(command)
+        if not is_good(answer):
+            raise BenchError(f"{self.name} answered {command!r} with {answer!r}")
+        return answer
+
+    def _read_line(self, command: str) -> str:
+        while b"\n" not in self._received:
+            if not select.select([self._from_guest], [], [], DEADLINE_S)[0]:
+                raise BenchError(f"{self.name} did not answer {command!r} in {DEADLINE_S} s")
+            data = os.read(self._from_guest, 4096)
+            if not data:
+                raise BenchError(f"{self.name} stopped before it answered {command!r}")
+            self._received += data
+        line, self._received = self._received.split(b"\n", 1)
+        return line.decode(errors="replace")
+
+
+@dataclass
+class Child:
+    probe: Probe
+    pause_ms: float
+    phases: dict[str, float]
+
+
+@dataclass
+class Parent:
+    """`prepare` does what a fork allows ahead of the request, and returns the request."""
+
+    probe: Probe
+    prepare: Callable[[ExitStack], Callable[[], Child]]
+
+
+class Vmm(Protocol):
+    name: str
+    version: str
+
+    def boot(self, kernel: str, memory_mib: int, stack: ExitStack) -> Parent: ...
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.laps: dict[str, float] = {}
+        self._last = time.perf_counter()
+
+    def lap(self, name: str) -> float:
+        """Records and returns the milliseconds since the last lap."""
+        previous, self._last = self._last, time.perf_counter()
+        self.laps[name] = (self._last - previous) * 1000
+        return self.laps[name]
+
+
+class JsonLines:
+    """One JSON object a line, with descriptors, on a unix socket."""
+
+    def __init__(self, name: str, connection: socket.socket) -> None:
+        connection.settimeout(DEADLINE_S)
+        self.fds: list[int] = []
+        self._name = name
+        self._connection = connection
+        self._received = b""
+
+    def send(self, message: dict[str, Any], *fds: int) -> None:
+        socket.send_fds(self._connection, [json.dumps(message).encode() + b"\n"], fds)
+
+    def receive(self) -> Any:
+        while b"\n" not in self._received:
+            try:
+                data, fds, _, _ = socket.recv_fds(self._connection, 65536, 1)
+            except OSError as error:
+                raise BenchError(f"waiting for {self._name}: {error}") from error
+            if not data:
+                raise BenchError(f"{self._name} closed the connection")
+            self.fds += fds
+            self._received += data
+        line, self._received = self._received.split(b"\n", 1)
+        return json.loads(line)
+
+
+def spawn(stack: ExitStack, command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    process = stack.enter_context(subprocess.Popen(command, **options))
+    stack.callback(process.kill)
+    return process
+
+
+def first_line(*command: object) -> str:
+    """Runs a command to its end. Its errors go to stderr."""
+    words = [str(word) for word in command]
+    result = subprocess.run(words, stdout=subprocess.PIPE, text=True, errors="replace")
+    if result.returncode:
+        raise BenchError(f"{' '.join(words)} exited with status {result.returncode}")
+    return result.stdout.partition("\n")[0]
