@@ -60,13 +60,7 @@ class Firecracker:
     def boot(self, kernel: str, memory_mib: int, stack: ExitStack) -> Parent:
         vm = Process(self._program, "parent", self._work, stack)
         vm.call("PUT", "/boot-source", kernel_image_path=kernel)
-        vm.call(
-            "PUT",
-            "/machine-config",
-            vcpu_count=1,
-            mem_size_mib=memory_mib,
-            huge_pages="Transparent",
-        )
+        vm.call("PUT", "/machine-config", vcpu_count=1, mem_size_mib=memory_mib)
         vm.call("PUT", "/actions", action_type="InstanceStart")
         return Parent(vm.probe, partial(self._prepare, vm))
 
