@@ -1,0 +1,143 @@
+"""Fixtures for the VM tests, their division among labs, and the logs shown on failure."""
+
+import collections
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import LONG, Store, run
+from probe import start_probe
+
+
+def pytest_addoption(parser):
+    parser.addoption("--shard", default="0/1", metavar="I/N", help="run share I of N, from 0")
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "weight(n): takes about as long as n boots of a small guest; the default is 1"
+    )
+
+
+def modules_of_shard(items, shard):
+    """Deals out whole modules, the heaviest first, each to the shard that has least so far."""
+    index, _, count = shard.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+        raise pytest.UsageError(f"--shard {shard}: give I/N with I below N, such as 0/2")
+
+    weights = collections.Counter()
+    for item in items:
+        marker = item.get_closest_marker("weight")
+        weights[item.path] += marker.args[0] if marker else 1
+    shards = [collections.Counter() for _ in range(int(count))]
+    for module, weight in weights.most_common():
+        min(shards, key=collections.Counter.total)[module] = weight
+    return shards[int(index)]
+
+
+# Last, so that the shards divide what -k and -m have left.
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    wanted = [item for item in items if LONG or not item.get_closest_marker("long")]
+    modules = modules_of_shard(wanted, config.getoption("shard"))
+    chosen = [item for item in wanted if item.path in modules]
+    config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
+    items[:] = chosen
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    if report.failed:
+        item.has_failed = True
+        for store in Store.in_use:
+            report.sections.extend((str(path), text) for path, text in store.logs())
+
+
+def directory_from(variable, cure):
+    assert os.environ.get(variable), f"{variable} is not set: {cure}"
+    return Path(os.environ[variable]).resolve()
+
+
+def scratch_directory():
+    """A directory with a short path, as a socket needs, on the filesystem under test."""
+    parent = directory_from("VMFORK_STORE", "run the tests under tools/lab")
+    return tempfile.TemporaryDirectory(prefix="t", dir=parent)
+
+
+@pytest.fixture
+def scratch():
+    with scratch_directory() as path:
+        yield Path(path)
+
+
+@pytest.fixture
+def store():
+    with scratch_directory() as path, Store(path) as store:
+        yield store
+
+
+@pytest.fixture
+def probe(store):
+    """A probe guest named "first", in a store of its own."""
+    return start_probe(store, "--name", "first")
+
+
+def image_directory(name):
+    variable = f"VMFORK_IMAGE_{name.upper().replace('-', '_')}"
+    return directory_from(variable, f"set it to what `tests/images/build {name}` prints")
+
+
+def local_copy(tmp_path_factory, image, name):
+    """The emulated host reads the image cache slowly, and the daemon cannot reflink from it."""
+    copy = tmp_path_factory.mktemp(image) / name
+    run("cp", "-a", "--sparse=always", image_directory(image) / name, copy, deadline=500)
+    return copy
+
+
+@pytest.fixture(scope="session")
+def busybox(tmp_path_factory):
+    return local_copy(tmp_path_factory, "busybox", "rootfs.ext4")
+
+
+@pytest.fixture
+def busybox_directory(tmp_path_factory):
+    return local_copy(tmp_path_factory, "busybox", "rootfs")
+
+
+@pytest.fixture(scope="session")
+def debian(tmp_path_factory):
+    return local_copy(tmp_path_factory, "debian", "rootfs.ext4")
+
+
+@pytest.fixture(scope="session")
+def cloud_kernel(tmp_path_factory):
+    """The options that boot it."""
+    kernel = local_copy(tmp_path_factory, "cloud-kernel", "vmlinuz")
+    initrd = local_copy(tmp_path_factory, "cloud-kernel", "initrd")
+    return ("--kernel", kernel, "--initrd", initrd)
+
+
+@pytest.fixture(scope="module")
+def module_store():
+    with scratch_directory() as path, Store(path) as store:
+        store.shared_guest = None
+        yield store
+
+
+@pytest.fixture
+def guest(request, module_store, busybox):
+    """A busybox VM that a module's tests share. A test that disturbs it works on a fork of it.
+
+    Whatever else a test made is removed after it. So is the VM if the test failed, lest the next
+    one fail for the same reason.
+    """
+    store = module_store
+    if not store.shared_guest:
+        store.shared_guest = store.boot(busybox, *getattr(request.module, "GUEST_OPTIONS", ()))
+    yield store.shared_guest
+    store.clients.close()
+    if hasattr(request.node, "has_failed"):
+        store.shared_guest = None
+    store.clear(keep=[store.shared_guest.id] if store.shared_guest else [])

@@ -1,0 +1,124 @@
+"""Stores on XFS, btrfs and ext4, and vmctl store create."""
+
+import contextlib
+import os
+
+import pytest
+from checks import assert_forks_apart, assert_loads_go_on, start_loads
+from harness import GIB, MIB, WAYS_TO_CLONE, Store, run
+from probe import Probe, start_probe
+
+
+@contextlib.contextmanager
+def store_on(filesystem, scratch):
+    """The loop device goes with the mount, once the kernel has closed the last VMM's files."""
+    image, mount_point = scratch / "image", scratch / "mount"
+    run("truncate", "-s", "2G", image)
+    run(f"mkfs.{filesystem}", "-q", image)
+    mount_point.mkdir()
+    run("mount", "-o", "loop", image, mount_point)
+    try:
+        with Store(mount_point / "store") as store:
+            yield store
+    finally:
+        run("umount", "--lazy", mount_point)
+
+
+@pytest.fixture
+def store(request, scratch):
+    with store_on(request.param, scratch) as store:
+        yield store
+
+
+def on(*filesystems):
+    return pytest.mark.parametrize("store", filesystems, indirect=True)
+
+
+@pytest.mark.probe
+@on("xfs", "btrfs", "ext4")
+def test_memory_under_load_survives_every_way_to_clone(store, probe):
+    probe.tell("fill 32 1")
+    probe.tell("load 32 2")
+    vm = probe
+    for generation, how in enumerate(WAYS_TO_CLONE, 1):
+        vm = vm.clone(how)
+        vm.tell("verify")
+        assert vm.count() == generation
+    probe.tell("verify")
+    assert probe.count() == 1
+
+
+@pytest.mark.probe
+@on("xfs", "btrfs")
+def test_a_store_with_reflinks_uses_them_silently(store, probe):
+    assert store.call("host.doctor")["reflink"] is True
+    assert store.json("fork", "--require-reflink", probe)["clone"] == "reflink"
+    assert store.json("snapshot", "--require-reflink", probe, "point")["clone"] == "reflink"
+    assert probe.do("fork").err == ""
+
+
+@pytest.mark.probe
+@on("ext4")
+def test_a_store_without_reflinks_copies_sparsely_and_names_the_cure(store):
+    parent = start_probe(store, memory="1G")
+    assert store.call("host.doctor")["reflink"] is False
+    result = parent.do("fork")
+    assert "vmctl store create" in result.err
+    child = Probe(store, result.out)
+    assert child.count() == 1
+    assert (child.directory / "ram").stat().st_blocks * 512 < 100 * MIB
+    assert store.json("fork", parent)["clone"] == "copy"
+
+
+@pytest.mark.probe
+@on("ext4")
+def test_require_reflink_refuses_to_copy(store, probe):
+    probe.do("snapshot", "point")
+    probe.count()
+    commands = [
+        ("fork", probe),
+        ("snapshot", probe, "another"),
+        ("rollback", probe, "point"),
+        ("run", "-d", "--from", "point"),
+    ]
+    with store.unchanged():
+        for command, *arguments in commands:
+            store.refuses(command, "--require-reflink", *arguments, saying=["reflink"])
+    assert probe.count() == 2
+
+
+@pytest.mark.weight(5)
+@on("btrfs", "ext4")
+def test_linux_forks_under_disk_load(store, busybox):
+    parent = store.boot(busybox)
+    start_loads(parent, "depth-1")
+    child = assert_forks_apart(parent)
+    parent.remove()
+    assert_loads_go_on(child, "depth-1")
+
+
+@pytest.mark.probe
+def test_store_create_makes_a_store_with_reflinks_and_never_a_second_over_it(scratch):
+    store = Store(scratch / "made")
+    try:
+        with store:
+            store.vmctl("store", "create", store.path, "--size", "1G")
+            usage = os.statvfs(store.path)
+            assert 0.8 * GIB < usage.f_blocks * usage.f_frsize <= GIB
+            parent = start_probe(store)
+            assert parent.fork("--require-reflink").count() == 1
+
+            with store.unchanged():
+                store.vmctl("store", "create", store.path, "--size", "2G", status=None)
+            assert parent.count() == 1
+    finally:
+        if store.path.is_mount():
+            run("umount", "--lazy", store.path)
+
+
+@pytest.mark.probe
+@pytest.mark.parametrize("size", ["1M", "lots"])
+def test_store_create_refuses_an_impossible_size_and_leaves_nothing(scratch, size):
+    store = Store(scratch / "made")
+    store.refuses("store", "create", store.path, "--size", size, saying=["size"])
+    assert list(scratch.iterdir()) == []
