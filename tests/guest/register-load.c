@@ -16,18 +16,17 @@
 #define FOR_EACH_REGISTER(instruction)                                                             \
 	".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n" instruction "\n.endr\n"
 
+#define LOAD(move, bank) FOR_EACH_REGISTER(move " 32*\\n(%1), %%" bank "\\n")
+#define STORE(move, bank) FOR_EACH_REGISTER(move " %%" bank "\\n, 32*\\n(%2)")
+
 /* One statement, so that the compiler has no chance to use the registers in between. */
 #define HOLD(move, bank, from, to, spins)                                                          \
-	__asm__ volatile(                                                                          \
-		FOR_EACH_REGISTER(                                                                 \
-			move                                                                       \
-			" 32*\\n(%1), %%" bank                                                     \
-			"\\n") "1: dec %0\njnz 1b\n" FOR_EACH_REGISTER(move " %%" bank             \
-									    "\\n, 32*\\n(%2)")     \
-		: "+&r"(spins)                                                                     \
-		: "r"(from), "r"(to)                                                               \
-		: "cc", "memory", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7",  \
-		  "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15")
+	__asm__ volatile(LOAD(move, bank) "1: dec %0\njnz 1b\n" STORE(move, bank)                  \
+			 : "+&r"(spins)                                                            \
+			 : "r"(from), "r"(to)                                                      \
+			 : "cc", "memory", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", \
+			   "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14",    \
+			   "xmm15")
 
 static struct report *report;
 

@@ -88,7 +88,8 @@ def test_the_end_of_the_output_is_never_lost(guest):
 
 
 def test_a_command_inherits_no_descriptor_and_no_signal_state(guest):
-    assert guest.sh("ls /proc/$$/fd; true").split() == ["0", "1", "2"]
+    # 3 is the directory that ls is reading.
+    assert guest.exec("ls", "/proc/self/fd").out.split() == ["0", "1", "2", "3"]
     masks = guest.exec("grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status").out.split()[1::2]
     assert [int(mask, 16) for mask in masks] == [0, 0]
 
