@@ -9,6 +9,9 @@
 #include "base/io.h"
 #include "base/util.h"
 
+/* A guest's vsock allocates a packet in one piece, which past 32 KiB can fail. */
+#define DATA_SIZE (28 * KIB)
+
 static int read_error(struct file_tree *tree)
 {
 	return error_errno(tree->err, "cannot read %s", tree->path);
@@ -56,14 +59,14 @@ static int send_file(struct file_tree *tree, int dir, const char *path, const ch
 	auto_fd int fd = openat(dir, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 	if (fd < 0)
 		return read_error(tree);
-	auto_free char *buffer = malloc(AGENT_MAX_PAYLOAD);
+	auto_free char *buffer = malloc(DATA_SIZE);
 	if (!buffer)
 		return read_error(tree);
 	if (send_header(tree, FILE_TREE_FILE, status, name, NULL) < 0)
 		return error_result(tree->err);
 
 	for (;;) {
-		ssize_t size = TEMP_FAILURE_RETRY(read(fd, buffer, AGENT_MAX_PAYLOAD));
+		ssize_t size = TEMP_FAILURE_RETRY(read(fd, buffer, DATA_SIZE));
 		if (size < 0)
 			return read_error(tree);
 		int result = send_frame(tree, FILE_TREE_DATA, buffer, (size_t)size);

@@ -1,0 +1,113 @@
+#include "boot.h"
+
+#include <fcntl.h>
+#include <net/if.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "base/util.h"
+#include "cgroup.h"
+#include "identity.h"
+#include "root.h"
+#include "signals.h"
+#include "support.h"
+
+static bool booted;
+
+bool boot_done(void)
+{
+	return booted;
+}
+
+static int raise_limits(struct error *err)
+{
+	/* The hard limit is fs.nr_open. The soft one spares programs that close every number. */
+	const struct rlimit files = { .rlim_cur = 65536, .rlim_max = 1048576 };
+	if (setrlimit(RLIMIT_NOFILE, &files) < 0)
+		return error_errno(err, "cannot raise the guest's limit on open files");
+	return 0;
+}
+
+static int start_loopback(struct error *err)
+{
+	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
+	auto_fd int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
+		return error_errno(err, "cannot bring up the guest's loopback interface");
+	return 0;
+}
+
+/* Returns only on failure, with errno set. */
+static void exec_init(const char *path)
+{
+	sigset_t none;
+	sigset_t blocked;
+	sigemptyset(&none);
+
+	sigprocmask(SIG_SETMASK, &none, &blocked);
+	if (setenv("PATH", DEFAULT_PATH, false) == 0)
+		execl(path, path, NULL);
+	sigprocmask(SIG_SETMASK, &blocked, NULL);
+}
+
+/*
+ * Returns 0 in a child, which is the agent from then on. The child waits for the outcome of
+ * execve(), so that PID 1 is still the agent, and can report it, if that fails.
+ */
+static int hand_over_to_init(const char *path, struct error *err)
+{
+	int ends[2];
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return error_errno(err, "cannot create a pipe in the guest");
+	auto_fd int reader = ends[0];
+	auto_fd int writer = ends[1];
+
+	pid_t pid = fork();
+	if (pid < 0)
+		return error_errno(err, "cannot create a process in the guest");
+	if (pid > 0) {
+		exec_init(path);
+		error_format_errno(err, "cannot run %s as the guest's init", path);
+		kill(pid, SIGKILL);
+		return error_result(err);
+	}
+
+	char byte;
+	close_fd(&writer);
+	(void)read_full(reader, &byte, 1);
+
+	signals_watch();
+	if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
+	    write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "-1000") < 0)
+		return error_errno(err, "cannot keep the agent running beside %s", path);
+	return 0;
+}
+
+static int boot(const struct frame *request, struct error *err)
+{
+	if (booted)
+		return error_set(err, EBUSY, "the guest has already booted");
+	if (root_mount(err) < 0 || cgroups_init(err) < 0 || raise_limits(err) < 0 ||
+	    start_loopback(err) < 0 || identity_take(request, err) < 0)
+		return error_result(err);
+
+	const char *init = request_text(request, "init");
+	if (init[0] && hand_over_to_init(init, err) < 0)
+		return error_result(err);
+	booted = true;
+	return 0;
+}
+
+void boot_handle(struct connection *connection, const struct frame *request)
+{
+	struct error err;
+	if (boot(request, &err) < 0)
+		connection_fail(connection, STATUS_REFUSED, err.message);
+	else
+		connection_succeed(connection);
+}

@@ -1,0 +1,7 @@
+/* AGENT_BOOT: from the initramfs to a system that can run commands. */
+#pragma once
+
+#include "connection.h"
+
+request_handler boot_handle;
+bool boot_done(void);

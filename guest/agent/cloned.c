@@ -1,0 +1,38 @@
+#include "cloned.h"
+
+#include "base/util.h"
+#include "hooks.h"
+#include "identity.h"
+#include "support.h"
+
+/* The request that the hooks are running for. */
+static struct connection *waiting;
+
+static void on_close(void *owner)
+{
+	if (waiting == owner)
+		waiting = NULL;
+}
+
+static void on_hooks_done(void)
+{
+	if (waiting)
+		connection_succeed(take_ptr(waiting));
+}
+
+void cloned_handle(struct connection *connection, const struct frame *request)
+{
+	/* The identity first, so that a command which reads end of file can find out why. */
+	struct error err;
+	int result = identity_take(request, &err);
+	connections_close_before(connection);
+	if (result < 0) {
+		connection_fail(connection, STATUS_REFUSED, err.message);
+		return;
+	}
+
+	waiting = connection;
+	connection->on_close = on_close;
+	connection->owner = connection;
+	hooks_run(request, on_hooks_done);
+}

@@ -1,0 +1,63 @@
+/* The guest's init and agent, which serves base/agent_protocol.h from a single thread. */
+#include "base/util.h"
+#include "boot.h"
+#include "cloned.h"
+#include "copy.h"
+#include "exec.h"
+#include "initramfs.h"
+#include "log.h"
+#include "output.h"
+#include "shutdown.h"
+#include "signals.h"
+#include "support.h"
+
+static const struct request_kind {
+	request_handler *handle;
+	bool needs_root;
+	bool starts_process;
+} request_kinds[] = {
+	[AGENT_BOOT] = { boot_handle },
+	[AGENT_CLONED] = { cloned_handle, .needs_root = true },
+	[AGENT_EXEC] = { exec_handle, .needs_root = true, .starts_process = true },
+	[AGENT_PUT] = { copy_handle, .needs_root = true, .starts_process = true },
+	[AGENT_GET] = { copy_handle, .needs_root = true, .starts_process = true },
+	[AGENT_SHUTDOWN] = { shutdown_handle },
+};
+
+static void dispatch(struct connection *connection, const struct frame *request)
+{
+	const struct request_kind *kind =
+		request->type < ARRAY_SIZE(request_kinds) ? &request_kinds[request->type] : NULL;
+
+	if (!kind || !kind->handle)
+		connection_fail(connection, STATUS_REFUSED,
+				"the guest's agent is too old for this request: stop and start the "
+				"VM to update it");
+	else if (kind->needs_root && !boot_done())
+		connection_fail(connection, STATUS_REFUSED, "the guest has not booted");
+	else if (kind->starts_process && shutdown_begun())
+		connection_fail(connection, STATUS_REFUSED, "the guest is shutting down");
+	else
+		kind->handle(connection, request);
+}
+
+int main(void)
+{
+	if (getpid() != 1) {
+		fputs("vmfork-agent is the init of a vmfork guest, and runs only as PID 1\n",
+		      stderr);
+		return 1;
+	}
+
+	initramfs_start();
+	loop_init();
+	signals_watch();
+	connections_listen(dispatch);
+	log_open();
+
+	for (;;) {
+		loop_step();
+		outputs_update();
+		shutdown_advance();
+	}
+}

@@ -1,0 +1,75 @@
+#include "support.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <termios.h>
+
+#include "base/io.h"
+#include "base/util.h"
+
+void die(const char *message)
+{
+	dprintf(STDERR_FILENO, "vmfork-agent: %s: %s\n", message, strerror(errno));
+	tcdrain(STDERR_FILENO);
+	_exit(1);
+}
+
+void *allocate(size_t size)
+{
+	return memset(reallocate(NULL, size), 0, size);
+}
+
+void *reallocate(void *memory, size_t size)
+{
+	void *resized = realloc(memory, size);
+	if (!resized)
+		die("allocating memory");
+	return resized;
+}
+
+int write_setting(int dir, const char *path, const char *text)
+{
+	auto_fd int fd = openat(dir, path, O_WRONLY | O_CLOEXEC);
+	return fd < 0 ? -1 : write_full(fd, text, strlen(text));
+}
+
+int ensure_directory(const char *path, unsigned int mode)
+{
+	if (mkdir(path, mode) == 0)
+		return chmod(path, mode);
+	return errno == EEXIST ? 0 : -1;
+}
+
+bool parse_number(const char *text, uint64_t max, uint64_t *value)
+{
+	if (text[0] == '\0' || text[strspn(text, "0123456789")] != '\0')
+		return false;
+
+	errno = 0;
+	uint64_t number = strtoull(text, NULL, 10);
+	if (errno || number > max)
+		return false;
+	*value = number;
+	return true;
+}
+
+const char *request_text(const struct frame *request, const char *key)
+{
+	const char *text = frame_next(request, key, NULL);
+	return text ? text : "";
+}
+
+bool request_flag(const struct frame *request, const char *key)
+{
+	return strcmp(request_text(request, key), "1") == 0;
+}
+
+int request_number(const struct frame *request, const char *key, uint64_t *value, struct error *err)
+{
+	const char *text = frame_next(request, key, NULL);
+	if (text && !parse_number(text, UINT64_MAX, value))
+		return error_set(err, EINVAL, "the request's %s is \"%s\", which is not a number",
+				 key, text);
+	return 0;
+}

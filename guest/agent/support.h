@@ -1,0 +1,37 @@
+/* Small things that the whole agent uses. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/frame.h"
+
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/* Exit statuses, as Docker's. */
+#define STATUS_REFUSED 125
+#define STATUS_NOT_EXECUTABLE 126
+#define STATUS_NOT_FOUND 127
+#define STATUS_SIGNAL_BASE 128
+
+/* Prints "message: strerror" on the console and exits, which in PID 1 makes the kernel panic. */
+_Noreturn void die(const char *message);
+
+/* These die rather than fail. allocate() zeroes. */
+void *allocate(size_t size);
+void *reallocate(void *memory, size_t size);
+
+/* Writes to a kernel file such as cgroup.kill. Returns 0, or -1 with errno set. */
+int write_setting(int dir, const char *path, const char *text);
+
+/* Creates a directory with exactly `mode` unless it exists. Returns 0, or -1 with errno set. */
+int ensure_directory(const char *path, unsigned int mode);
+
+/* Accepts nothing but decimal digits, up to `max`. */
+bool parse_number(const char *text, uint64_t max, uint64_t *value);
+
+/* The fields of a request. One that is absent is "", false, or leaves *value alone. */
+const char *request_text(const struct frame *request, const char *key);
+bool request_flag(const struct frame *request, const char *key);
+int request_number(const struct frame *request, const char *key, uint64_t *value,
+		   struct error *err);
