@@ -1,0 +1,290 @@
+/*
+ * libvmfork: run, fork and snapshot VMs through the daemon of a store.
+ *
+ * Errors. A function that can fail returns a negative errno, leaves its other outputs alone and,
+ * unless `error` is NULL, stores there an error for the caller to free. docs/socket.md lists the
+ * errno of each of the daemon's errors. The library adds ECONNREFUSED (no daemon), ECONNRESET (the
+ * other end went away; a call may or may not have taken effect) and EPROTO (it talked nonsense).
+ *
+ * Options. Set `size` to the structure's size and zero whatever is not used: zero is the default,
+ * and NULL is all the defaults. A field or flag that this version does not know is ENOTSUP.
+ * Lists of strings end with NULL. Text must be UTF-8. Nothing that is passed in is kept.
+ *
+ * Handles. A store and its requests belong to one thread at a time, as does each other handle.
+ * Destructors accept NULL, and are all that a child of fork(2) may call on inherited handles.
+ *
+ * The library starts no thread, handles no signal, raises no SIGPIPE and prints nothing. Its
+ * descriptors are close-on-exec.
+ */
+#ifndef VMFORK_H
+#define VMFORK_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+struct vmfork_error;
+struct vmfork_request;
+struct vmfork_result;
+struct vmfork_store;
+struct vmfork_stream;
+
+/* The library's version, such as "0.1.0". */
+const char *vmfork_version(void);
+
+/* Errors */
+
+/*
+ * A sentence for the user. It may quote a guest, so escape it before it reaches a terminal. These
+ * accept the NULL that is stored when there was no memory for the error itself.
+ */
+const char *vmfork_error_message(const struct vmfork_error *error);
+/* As a shell would exit: 127 for a command that was not found, 126 if it cannot run, else 125. */
+int vmfork_error_exit_status(const struct vmfork_error *error);
+void vmfork_error_free(struct vmfork_error *error);
+
+/* Stores */
+
+#define VMFORK_OPEN_NO_START (1U << 0) /* Fail with ECONNREFUSED rather than start the daemon. */
+
+struct vmfork_open_options {
+	uint32_t size;
+	uint32_t flags;
+	/* Default: $VMFORK_STORE, else /var/lib/vmfork for root, else $XDG_DATA_HOME/vmfork. */
+	const char *dir;
+	/* How long a call may take before it fails with ETIMEDOUT. Default: for ever. */
+	uint64_t timeout_ms;
+};
+
+/* Does not connect: a call does, when it must, so a store outlives restarts of its daemon. */
+int vmfork_open(const struct vmfork_open_options *options, struct vmfork_store **store,
+		struct vmfork_error **error);
+/* Requests in flight end with ECANCELED, and must still be freed. Results and streams live on. */
+void vmfork_close(struct vmfork_store *store);
+
+/* Absolute paths, valid until the store is closed. */
+const char *vmfork_store_dir(const struct vmfork_store *store);
+const char *vmfork_store_socket(const struct vmfork_store *store);
+
+/* Results. A call's `result` may be NULL. Strings are valid until the result is freed. */
+
+/* The whole result: a JSON object, on one line. */
+const char *vmfork_result_json(const struct vmfork_result *result);
+/* A field that is a string, such as "id"; or NULL. */
+const char *vmfork_result_string(const struct vmfork_result *result, const char *field);
+/* An item of a field that is an array of strings, such as "children"; NULL past its end. */
+const char *vmfork_result_item(const struct vmfork_result *result, const char *field, size_t index);
+/* A sentence to show to the user; NULL past the last. */
+const char *vmfork_result_warning(const struct vmfork_result *result, size_t index);
+/* Hands over the descriptor that came with the result, or returns -EBADF. */
+int vmfork_result_take_fd(struct vmfork_result *result);
+void vmfork_result_free(struct vmfork_result *result);
+
+/* Any method of docs/socket.md. `params` is a JSON object, or NULL. */
+
+int vmfork_call(struct vmfork_store *store, const char *method, const char *params,
+		struct vmfork_result **result, struct vmfork_error **error);
+
+struct vmfork_request_options {
+	uint32_t size;
+	uint32_t flags;
+	uint64_t timeout_ms; /* Default: the store's. */
+};
+
+/* Begins a call. Requests overlap freely. This blocks only if it has to start the daemon. */
+int vmfork_request_start(struct vmfork_store *store, const char *method, const char *params,
+			 const struct vmfork_request_options *options,
+			 struct vmfork_request **request, struct vmfork_error **error);
+bool vmfork_request_done(const struct vmfork_request *request);
+/* Gives the outcome, once, after blocking if the request is not done. */
+int vmfork_request_wait(struct vmfork_request *request, struct vmfork_result **result,
+			struct vmfork_error **error);
+/* Abandons a request that is in flight. The daemon may still carry it out. */
+void vmfork_request_free(struct vmfork_request *request);
+
+/*
+ * For event loops: call vmfork_step() when vmfork_fd() is readable (level-triggered) and at
+ * vmfork_deadline(), then see which requests are done. Blocking calls take steps too.
+ */
+#define VMFORK_NO_DEADLINE UINT64_MAX
+
+/* The same descriptor for the life of the store. */
+int vmfork_fd(const struct vmfork_store *store);
+/* In nanoseconds of CLOCK_MONOTONIC. */
+uint64_t vmfork_deadline(const struct vmfork_store *store);
+/* Never blocks. A request that fails is done; that is no failure of the step. */
+int vmfork_step(struct vmfork_store *store, struct vmfork_error **error);
+
+/* VMs. These block. `vm` is a name, an id or a unique prefix of one. See docs/socket.md. */
+
+#define VMFORK_RUN_ATTACH (1U << 0) /* The result's descriptor is the command's stream. */
+#define VMFORK_RUN_STDIN (1U << 1)
+#define VMFORK_RUN_TTY (1U << 2)
+#define VMFORK_RUN_AUTO_REMOVE (1U << 3)
+#define VMFORK_RUN_NO_AGENT (1U << 4)
+#define VMFORK_RUN_REQUIRE_REFLINK (1U << 5)
+
+struct vmfork_run_options {
+	uint32_t size;
+	uint32_t flags;
+	const char *name;
+	const char *rootfs; /* This, `kernel` and `initrd` may be relative paths. */
+	const char *from;
+	const char *kernel;
+	const char *initrd;
+	const char *append;
+	const char *init;
+	const char *ram;
+	const char *const *labels; /* "KEY=VALUE" or "KEY" */
+	const char *const *command;
+	const char *const *env; /* "KEY=VALUE" */
+	const char *workdir;
+	const char *user;
+	const char *idempotency_key;
+	uint64_t memory;
+	uint64_t disk_size;
+	uint32_t cpus;
+	uint16_t rows;
+	uint16_t cols;
+};
+
+/* The result is the VM, with its "id". */
+int vmfork_run(struct vmfork_store *store, const struct vmfork_run_options *options,
+	       struct vmfork_result **result, struct vmfork_error **error);
+
+#define VMFORK_FORK_PAUSED (1U << 0)
+#define VMFORK_FORK_REQUIRE_REFLINK (1U << 1)
+
+struct vmfork_fork_options {
+	uint32_t size;
+	uint32_t flags;
+	const char *name;
+	const char *ram;
+	const char *idempotency_key;
+	uint64_t count; /* Children named NAME-1, NAME-2, ... Default: one, named NAME. */
+};
+
+/* The result has the ids of the "children". */
+int vmfork_fork(struct vmfork_store *store, const char *vm,
+		const struct vmfork_fork_options *options, struct vmfork_result **result,
+		struct vmfork_error **error);
+
+int vmfork_pause(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
+		 struct vmfork_error **error);
+int vmfork_resume(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
+		  struct vmfork_error **error);
+
+#define VMFORK_SNAPSHOT_REQUIRE_REFLINK (1U << 0)
+
+struct vmfork_snapshot_options {
+	uint32_t size;
+	uint32_t flags;
+	const char *idempotency_key;
+};
+
+int vmfork_snapshot(struct vmfork_store *store, const char *vm, const char *name,
+		    const struct vmfork_snapshot_options *options, struct vmfork_result **result,
+		    struct vmfork_error **error);
+
+#define VMFORK_REMOVE_FORCE (1U << 0) /* Even if it is running or paused. */
+
+struct vmfork_remove_options {
+	uint32_t size;
+	uint32_t flags;
+};
+
+int vmfork_remove(struct vmfork_store *store, const char *vm,
+		  const struct vmfork_remove_options *options, struct vmfork_result **result,
+		  struct vmfork_error **error);
+
+#define VMFORK_EXEC_DETACH (1U << 0)
+#define VMFORK_EXEC_STDIN (1U << 1)
+#define VMFORK_EXEC_TTY (1U << 2)
+
+struct vmfork_exec_options {
+	uint32_t size;
+	uint32_t flags;
+	const char *const *env; /* "KEY=VALUE" */
+	const char *workdir;
+	const char *user;
+	uint64_t timeout_ms; /* After which the command is killed. */
+	uint32_t rows;
+	uint32_t cols;
+};
+
+/* Returns once the command has started. Unless detached, the result's descriptor is its stream. */
+int vmfork_exec(struct vmfork_store *store, const char *vm, const char *const *command,
+		const struct vmfork_exec_options *options, struct vmfork_result **result,
+		struct vmfork_error **error);
+
+struct vmfork_copy_options {
+	uint32_t size;
+	uint32_t flags;
+};
+
+/*
+ * Copy a file or a tree, as `vmctl cp` does. The store's timeout covers reaching the guest, and not
+ * the transfer.
+ */
+int vmfork_copy_in(struct vmfork_store *store, const char *vm, const char *host_path,
+		   const char *guest_path, const struct vmfork_copy_options *options,
+		   struct vmfork_error **error);
+int vmfork_copy_out(struct vmfork_store *store, const char *vm, const char *guest_path,
+		    const char *host_path, const struct vmfork_copy_options *options,
+		    struct vmfork_error **error);
+
+/*
+ * A command's streams. Nothing here blocks: call vmfork_stream_read() until it returns
+ * VMFORK_STREAM_AGAIN, then poll vmfork_stream_fd() for vmfork_stream_events(), level-triggered.
+ * A stream leads straight to the guest, so it outlives the daemon.
+ */
+
+/* Takes `fd`, from vmfork_result_take_fd(), even if it fails. */
+int vmfork_stream_open(int fd, struct vmfork_stream **stream, struct vmfork_error **error);
+/* Kills a command that has not ended, unless it is the VM's main command. */
+void vmfork_stream_close(struct vmfork_stream *stream);
+
+int vmfork_stream_fd(const struct vmfork_stream *stream);
+/* POLLIN, with POLLOUT while something waits to be sent. */
+int vmfork_stream_events(const struct vmfork_stream *stream);
+
+#define VMFORK_STREAM_AGAIN 0
+#define VMFORK_STREAM_STDOUT 1
+#define VMFORK_STREAM_STDERR 2
+#define VMFORK_STREAM_EXIT 3
+
+/*
+ * Sends what waits, and returns one of the above. With STDOUT and STDERR it sets *data and *size,
+ * which are valid until the next read. EXIT comes after all the output; it and failures are final.
+ */
+int vmfork_stream_read(struct vmfork_stream *stream, const void **data, size_t *size,
+		       struct vmfork_error **error);
+/* Sends what waits, for a caller that is not ready for more output. */
+void vmfork_stream_flush(struct vmfork_stream *stream);
+
+/* How much input a write would take now. Reading makes room, as the command consumes its input. */
+size_t vmfork_stream_room(const struct vmfork_stream *stream);
+/* Returns how much it took. Input that the command is no longer there to read is dropped. */
+size_t vmfork_stream_write(struct vmfork_stream *stream, const void *data, size_t size);
+void vmfork_stream_end_input(struct vmfork_stream *stream);
+
+/* These fail with ENOBUFS once hundreds are waiting for a guest that does not read. */
+int vmfork_stream_signal(struct vmfork_stream *stream, int signal_number,
+			 struct vmfork_error **error);
+int vmfork_stream_resize(struct vmfork_stream *stream, uint16_t rows, uint16_t cols,
+			 struct vmfork_error **error);
+
+/* The command's own status or 128 + its signal; -EBUSY before VMFORK_STREAM_EXIT. */
+int vmfork_stream_exit_status(const struct vmfork_stream *stream);
+bool vmfork_stream_timed_out(const struct vmfork_stream *stream);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,59 @@
+/* File copies. The daemon only connects the two ends; the files are read and written here. */
+#include <fcntl.h>
+
+#include "base/file_tree.h"
+#include "base/util.h"
+#include "lib/params.h"
+
+/* Returns a blocking socket to the agent. */
+static int open_copy(struct vmfork_store *store, const char *method, const char *vm,
+		     const char *guest_path, const struct vmfork_copy_options *options,
+		     struct vmfork_error **error)
+{
+	struct params params = { 0 };
+	struct vmfork_copy_options ours;
+	params_import_options(&params, &ours, sizeof(ours), options, 0);
+	params_text(&params, "vm", vm);
+	params_text(&params, "path", guest_path);
+
+	struct vmfork_result *result;
+	int status = params_call(&params, store, method, &result, error);
+	if (status < 0)
+		return status;
+	int socket = vmfork_result_take_fd(result);
+	vmfork_result_free(result);
+	if (socket < 0)
+		return error_raise(error, EPROTO, "no descriptor came with vmforkd's answer");
+	(void)fcntl(socket, F_SETFL, 0);
+	return socket;
+}
+
+int vmfork_copy_in(struct vmfork_store *store, const char *vm, const char *host_path,
+		   const char *guest_path, const struct vmfork_copy_options *options,
+		   struct vmfork_error **error)
+{
+	auto_fd int socket = open_copy(store, "vm.put", vm, guest_path, options, error);
+	if (socket < 0)
+		return socket;
+
+	struct error err;
+	if (file_tree_send(socket, host_path, &err) == 0)
+		return 0;
+	error_prefix(&err, "copying to %s", vm);
+	return error_export(&err, error);
+}
+
+int vmfork_copy_out(struct vmfork_store *store, const char *vm, const char *guest_path,
+		    const char *host_path, const struct vmfork_copy_options *options,
+		    struct vmfork_error **error)
+{
+	auto_fd int socket = open_copy(store, "vm.get", vm, guest_path, options, error);
+	if (socket < 0)
+		return socket;
+
+	struct error err;
+	if (file_tree_receive(socket, host_path, guest_path, &err) == 0)
+		return 0;
+	error_prefix(&err, "copying from %s", vm);
+	return error_export(&err, error);
+}

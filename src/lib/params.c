@@ -1,0 +1,101 @@
+#include "lib/params.h"
+
+#include <string.h>
+
+#include "base/util.h"
+#include "lib/request.h"
+
+#define NOT_UTF8 "is not UTF-8, the only text that vmforkd takes: convert it"
+
+#define fail(params, code, ...)                                                                    \
+	((params)->failed = true, error_format(&(params)->err, code, __VA_ARGS__))
+
+void params_import_options(struct params *params, void *ours, size_t size, const void *theirs,
+			   uint32_t known_flags)
+{
+	if (options_import(ours, size, theirs, known_flags, &params->err) < 0)
+		params->failed = true;
+}
+
+/* Takes `value`. Returns it, borrowed, unless memory has run out. */
+static json_t *set(struct params *params, const char *key, json_t *value)
+{
+	if (!params->json)
+		params->json = json_object();
+	if (json_object_set_new(params->json, key, value) == 0)
+		return value;
+	fail(params, ENOMEM, "out of memory");
+	return NULL;
+}
+
+void params_flag(struct params *params, const char *key, bool value)
+{
+	if (value)
+		set(params, key, json_true());
+}
+
+void params_number(struct params *params, const char *key, uint64_t value)
+{
+	if (value > INT64_MAX)
+		fail(params, EINVAL, "%s is too large", key);
+	else if (value)
+		set(params, key, json_integer((json_int_t)value));
+}
+
+void params_text(struct params *params, const char *key, const char *value)
+{
+	json_t *string = json_string(value);
+	if (string)
+		set(params, key, string);
+	else if (value)
+		fail(params, EINVAL, "%s \"%.200s\" " NOT_UTF8, key, value);
+}
+
+void params_host_path(struct params *params, const char *key, const char *path)
+{
+	auto_free char *absolute = NULL;
+	if (!path)
+		return;
+	/* An unset shell variable must not come to mean the working directory. */
+	if (!*path)
+		fail(params, EINVAL, "%s is empty: give a path", key);
+	else if (path_make_absolute(path, &absolute, &params->err) < 0)
+		params->failed = true;
+	else
+		params_text(params, key, absolute);
+}
+
+/* What follows an "=" may be a secret, and is not quoted. */
+static void refuse_item(struct params *params, const char *key, size_t index, const char *item)
+{
+	fail(params, EINVAL, "item %zu of %s (%.*s) " NOT_UTF8, index + 1, key,
+	     (int)MIN(strcspn(item, "="), 200), item);
+}
+
+void params_list(struct params *params, const char *key, const char *const *items)
+{
+	json_t *list = items && *items ? set(params, key, json_array()) : NULL;
+	for (size_t i = 0; list && items[i] && !params->failed; i++)
+		if (json_array_append_new(list, json_string(items[i])) < 0)
+			refuse_item(params, key, i, items[i]);
+}
+
+void params_map(struct params *params, const char *key, const char *const *items)
+{
+	json_t *map = items && *items ? set(params, key, json_object()) : NULL;
+	for (size_t i = 0; map && items[i] && !params->failed; i++) {
+		size_t length = strcspn(items[i], "=");
+		const char *value = items[i][length] ? items[i] + length + 1 : "";
+		if (json_object_setn_new(map, items[i], length, json_string(value)) < 0)
+			refuse_item(params, key, i, items[i]);
+	}
+}
+
+int params_call(struct params *params, struct vmfork_store *store, const char *method,
+		struct vmfork_result **result, struct vmfork_error **error)
+{
+	auto_json json_t *json = take_ptr(params->json);
+	if (params->failed)
+		return error_export(&params->err, error);
+	return request_call(store, method, json, result, error);
+}

@@ -1,0 +1,29 @@
+/*
+ * Builds the parameters of a typed call. NULL, zero and false are left out, so that the daemon's
+ * defaults apply. A failure is kept for params_call(), so that a call reads as a list of fields.
+ */
+#pragma once
+
+#include "lib/api.h"
+
+/* Starts zeroed. */
+struct params {
+	json_t *json;
+	bool failed;
+	struct error err;
+};
+
+void params_import_options(struct params *params, void *ours, size_t size, const void *theirs,
+			   uint32_t known_flags);
+
+void params_flag(struct params *params, const char *key, bool value);
+void params_number(struct params *params, const char *key, uint64_t value);
+void params_text(struct params *params, const char *key, const char *value);
+void params_host_path(struct params *params, const char *key, const char *path);
+void params_list(struct params *params, const char *key, const char *const *items);
+/* An object, from "KEY=VALUE" items. */
+void params_map(struct params *params, const char *key, const char *const *items);
+
+/* Makes the call, and frees what `params` holds. */
+int params_call(struct params *params, struct vmfork_store *store, const char *method,
+		struct vmfork_result **result, struct vmfork_error **error);

@@ -1,0 +1,8 @@
+/* Turns the daemon's reply into a result or an error. */
+#pragma once
+
+#include "lib/api.h"
+
+/* Takes `fd`, which may be -1. Sets *exit_status only if the daemon's error has one. */
+int result_parse(const char *line, size_t length, int fd, struct vmfork_result **result,
+		 int *exit_status, struct error *err);

@@ -1,0 +1,23 @@
+/* A store's handle: where its daemon is, and the connections to it. */
+#pragma once
+
+#include <sys/queue.h>
+#include <sys/types.h>
+
+#include "lib/api.h"
+
+struct vmfork_store {
+	char *dir;
+	char *socket_path;
+	bool may_start;
+	uint64_t timeout_ms;
+	pid_t owner;
+
+	/* The daemon serves a connection in order, so each request in flight has one to itself. */
+	LIST_HEAD(, vmfork_request) requests;
+	int epoll;
+	int idle_connection;
+};
+
+/* A new non-blocking connection, after starting the daemon if that is needed and allowed. */
+int store_connect(const struct vmfork_store *store, struct error *err);

@@ -1,0 +1,122 @@
+/* The typed calls: each spells its options as the parameters of docs/socket.md. */
+#include "lib/params.h"
+
+int vmfork_run(struct vmfork_store *store, const struct vmfork_run_options *options,
+	       struct vmfork_result **result, struct vmfork_error **error)
+{
+	struct params params = { 0 };
+	struct vmfork_run_options run;
+	params_import_options(&params, &run, sizeof(run), options,
+			      VMFORK_RUN_ATTACH | VMFORK_RUN_STDIN | VMFORK_RUN_TTY |
+				      VMFORK_RUN_AUTO_REMOVE | VMFORK_RUN_NO_AGENT |
+				      VMFORK_RUN_REQUIRE_REFLINK);
+	params_text(&params, "name", run.name);
+	params_host_path(&params, "rootfs", run.rootfs);
+	params_text(&params, "from", run.from);
+	params_host_path(&params, "kernel", run.kernel);
+	params_host_path(&params, "initrd", run.initrd);
+	params_text(&params, "append", run.append);
+	params_text(&params, "init", run.init);
+	params_text(&params, "ram", run.ram);
+	params_map(&params, "labels", run.labels);
+	params_list(&params, "command", run.command);
+	params_list(&params, "env", run.env);
+	params_text(&params, "workdir", run.workdir);
+	params_text(&params, "user", run.user);
+	params_text(&params, "idempotency_key", run.idempotency_key);
+	params_number(&params, "memory", run.memory);
+	params_number(&params, "disk_size", run.disk_size);
+	params_number(&params, "cpus", run.cpus);
+	params_number(&params, "rows", run.rows);
+	params_number(&params, "cols", run.cols);
+	params_flag(&params, "attach", run.flags & VMFORK_RUN_ATTACH);
+	params_flag(&params, "stdin", run.flags & VMFORK_RUN_STDIN);
+	params_flag(&params, "tty", run.flags & VMFORK_RUN_TTY);
+	params_flag(&params, "auto_remove", run.flags & VMFORK_RUN_AUTO_REMOVE);
+	params_flag(&params, "no_agent", run.flags & VMFORK_RUN_NO_AGENT);
+	params_flag(&params, "require_reflink", run.flags & VMFORK_RUN_REQUIRE_REFLINK);
+	return params_call(&params, store, "vm.run", result, error);
+}
+
+int vmfork_fork(struct vmfork_store *store, const char *vm,
+		const struct vmfork_fork_options *options, struct vmfork_result **result,
+		struct vmfork_error **error)
+{
+	struct params params = { 0 };
+	struct vmfork_fork_options ours;
+	params_import_options(&params, &ours, sizeof(ours), options,
+			      VMFORK_FORK_PAUSED | VMFORK_FORK_REQUIRE_REFLINK);
+	params_text(&params, "vm", vm);
+	params_text(&params, "name", ours.name);
+	params_text(&params, "ram", ours.ram);
+	params_text(&params, "idempotency_key", ours.idempotency_key);
+	params_number(&params, "count", ours.count);
+	params_flag(&params, "paused", ours.flags & VMFORK_FORK_PAUSED);
+	params_flag(&params, "require_reflink", ours.flags & VMFORK_FORK_REQUIRE_REFLINK);
+	return params_call(&params, store, "vm.fork", result, error);
+}
+
+int vmfork_pause(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
+		 struct vmfork_error **error)
+{
+	struct params params = { 0 };
+	params_text(&params, "vm", vm);
+	return params_call(&params, store, "vm.pause", result, error);
+}
+
+int vmfork_resume(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
+		  struct vmfork_error **error)
+{
+	struct params params = { 0 };
+	params_text(&params, "vm", vm);
+	return params_call(&params, store, "vm.resume", result, error);
+}
+
+int vmfork_snapshot(struct vmfork_store *store, const char *vm, const char *name,
+		    const struct vmfork_snapshot_options *options, struct vmfork_result **result,
+		    struct vmfork_error **error)
+{
+	struct params params = { 0 };
+	struct vmfork_snapshot_options ours;
+	params_import_options(&params, &ours, sizeof(ours), options,
+			      VMFORK_SNAPSHOT_REQUIRE_REFLINK);
+	params_text(&params, "vm", vm);
+	params_text(&params, "name", name);
+	params_text(&params, "idempotency_key", ours.idempotency_key);
+	params_flag(&params, "require_reflink", ours.flags & VMFORK_SNAPSHOT_REQUIRE_REFLINK);
+	return params_call(&params, store, "vm.snapshot", result, error);
+}
+
+int vmfork_remove(struct vmfork_store *store, const char *vm,
+		  const struct vmfork_remove_options *options, struct vmfork_result **result,
+		  struct vmfork_error **error)
+{
+	struct params params = { 0 };
+	struct vmfork_remove_options ours;
+	params_import_options(&params, &ours, sizeof(ours), options, VMFORK_REMOVE_FORCE);
+	params_text(&params, "vm", vm);
+	params_flag(&params, "force", ours.flags & VMFORK_REMOVE_FORCE);
+	return params_call(&params, store, "vm.remove", result, error);
+}
+
+int vmfork_exec(struct vmfork_store *store, const char *vm, const char *const *command,
+		const struct vmfork_exec_options *options, struct vmfork_result **result,
+		struct vmfork_error **error)
+{
+	struct params params = { 0 };
+	struct vmfork_exec_options exec;
+	params_import_options(&params, &exec, sizeof(exec), options,
+			      VMFORK_EXEC_DETACH | VMFORK_EXEC_STDIN | VMFORK_EXEC_TTY);
+	params_text(&params, "vm", vm);
+	params_list(&params, "command", command);
+	params_list(&params, "env", exec.env);
+	params_text(&params, "workdir", exec.workdir);
+	params_text(&params, "user", exec.user);
+	params_number(&params, "timeout_ms", exec.timeout_ms);
+	params_number(&params, "rows", exec.rows);
+	params_number(&params, "cols", exec.cols);
+	params_flag(&params, "detach", exec.flags & VMFORK_EXEC_DETACH);
+	params_flag(&params, "stdin", exec.flags & VMFORK_EXEC_STDIN);
+	params_flag(&params, "tty", exec.flags & VMFORK_EXEC_TTY);
+	return params_call(&params, store, "vm.exec", result, error);
+}
