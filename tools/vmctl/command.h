@@ -1,0 +1,37 @@
+/* What a command is, and the options that every one of them takes. */
+#pragma once
+
+#include <limits.h>
+#include <vmfork.h>
+
+#include "options.h"
+
+#define MANY INT_MAX
+
+struct command {
+	const char *name; /* One word, or two. */
+	const char *operands;
+	const char *summary;
+	int min_operands, max_operands;
+	const struct option *options;
+	/* Options end at the first operand, and vmctl's own failure is EXIT_OWN_FAILURE. */
+	bool runs_guest_command;
+	/* `operands` ends with NULL. Returns an exit status, or FAILED. */
+	int (*run)(char **operands);
+	/* Instead of `run`: called for every operand, even after one has FAILED. */
+	int (*run_each)(struct vmfork_store *store, const char *operand);
+};
+
+struct globals {
+	const char *store;
+	bool json;
+	bool require_reflink;
+};
+
+extern struct globals globals;
+
+extern const struct command command_console, command_cp, command_daemon_start, command_daemon_stop,
+	command_doctor, command_exec, command_fork, command_inspect, command_logs, command_pause,
+	command_ps, command_resume, command_rm, command_rmsnapshot, command_rollback, command_run,
+	command_snapshot, command_snapshots, command_start, command_stop, command_store_create,
+	command_tree, command_wait;

@@ -1,0 +1,53 @@
+/* vmctl cp */
+#include <string.h>
+
+#include "base/util.h"
+#include "client.h"
+#include "command.h"
+
+/* Cuts "VM:PATH" in two and returns PATH. NULL for a host path, which "./" makes of any name. */
+static char *split_guest_path(char *operand)
+{
+	char *colon = operand + strcspn(operand, ":/");
+	if (*colon != ':' || colon == operand || operand[0] == '.')
+		return NULL;
+	*colon = '\0';
+	return colon + 1;
+}
+
+static int cp(char **operands)
+{
+	const char *from_guest = split_guest_path(operands[0]);
+	const char *to_guest = split_guest_path(operands[1]);
+	if (!from_guest == !to_guest)
+		return fail("exactly one side of a copy must be VM:PATH; "
+			    "write a host path that has a colon as ./PATH");
+
+	const char *vm = operands[from_guest ? 0 : 1], *host = operands[from_guest ? 1 : 0];
+	const char *guest = from_guest ? from_guest : to_guest;
+	if (!*host || !*guest)
+		return fail("the path %s is empty: give one", *host ? "in the VM" : "on the host");
+	if (!strcmp(host, "-"))
+		return fail("cp does not stream archives: pipe tar through `vmctl exec -i`");
+
+	struct vmfork_store *store = client_open(0);
+	if (!store)
+		return FAILED;
+	/* As with Docker, a path in the guest starts from its root. */
+	auto_free char *path = format_text("%s%s", *guest == '/' ? "" : "/", guest);
+	auto_outcome struct outcome outcome = { 0 };
+	int status = from_guest ? vmfork_copy_out(store, vm, path, host, NULL, &outcome.error)
+				: vmfork_copy_in(store, vm, host, path, NULL, &outcome.error);
+	if (status == 0 && globals.json)
+		puts("{}");
+	return outcome_check(&outcome, status);
+}
+
+const struct command command_cp = {
+	.name = "cp",
+	.operands = "[VM:]SOURCE [VM:]DESTINATION",
+	.summary = "Copy a file or a tree into or out of a VM",
+	.min_operands = 2,
+	.max_operands = 2,
+	.run = cp,
+};

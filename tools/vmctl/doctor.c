@@ -1,0 +1,80 @@
+/* vmctl doctor */
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "client.h"
+#include "command.h"
+#include "table.h"
+
+/* A path, and so a message that names one, need not be UTF-8. */
+static json_t *lossy_string(const char *text)
+{
+	json_t *string = json_string(text);
+	auto_free char *safe = string ? NULL : printable(text, NULL);
+	return string ? string : json_string(safe);
+}
+
+static json_t *check(const char *name, bool ok, const char *detail)
+{
+	return json_pack("{ss ss so}", "name", name, "status", ok ? "ok" : "error", "detail",
+			 lossy_string(detail));
+}
+
+static json_t *check_kvm(void)
+{
+	auto_fd int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
+	if (kvm >= 0)
+		return check("kvm", true, "/dev/kvm can be opened");
+	const char *cure = errno == EACCES ? "join the group that owns it"
+					   : "enable virtualization, and load kvm_intel or kvm_amd";
+	auto_free char *detail = format_text("/dev/kvm: %s: %s", strerror(errno), cure);
+	return check("kvm", false, detail);
+}
+
+/* What can be said when the daemon, which knows the rest, does not answer. */
+static json_t *diagnose_alone(const struct vmfork_store *store, const struct vmfork_error *error)
+{
+	return allocated(json_pack(
+		"{so sn so sb s[oo]}", "socket", lossy_string(vmfork_store_socket(store)),
+		"daemon_pid", "store", lossy_string(vmfork_store_dir(store)), "ok", false, "checks",
+		check("daemon", false, vmfork_error_message(error)), check_kvm()));
+}
+
+static void print_checks(const json_t *diagnosis)
+{
+	struct table table = table_new((const char *[]){ "CHECK", "STATUS", "DETAIL", NULL });
+	const json_t *checks = json_object_get(diagnosis, "checks");
+	size_t i;
+	json_t *item;
+	json_array_foreach (checks, i, item) {
+		table_add(&table, text_of(item, "name"));
+		table_add(&table, text_of(item, "status"));
+		table_add(&table, text_of(item, "detail"));
+	}
+	table_finish(&table);
+}
+
+static int doctor(char **operands)
+{
+	(void)operands;
+	struct vmfork_store *store = client_open(0);
+	if (!store)
+		return FAILED;
+
+	auto_outcome struct outcome outcome = { 0 };
+	int status = vmfork_call(store, "host.doctor", NULL, &outcome.result, &outcome.error);
+	auto_json json_t *diagnosis =
+		status < 0 ? diagnose_alone(store, outcome.error) : outcome_json(&outcome);
+	if (globals.json)
+		print_json(diagnosis);
+	else
+		print_checks(diagnosis);
+	return json_is_true(json_object_get(diagnosis, "ok")) ? 0 : EXIT_FAILURE;
+}
+
+const struct command command_doctor = {
+	.name = "doctor",
+	.summary = "Check that this host and store can run and fork VMs",
+	.run = doctor,
+};

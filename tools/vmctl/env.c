@@ -1,0 +1,105 @@
+#include "env.h"
+
+#include <string.h>
+
+#include "base/util.h"
+#include "output.h"
+
+#define UTF8_BOM "\xef\xbb\xbf"
+#define BLANKS " \t"
+
+/* A value may be a secret, so messages quote no more than this, and never past the "=". */
+#define QUOTED_NAME 60
+
+static bool starts_with(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static int add_variable(struct list *env, const char *text, const char *where)
+{
+	size_t length = strcspn(text, "=");
+	int quoted = (int)MIN(length, QUOTED_NAME);
+	if (length == 0)
+		return fail("%s: a variable has no name: write NAME=VALUE", where);
+	if (starts_with(text, "export "))
+		return fail("%s: \"export\" is for shells: write NAME=VALUE alone", where);
+	if (strcspn(text, BLANKS) < length)
+		return fail("%s: the name \"%.*s\" has a space in it: write NAME=VALUE", where,
+			    quoted, text);
+
+	const char *value = text[length] ? text + length + 1 : getenv(text);
+	if (!value)
+		return 0;
+	auto_free char *variable = format_text("%.*s=%s", (int)length, text, value);
+	auto_json json_t *utf8 = json_string(variable);
+	if (!utf8)
+		return fail("%s: %.*s is not UTF-8 text: convert it", where, quoted, text);
+	list_add(env, take_ptr(variable));
+	return 0;
+}
+
+/* `line` ends with a NUL at `length`. */
+static int add_line(struct list *env, char *line, size_t length, const char *where)
+{
+	if (strlen(line) < length)
+		return fail("%s: there is a NUL byte: save the file as UTF-8 text", where);
+	while (length && line[length - 1] == '\r')
+		line[--length] = '\0';
+	if (strchr(line, '\r'))
+		return fail("%s: there is a stray carriage return: end lines with LF or CRLF",
+			    where);
+
+	/* On any line, because files get concatenated. */
+	if (starts_with(line, UTF8_BOM))
+		line += strlen(UTF8_BOM);
+	line += strspn(line, BLANKS);
+	return !*line || *line == '#' ? 0 : add_variable(env, line, where);
+}
+
+static int add_file(struct list *env, const char *path)
+{
+	auto_file FILE *file = fopen(path, "re");
+	auto_free char *text = allocated(malloc(ENV_FILE_MAX_SIZE + 1));
+	size_t size = file ? fread(text, 1, ENV_FILE_MAX_SIZE + 1, file) : 0;
+	if (!file || ferror(file))
+		return fail("--env-file %s: %s", path, strerror(errno));
+	if (size > ENV_FILE_MAX_SIZE)
+		return fail("--env-file %s is over the limit of %u MiB", path,
+			    ENV_FILE_MAX_SIZE >> 20);
+	text[size] = '\0';
+	if (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff"))
+		return fail("--env-file %s is UTF-16: save it as UTF-8", path);
+
+	for (size_t start = 0, number = 1; start < size; number++) {
+		char *line = text + start;
+		const char *newline = memchr(line, '\n', size - start);
+		size_t length = newline ? (size_t)(newline - line) : size - start;
+		line[length] = '\0';
+		start += length + 1;
+
+		auto_free char *where = format_text("%s, line %zu", path, number);
+		if (add_line(env, line, length, where) < 0)
+			return FAILED;
+	}
+	return 0;
+}
+
+int env_collect(const struct list *files, const struct list *variables, struct list *env)
+{
+	for (size_t i = 0; i < files->count; i++)
+		if (add_file(env, files->items[i]) < 0)
+			return FAILED;
+	for (size_t i = 0; i < variables->count; i++)
+		if (add_variable(env, variables->items[i], "--env") < 0)
+			return FAILED;
+	return 0;
+}
+
+void env_free(struct list *env)
+{
+	for (size_t i = 0; i < env->count; i++)
+		free((char *)env->items[i]);
+	free(env->items);
+	*env = (struct list){ 0 };
+}

@@ -1,0 +1,78 @@
+/* vmctl exec */
+#include <string.h>
+
+#include "attach.h"
+#include "command.h"
+#include "env.h"
+#include "process.h"
+#include "terminal.h"
+
+static struct process_args process;
+static uint64_t timeout_ms;
+
+static const struct option options[] = {
+	PROCESS_OPTIONS(process),
+	{ "timeout", 0, "DURATION", "Kill the command after this long, and exit with 124",
+	  .duration = &timeout_ms },
+	{ 0 },
+};
+
+static int stream(struct outcome *outcome)
+{
+	if (signals_catch() < 0)
+		return FAILED;
+	/* The terminal may have changed while the command was starting. */
+	raise(SIGWINCH);
+
+	int status = FAILED;
+	enum attach_end end = attach_command(outcome, process.interactive, process.tty, &status);
+	if (end == ATTACH_LOST)
+		return outcome_check(outcome, FAILED);
+	return end == ATTACH_NO_READER ? EXIT_BROKEN_PIPE : status;
+}
+
+static int exec(char **operands)
+{
+	const char *vm = *operands++;
+	if (!strcmp(*operands, "--") && !*++operands)
+		return fail("no command follows \"--\": give one to run in %s", vm);
+
+	auto_env struct list env = { 0 };
+	struct vmfork_store *store = client_open(0);
+	if (!store || env_collect(&process.env_files, &process.env, &env) < 0)
+		return FAILED;
+
+	struct winsize size = process.tty ? terminal_size() : (struct winsize){ 0 };
+	struct vmfork_exec_options request = {
+		.size = sizeof(request),
+		.flags = (process.detach ? VMFORK_EXEC_DETACH : 0) |
+			 (process.interactive && !process.detach ? VMFORK_EXEC_STDIN : 0) |
+			 (process.tty ? VMFORK_EXEC_TTY : 0),
+		.env = env.items,
+		.workdir = process.workdir,
+		.user = process.user,
+		.timeout_ms = timeout_ms,
+		.rows = size.ws_row,
+		.cols = size.ws_col,
+	};
+	auto_outcome struct outcome outcome = { 0 };
+	if (outcome_check(&outcome, vmfork_exec(store, vm, (const char *const *)operands, &request,
+						&outcome.result, &outcome.error)) < 0)
+		return vmfork_error_exit_status(outcome.error);
+	if (!process.detach)
+		return stream(&outcome);
+	if (globals.json)
+		puts(vmfork_result_json(outcome.result));
+	return 0;
+}
+
+const struct command command_exec = {
+	.name = "exec",
+	.operands = "VM [--] COMMAND...",
+	.summary = "Run a command in a VM",
+	.min_operands = 2,
+	.max_operands = MANY,
+	.options = options,
+	.runs_guest_command = true,
+	.run = exec,
+};

@@ -1,0 +1,48 @@
+/* vmctl fork */
+#include "client.h"
+#include "command.h"
+
+static struct vmfork_fork_options request = { .size = sizeof(request) };
+static bool paused;
+
+static const struct option options[] = {
+	{ "count", 'n', "N", "Make N children, named NAME-1, NAME-2, ...",
+	  .count = &request.count },
+	{ "name", 0, "NAME", "Name the child", .text = &request.name },
+	{ "ram", 0, "auto|own", "How the children's RAM is kept (auto)", .text = &request.ram },
+	{ "paused", 0, NULL, "Leave the children paused", .flag = &paused },
+	{ 0 },
+};
+
+static int fork_vm(char **operands)
+{
+	struct vmfork_store *store = client_open(0);
+	if (!store)
+		return FAILED;
+
+	request.flags = (paused ? VMFORK_FORK_PAUSED : 0) |
+			(globals.require_reflink ? VMFORK_FORK_REQUIRE_REFLINK : 0);
+	auto_outcome struct outcome outcome = { 0 };
+	if (outcome_check(&outcome, vmfork_fork(store, operands[0], &request, &outcome.result,
+						&outcome.error)) < 0)
+		return FAILED;
+
+	if (globals.json) {
+		puts(vmfork_result_json(outcome.result));
+		return 0;
+	}
+	const char *child;
+	for (size_t i = 0; (child = vmfork_result_item(outcome.result, "children", i)); i++)
+		puts(child);
+	return 0;
+}
+
+const struct command command_fork = {
+	.name = "fork",
+	.operands = "VM",
+	.summary = "Branch a running or paused VM, and print the children's ids",
+	.min_operands = 1,
+	.max_operands = 1,
+	.options = options,
+	.run = fork_vm,
+};

@@ -1,0 +1,139 @@
+/* The commands that do one thing to each of several VMs, and print those that it worked for. */
+#include "base/util.h"
+#include "client.h"
+#include "command.h"
+
+#define UNSET UINT64_MAX
+
+static uint64_t stop_timeout_ms = UNSET;
+static bool force;
+
+static int print_if_done(const struct outcome *outcome, int status, const char *vm)
+{
+	if (status == 0)
+		outcome_print(outcome, vm);
+	return status;
+}
+
+static int pause_one(struct vmfork_store *store, const char *vm)
+{
+	auto_outcome struct outcome outcome = { 0 };
+	int status = vmfork_pause(store, vm, &outcome.result, &outcome.error);
+	return print_if_done(&outcome, outcome_check(&outcome, status), vm);
+}
+
+static int resume_one(struct vmfork_store *store, const char *vm)
+{
+	auto_outcome struct outcome outcome = { 0 };
+	int status = vmfork_resume(store, vm, &outcome.result, &outcome.error);
+	return print_if_done(&outcome, outcome_check(&outcome, status), vm);
+}
+
+static int rm_one(struct vmfork_store *store, const char *vm)
+{
+	struct vmfork_remove_options options = { sizeof(options), force ? VMFORK_REMOVE_FORCE : 0 };
+	auto_outcome struct outcome outcome = { 0 };
+	int status = vmfork_remove(store, vm, &options, &outcome.result, &outcome.error);
+	return print_if_done(&outcome, outcome_check(&outcome, status), vm);
+}
+
+static int stop_one(struct vmfork_store *store, const char *vm)
+{
+	(void)store;
+	json_t *more = NULL;
+	if (stop_timeout_ms != UNSET)
+		more = allocated(json_pack("{sI}", "timeout_ms", (json_int_t)stop_timeout_ms));
+	auto_outcome struct outcome outcome = { 0 };
+	return print_if_done(&outcome, client_call_vm("vm.stop", vm, more, &outcome), vm);
+}
+
+static int start_one(struct vmfork_store *store, const char *vm)
+{
+	(void)store;
+	auto_outcome struct outcome outcome = { 0 };
+	return print_if_done(&outcome, client_call_vm("vm.start", vm, NULL, &outcome), vm);
+}
+
+static int wait_one(struct vmfork_store *store, const char *vm)
+{
+	(void)store;
+	auto_outcome struct outcome outcome = { 0 };
+	if (client_call_vm("vm.wait", vm, NULL, &outcome) < 0)
+		return FAILED;
+
+	auto_json json_t *ended = outcome_json(&outcome);
+	int code = vm_exit_code(ended);
+	if (globals.json)
+		puts(vmfork_result_json(outcome.result));
+	else if (code >= 0)
+		printf("%d\n", code);
+	return code < 0 ? FAILED : 0;
+}
+
+static const struct option stop_options[] = {
+	{ "time", 't', "DURATION", "How long processes have after SIGTERM (10s)",
+	  .duration = &stop_timeout_ms },
+	{ "timeout", 0, "DURATION", .duration = &stop_timeout_ms },
+	{ 0 },
+};
+
+static const struct option rm_options[] = {
+	{ "force", 'f', NULL, "Even if it is running or paused", .flag = &force },
+	{ 0 },
+};
+
+const struct command command_pause = {
+	.name = "pause",
+	.operands = "VM...",
+	.summary = "Freeze VMs",
+	.min_operands = 1,
+	.max_operands = MANY,
+	.run_each = pause_one,
+};
+
+const struct command command_resume = {
+	.name = "resume",
+	.operands = "VM...",
+	.summary = "Let paused VMs go on",
+	.min_operands = 1,
+	.max_operands = MANY,
+	.run_each = resume_one,
+};
+
+const struct command command_stop = {
+	.name = "stop",
+	.operands = "VM...",
+	.summary = "Shut VMs down, and keep their disks",
+	.min_operands = 1,
+	.max_operands = MANY,
+	.options = stop_options,
+	.run_each = stop_one,
+};
+
+const struct command command_start = {
+	.name = "start",
+	.operands = "VM...",
+	.summary = "Boot stopped VMs from their disks",
+	.min_operands = 1,
+	.max_operands = MANY,
+	.run_each = start_one,
+};
+
+const struct command command_wait = {
+	.name = "wait",
+	.operands = "VM...",
+	.summary = "Wait until VMs stop, and print their exit codes",
+	.min_operands = 1,
+	.max_operands = MANY,
+	.run_each = wait_one,
+};
+
+const struct command command_rm = {
+	.name = "rm",
+	.operands = "VM...",
+	.summary = "Remove VMs and their disks",
+	.min_operands = 1,
+	.max_operands = MANY,
+	.options = rm_options,
+	.run_each = rm_one,
+};

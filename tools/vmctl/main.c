@@ -1,0 +1,225 @@
+/* Finds the command, parses its options, and turns its outcome into an exit status. */
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "client.h"
+#include "command.h"
+
+struct globals globals;
+static bool wants_help, wants_version;
+
+static const struct option global_options[] = {
+	{ "store", 0, "DIR", "The store, instead of $VMFORK_STORE or the default",
+	  .text = &globals.store },
+	{ "json", 0, NULL, "Print JSON", .flag = &globals.json },
+	{ "require-reflink", 0, NULL, "Fail rather than copy a VM's memory and disk",
+	  .flag = &globals.require_reflink },
+	{ "help", 'h', NULL, "Describe the command", .flag = &wants_help },
+	{ 0 },
+};
+
+static const struct option leading_options[] = {
+	{ "version", 'v', .flag = &wants_version },
+	{ 0 },
+};
+
+static int version(char **operands)
+{
+	(void)operands;
+	auto_json json_t *json = json_pack("{ss}", "version", vmfork_version());
+	if (globals.json)
+		print_json(json);
+	else
+		printf("vmctl %s\n", vmfork_version());
+	return 0;
+}
+
+static int help(char **operands);
+
+static const struct command command_version = {
+	.name = "version",
+	.summary = "Print the version",
+	.run = version,
+};
+
+static const struct command command_help = {
+	.name = "help",
+	.operands = "[COMMAND]",
+	.summary = "Describe a command",
+	.max_operands = 2,
+	.run = help,
+};
+
+static const struct command *const commands[] = {
+	&command_run,	       &command_exec,	      &command_cp,	    &command_fork,
+	&command_pause,	       &command_resume,	      &command_stop,	    &command_start,
+	&command_wait,	       &command_rm,	      &command_snapshot,    &command_snapshots,
+	&command_rmsnapshot,   &command_rollback,     &command_ps,	    &command_tree,
+	&command_inspect,      &command_logs,	      &command_console,	    &command_doctor,
+	&command_store_create, &command_daemon_start, &command_daemon_stop, &command_version,
+	&command_help,
+};
+
+static const struct command *find_command(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		if (!strcmp(commands[i]->name, name))
+			return commands[i];
+	return NULL;
+}
+
+static bool is_in_group(const struct command *command, const char *group)
+{
+	size_t length = strlen(group);
+	return !strncmp(command->name, group, length) && command->name[length] == ' ';
+}
+
+/* Whether `word` begins commands of two words. */
+static bool is_group(const char *word)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		if (is_in_group(commands[i], word))
+			return true;
+	return false;
+}
+
+static char *usage(const struct command *command)
+{
+	return format_text("vmctl %s%s%s%s", command->name, command->options ? " [OPTIONS]" : "",
+			   command->operands ? " " : "",
+			   command->operands ? command->operands : "");
+}
+
+static int describe_command(const struct command *command)
+{
+	auto_free char *line = usage(command);
+	printf("Usage: %s\n\n%s.\n", line, command->summary);
+	if (command->options) {
+		puts("\nOptions:");
+		options_print_help(command->options);
+	}
+	puts("\nGlobal options:");
+	options_print_help(global_options);
+	return 0;
+}
+
+static int list_commands(const char *group)
+{
+	puts("Usage: vmctl COMMAND [OPTIONS] [ARGUMENTS]\n\nCommands:");
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		if (!group || is_in_group(commands[i], group))
+			printf("  %-14s %s\n", commands[i]->name, commands[i]->summary);
+	puts("\nGlobal options:");
+	options_print_help(global_options);
+	return 0;
+}
+
+static int unknown_command(const char *name)
+{
+	return fail("unknown command \"%s\": see `vmctl help`", name);
+}
+
+static int help(char **operands)
+{
+	if (!operands[0] || (!operands[1] && is_group(operands[0])))
+		return list_commands(operands[0]);
+	auto_free char *name = format_text("%s%s%s", operands[0], operands[1] ? " " : "",
+					   operands[1] ? operands[1] : "");
+	const struct command *command = find_command(name);
+	return command ? describe_command(command) : unknown_command(name);
+}
+
+static int run_each(const struct command *command, char **operands)
+{
+	struct vmfork_store *store = client_open(0);
+	if (!store)
+		return FAILED;
+
+	int status = 0;
+	for (; *operands; operands++) {
+		if (command->run_each(store, *operands) < 0)
+			status = FAILED;
+		fflush(stdout);
+	}
+	return status;
+}
+
+static int run_command(const struct command *command, char **words)
+{
+	auto_free char *name = format_text("vmctl %s", command->name);
+	struct syntax syntax = { name,
+				 { command->options, global_options },
+				 command->runs_guest_command };
+	int count = options_parse(&syntax, words);
+	if (count < 0)
+		return FAILED;
+	if (wants_help)
+		return describe_command(command);
+
+	auto_free char *line = usage(command);
+	if (count < command->min_operands)
+		return fail("too few arguments; usage: %s", line);
+	if (count > command->max_operands)
+		return fail("unexpected argument \"%s\"; usage: %s", words[command->max_operands],
+			    line);
+	return command->run ? command->run(words) : run_each(command, words);
+}
+
+static int dispatch(char **words, const struct command **command)
+{
+	static const struct syntax syntax = { "vmctl", { leading_options, global_options }, true };
+	if (options_parse(&syntax, words) < 0)
+		return FAILED;
+	if (wants_version)
+		return version(words);
+	if (!words[0])
+		return list_commands(NULL);
+
+	const char *group = is_group(words[0]) ? *words++ : NULL;
+	if (group && options_parse(&syntax, words) < 0)
+		return FAILED;
+	if (!words[0])
+		return wants_help
+			       ? list_commands(group)
+			       : fail("%s needs a subcommand: see `vmctl help %s`", group, group);
+
+	auto_free char *name = format_text("%s%s%s", group ? group : "", group ? " " : "", *words);
+	*command = find_command(name);
+	return *command ? run_command(*command, words + 1) : unknown_command(name);
+}
+
+/* Otherwise the daemon's socket could become descriptor 1, and receive the output. */
+static void fill_closed_streams(void)
+{
+	struct pollfd streams[] = { { STDIN_FILENO }, { STDOUT_FILENO }, { STDERR_FILENO } };
+	poll(streams, ARRAY_SIZE(streams), 0);
+	for (size_t i = 0; i < ARRAY_SIZE(streams); i++)
+		if (streams[i].revents & POLLNVAL && open("/dev/null", O_RDWR) < 0)
+			exit(EXIT_OWN_FAILURE);
+}
+
+static int flush_stdout(int status)
+{
+	if (fflush(stdout) == 0 && !ferror(stdout))
+		return status;
+	struct pollfd reader = { STDOUT_FILENO };
+	if (errno == EPIPE || (poll(&reader, 1, 0) > 0 && reader.revents & POLLERR))
+		return EXIT_BROKEN_PIPE;
+	return fail("writing to stdout: %s", strerror(errno));
+}
+
+int main(int argc, char **argv)
+{
+	fill_closed_streams();
+	/* A reader that leaves must not stop the work, or the restoring of the terminal. */
+	signal(SIGPIPE, SIG_IGN);
+
+	const struct command *command = NULL;
+	int status = flush_stdout(dispatch(argv + (argc > 0), &command));
+	client_close();
+	if (status != FAILED)
+		return status;
+	return command && command->runs_guest_command ? EXIT_OWN_FAILURE : EXIT_FAILURE;
+}

@@ -1,0 +1,195 @@
+/* vmctl ps, tree and inspect */
+#include <string.h>
+
+#include "base/util.h"
+#include "client.h"
+#include "command.h"
+#include "filter.h"
+#include "table.h"
+
+#define COMMAND_BYTES 40
+
+static bool all, quiet;
+static struct list filters;
+
+static json_t *list_every_vm(void)
+{
+	return client_list("vm.list", allocated(json_pack("{sb}", "all", true)), "vms");
+}
+
+static json_t *find_parent(const json_t *vms, const json_t *vm)
+{
+	size_t i;
+	json_t *other;
+	json_array_foreach (vms, i, other)
+		if (!strcmp(text_of(other, "id"), text_of(vm, "parent")))
+			return other;
+	return NULL;
+}
+
+static void add_command(struct table *table, const json_t *command)
+{
+	char text[COMMAND_BYTES + sizeof("...")] = "";
+	size_t length = 0;
+	for (size_t i = 0; i < json_array_size(command) && length <= COMMAND_BYTES; i++) {
+		const char *word = json_string_value(json_array_get(command, i));
+		length += (size_t)snprintf(text + length, sizeof(text) - length, "%s%s",
+					   i ? " " : "", word ? word : "");
+	}
+	if (length > COMMAND_BYTES) {
+		/* Cut between characters, not inside one. */
+		for (length = COMMAND_BYTES; length && (text[length] & 0xc0) == 0x80;)
+			length--;
+		memcpy(text + length, "...", sizeof("..."));
+	}
+	table_add(table, text);
+}
+
+static void print_table(const json_t *shown, const json_t *vms)
+{
+	struct table table = table_new((const char *[]){ "ID", "NAME", "STATE", "CPUS", "MEMORY",
+							 "PARENT", "CREATED", "COMMAND", NULL });
+	size_t i;
+	json_t *vm;
+	json_array_foreach (shown, i, vm) {
+		const json_t *parent = find_parent(vms, vm);
+		table_add(&table, text_of(vm, "id"));
+		table_add(&table, text_of(vm, "name"));
+		table_add(&table, text_of(vm, "state"));
+		table_add_number(&table, json_object_get(vm, "cpus"));
+		table_add_size(&table, json_object_get(vm, "memory"));
+		table_add(&table, parent ? text_of(parent, "name") : text_of(vm, "parent"));
+		table_add(&table, text_of(vm, "created"));
+		add_command(&table, json_object_get(vm, "command"));
+	}
+	table_finish(&table);
+}
+
+static bool has_ended(const json_t *vm)
+{
+	const char *state = text_of(vm, "state");
+	return !strcmp(state, "stopped") || !strcmp(state, "failed");
+}
+
+static int ps(char **operands)
+{
+	(void)operands;
+	if (filters_check(&filters) < 0)
+		return FAILED;
+	/* Every VM, because the parent of one that is shown may have stopped. */
+	auto_json json_t *vms = list_every_vm();
+	if (!vms)
+		return FAILED;
+
+	bool any_state = all || filters_choose_state(&filters);
+	auto_json json_t *shown = allocated(json_array());
+	size_t i;
+	json_t *vm;
+	json_array_foreach (vms, i, vm)
+		if ((any_state || !has_ended(vm)) && filters_match(&filters, vm, vms))
+			json_array_append(shown, vm);
+
+	if (globals.json)
+		print_json(shown);
+	else if (quiet)
+		print_column(shown, "id");
+	else
+		print_table(shown, vms);
+	return 0;
+}
+
+/* Gives each VM its "children", and returns the roots. */
+static json_t *make_forest(const json_t *vms)
+{
+	json_t *roots = allocated(json_array());
+	size_t i;
+	json_t *vm;
+	json_array_foreach (vms, i, vm)
+		json_object_set_new(vm, "children", allocated(json_array()));
+	json_array_foreach (vms, i, vm) {
+		const json_t *parent = find_parent(vms, vm);
+		json_array_append(parent ? json_object_get(parent, "children") : roots, vm);
+	}
+	return roots;
+}
+
+/* `indent` is NULL for the roots. */
+static void add_branches(struct table *table, const json_t *vms, const char *indent)
+{
+	size_t i;
+	json_t *vm;
+	json_array_foreach (vms, i, vm) {
+		bool last = i + 1 == json_array_size(vms);
+		auto_free char *branch = format_text("%s%s%s", indent ? indent : "",
+						     !indent ? ""
+						     : last  ? "└─ "
+							     : "├─ ",
+						     text_of(vm, "name"));
+		auto_free char *deeper = format_text("%s%s", indent ? indent : "",
+						     !indent ? ""
+						     : last  ? "   "
+							     : "│  ");
+		table_add(table, branch);
+		table_add(table, text_of(vm, "id"));
+		table_add(table, text_of(vm, "state"));
+		add_branches(table, json_object_get(vm, "children"), deeper);
+	}
+}
+
+static int tree(char **operands)
+{
+	(void)operands;
+	auto_json json_t *vms = list_every_vm();
+	if (!vms)
+		return FAILED;
+
+	auto_json json_t *roots = make_forest(vms);
+	if (globals.json) {
+		print_json(roots);
+		return 0;
+	}
+	struct table table = table_new((const char *[]){ "NAME", "ID", "STATE", NULL });
+	add_branches(&table, roots, NULL);
+	table_finish(&table);
+	return 0;
+}
+
+static int inspect(char **operands)
+{
+	auto_outcome struct outcome outcome = { 0 };
+	if (client_call_vm("vm.inspect", operands[0], NULL, &outcome) < 0)
+		return FAILED;
+	auto_json json_t *vm = outcome_json(&outcome);
+	print_json(vm);
+	return 0;
+}
+
+static const struct option ps_options[] = {
+	{ "all", 'a', NULL, "Include stopped and failed VMs", .flag = &all },
+	{ "quiet", 'q', NULL, "Print only ids", .flag = &quiet },
+	{ "filter", 'f', "KEY=VALUE",
+	  "name=REGEX, id=PREFIX, state=STATE, parent=VM or label=K[=V]", .list = &filters },
+	{ 0 },
+};
+
+const struct command command_ps = {
+	.name = "ps",
+	.summary = "List VMs",
+	.options = ps_options,
+	.run = ps,
+};
+
+const struct command command_tree = {
+	.name = "tree",
+	.summary = "Show which VM was forked from which",
+	.run = tree,
+};
+
+const struct command command_inspect = {
+	.name = "inspect",
+	.operands = "VM",
+	.summary = "Describe a VM in JSON",
+	.min_operands = 1,
+	.max_operands = 1,
+	.run = inspect,
+};

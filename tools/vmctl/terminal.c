@@ -1,0 +1,111 @@
+#include "terminal.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <termios.h>
+
+#include "base/util.h"
+#include "output.h"
+
+static const int caught[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH };
+static const int not_fatal[] = { SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH };
+
+static struct termios cooked;
+static volatile sig_atomic_t is_raw;
+
+static struct sigaction inherited[ARRAY_SIZE(caught)];
+static int queue[2] = { -1, -1 };
+
+struct winsize terminal_size(void)
+{
+	static const int streams[] = { STDOUT_FILENO, STDIN_FILENO, STDERR_FILENO };
+	struct winsize size;
+	for (size_t i = 0; i < ARRAY_SIZE(streams); i++)
+		if (ioctl(streams[i], TIOCGWINSZ, &size) == 0)
+			return size;
+	return (struct winsize){ 0 };
+}
+
+void terminal_restore(void)
+{
+	if (is_raw)
+		tcsetattr(STDIN_FILENO, TCSANOW, &cooked);
+	is_raw = false;
+}
+
+static void restore_and_die(int number)
+{
+	terminal_restore();
+	raise(number);
+}
+
+static bool would_kill(int number)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(not_fatal); i++)
+		if (not_fatal[i] == number)
+			return false;
+	struct sigaction current;
+	return sigaction(number, NULL, &current) == 0 && current.sa_handler == SIG_DFL;
+}
+
+bool terminal_make_raw(void)
+{
+	if (tcgetattr(STDIN_FILENO, &cooked) < 0)
+		return false;
+
+	struct sigaction action = { .sa_handler = restore_and_die, .sa_flags = SA_RESETHAND };
+	for (int number = 1; number < NSIG; number++)
+		if (would_kill(number))
+			sigaction(number, &action, NULL);
+	atexit(terminal_restore);
+
+	struct termios raw = cooked;
+	cfmakeraw(&raw);
+	is_raw = true;
+	return TEMP_FAILURE_RETRY(tcsetattr(STDIN_FILENO, TCSANOW, &raw)) == 0;
+}
+
+static void enqueue(int number)
+{
+	int saved = errno;
+	unsigned char byte = (unsigned char)number;
+	(void)!write(queue[1], &byte, 1);
+	errno = saved;
+}
+
+int signals_catch(void)
+{
+	if (pipe2(queue, O_CLOEXEC | O_NONBLOCK) < 0)
+		return fail("creating a pipe: %s", strerror(errno));
+
+	/* No SA_RESTART: a write to a stdout that nobody drains must not hold a signal back. */
+	struct sigaction action = { .sa_handler = enqueue };
+	for (size_t i = 0; i < ARRAY_SIZE(caught); i++) {
+		sigaction(caught[i], NULL, &inherited[i]);
+		bool under_nohup = caught[i] == SIGHUP && inherited[i].sa_handler == SIG_IGN;
+		if (!under_nohup)
+			sigaction(caught[i], &action, NULL);
+	}
+	return 0;
+}
+
+void signals_release(void)
+{
+	if (queue[0] < 0)
+		return;
+	for (size_t i = 0; i < ARRAY_SIZE(caught); i++)
+		sigaction(caught[i], &inherited[i], NULL);
+	close_fd(&queue[0]);
+	close_fd(&queue[1]);
+}
+
+int signals_fd(void)
+{
+	return queue[0];
+}
+
+int signals_next(void)
+{
+	unsigned char byte;
+	return read(queue[0], &byte, 1) == 1 ? byte : 0;
+}

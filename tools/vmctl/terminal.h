@@ -1,0 +1,23 @@
+/* The user's terminal, and the signals that arrive while vmctl stands in for a guest. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/ioctl.h>
+
+/* Zeros if no stream is a terminal. */
+struct winsize terminal_size(void);
+
+/* Returns false if stdin is no terminal. Exit and fatal signals restore it too. */
+bool terminal_make_raw(void);
+void terminal_restore(void);
+
+/*
+ * From here on SIGINT, SIGTERM, SIGHUP, SIGQUIT and SIGWINCH are queued, and interrupt blocking
+ * calls. Returns 0 or FAILED.
+ */
+int signals_catch(void);
+void signals_release(void);
+/* Readable while a signal is queued; -1 when they are not caught. */
+int signals_fd(void);
+/* The next queued signal, or 0. */
+int signals_next(void);
