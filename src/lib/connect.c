@@ -82,12 +82,14 @@ static int start_and_connect(const struct vmfork_store *store, struct error *err
 	char path[PATH_MAX];
 	char *argv[] = { (char *)find_daemon(path), "--store", store->dir, "--detach", NULL };
 	pid_t pid;
-	errno = spawn(argv, output, &pid);
-	if (errno == ENOENT)
+	int code = spawn(argv, output, &pid);
+	if (code == ENOENT)
 		return error_set(err, ECONNREFUSED,
 				 "vmforkd is neither beside this program nor on PATH: install it");
-	if (errno)
+	if (code) {
+		errno = code;
 		return error_errno(err, "starting %s", argv[0]);
+	}
 
 	/* The caller may reap children itself, so the socket is the verdict and not the status. */
 	(void)TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));

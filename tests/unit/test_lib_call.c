@@ -11,6 +11,7 @@
 #include <cmocka.h>
 
 #include "base/daemon_protocol.h"
+#include "base/file_tree.h"
 #include "base/io.h"
 #include "base/util.h"
 #include "lib/store.h"
@@ -303,6 +304,47 @@ static void a_garbled_answer_is_an_error_and_leaks_nothing(void **state)
 	assert_failed(vmfork_call(store, "m", NULL, NULL, &error), EPROTO, "not JSON");
 }
 
+/* Answers the next call with a socket, at whose other end a child sends or receives `path`. */
+static void serve_copy(bool send, const char *path)
+{
+	int pair[2];
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
+	auto_fd int host = pair[0], guest = pair[1];
+	assert_int_equal(send_with_fds(peer, OK, strlen(OK), &host, 1), 0);
+	if (fork() == 0) {
+		struct error err;
+		close_fd(&host);
+		_exit(send ? file_tree_send(guest, path, &err)
+			   : file_tree_receive(guest, path, NULL, &err));
+	}
+}
+
+static void a_file_is_copied_in_and_out_over_the_passed_socket(void **state)
+{
+	(void)state;
+	assert_int_equal(chdir(dir_path), 0);
+	auto_fd int file = open("sent", O_WRONLY | O_CREAT, 0600);
+	reply(file, "content");
+
+	serve_copy(false, "inside");
+	assert_int_equal(vmfork_copy_in(store, "a", "sent", "/inside", NULL, NULL), 0);
+	assert_request("vm.put", "{'vm':'a','path':'/inside'}");
+	serve_copy(true, "inside");
+	assert_int_equal(vmfork_copy_out(store, "a", "/inside", "back", NULL, NULL), 0);
+	assert_request("vm.get", "{'vm':'a','path':'/inside'}");
+	serve_copy(true, "absent");
+	assert_failed(vmfork_copy_out(store, "a", "/absent", "back", NULL, &error), ENOENT,
+		      "absent");
+	while (wait(NULL) > 0)
+		continue;
+
+	char text[16] = "";
+	auto_fd int back = open("back", O_RDONLY);
+	assert_int_equal(read(back, text, sizeof(text) - 1), strlen("content"));
+	assert_string_equal(text, "content");
+	assert_int_equal(unlink("sent") | unlink("inside") | unlink("back") | chdir("/"), 0);
+}
+
 static void closing_the_store_cancels_its_requests(void **state)
 {
 	(void)state;
@@ -347,6 +389,7 @@ int main(void)
 		test(a_call_that_was_delivered_is_never_repeated),
 		test(a_missing_daemon_is_told_apart_from_a_missing_vm),
 		test(a_garbled_answer_is_an_error_and_leaks_nothing),
+		test(a_file_is_copied_in_and_out_over_the_passed_socket),
 		test(closing_the_store_cancels_its_requests),
 		test(a_forked_child_may_free_everything_and_use_nothing),
 	};

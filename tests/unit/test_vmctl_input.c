@@ -150,8 +150,7 @@ static void an_env_file_reads_the_same_however_it_was_saved(void **state)
 		"A=1\nB=é\n",
 		"A=1\nB=é",
 		"A=1\r\nB=é\r\n",
-		"\xef\xbb\xbf"
-		"A=1\nB=é\n",
+		"\357\273\277A=1\nB=é\n",
 		"\xef\xbb\xbf# comment\r\n\r\n \t\r\n  A=1\n\t# C=3\nB=é\n\n",
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(same); i++)
@@ -163,6 +162,17 @@ static void a_value_is_taken_literally(void **state)
 {
 	(void)state;
 	assert_env("A=\"$x\" # y=z \nB=\n", NULL, "[A=\"$x\" # y=z ][B=]");
+}
+
+static void a_value_that_a_shell_would_read_otherwise_gets_a_warning(void **state)
+{
+	(void)state;
+	assert_env("A='1'\nB=2 # two\nC=3 \n", NULL, "[A='1'][B=2 # two][C=3 ]");
+	assert_non_null(strstr(said, "line 1: the quotes"));
+	assert_non_null(strstr(said, "line 2: the \"#\""));
+	assert_non_null(strstr(said, "line 3: the trailing spaces"));
+	assert_env("A=it's\r\nB=x#y\nC=\n", NULL, "[A=it's][B=x#y][C=]");
+	assert_string_equal(said, "");
 }
 
 static void a_bare_name_takes_the_callers_value_and_flags_come_last(void **state)
@@ -265,6 +275,7 @@ int main(void)
 		cmocka_unit_test(a_bad_option_is_named),
 		cmocka_unit_test(an_env_file_reads_the_same_however_it_was_saved),
 		cmocka_unit_test(a_value_is_taken_literally),
+		cmocka_unit_test(a_value_that_a_shell_would_read_otherwise_gets_a_warning),
 		cmocka_unit_test(a_bare_name_takes_the_callers_value_and_flags_come_last),
 		cmocka_unit_test(a_bad_env_file_names_the_line_and_never_the_value),
 		cmocka_unit_test(an_env_file_has_a_size_limit),

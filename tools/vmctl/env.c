@@ -39,6 +39,23 @@ static int add_variable(struct list *env, const char *text, const char *where)
 	return 0;
 }
 
+/* Docker takes a value literally, where a shell or a dotenv library would drop part of it. */
+static void warn_if_surprising(const char *line, const char *where)
+{
+	const char *value = strchr(line, '=');
+	if (!value || !*++value)
+		return;
+	const char *last = value + strlen(value) - 1, *kept = NULL;
+	if (last > value && *last == *value && strchr("\"'", *value))
+		kept = "the quotes are";
+	else if (strstr(value, " #") || strstr(value, "\t#"))
+		kept = "the \"#\" and what follows it are";
+	else if (strchr(BLANKS, *last))
+		kept = "the trailing spaces are";
+	if (kept)
+		report("warning: %s: %s part of the value", where, kept);
+}
+
 /* `line` ends with a NUL at `length`. */
 static int add_line(struct list *env, char *line, size_t length, const char *where)
 {
@@ -54,7 +71,12 @@ static int add_line(struct list *env, char *line, size_t length, const char *whe
 	if (starts_with(line, UTF8_BOM))
 		line += strlen(UTF8_BOM);
 	line += strspn(line, BLANKS);
-	return !*line || *line == '#' ? 0 : add_variable(env, line, where);
+	if (!*line || *line == '#')
+		return 0;
+	if (add_variable(env, line, where) < 0)
+		return FAILED;
+	warn_if_surprising(line, where);
+	return 0;
 }
 
 static int add_file(struct list *env, const char *path)
