@@ -42,6 +42,16 @@ static int start_loopback(struct error *err)
 	return 0;
 }
 
+/* Without udev, systemd's boot waits 90 seconds for a console device to start a getty on. */
+static int set_init_environment(void)
+{
+	if (access("/usr/lib/systemd/systemd-udevd", F_OK) < 0 &&
+	    access("/lib/systemd/systemd-udevd", F_OK) < 0 &&
+	    setenv("SYSTEMD_GETTY_AUTO", "0", false) < 0)
+		return -1;
+	return setenv("PATH", DEFAULT_PATH, false);
+}
+
 /* Returns only on failure, with errno set. */
 static void exec_init(const char *path)
 {
@@ -50,7 +60,7 @@ static void exec_init(const char *path)
 	sigemptyset(&none);
 
 	sigprocmask(SIG_SETMASK, &none, &blocked);
-	if (setenv("PATH", DEFAULT_PATH, false) == 0)
+	if (set_init_environment() == 0)
 		execl(path, path, NULL);
 	sigprocmask(SIG_SETMASK, &blocked, NULL);
 }
