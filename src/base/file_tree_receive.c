@@ -156,7 +156,7 @@ static int receive_contents(struct file_tree *tree, int dir)
 			return 0;
 		}
 
-		struct entry entry;
+		struct entry entry = { 0 };
 		if (parse_entry(tree, &entry) < 0)
 			break;
 		size_t length = file_tree_push_path(tree, entry.name);
@@ -262,7 +262,7 @@ static int receive_tree(struct file_tree *tree, const char *path, const char *so
 	if (path[0] == '\0')
 		return error_set(tree->err, EINVAL, "the destination is empty: name a path");
 
-	struct entry entry;
+	struct entry entry = { 0 };
 	if (file_tree_next(tree) < 0 || parse_entry(tree, &entry) < 0)
 		return error_result(tree->err);
 	if (source) {

@@ -32,11 +32,6 @@ size_t file_tree_push_path(struct file_tree *tree, const char *name)
 	return length;
 }
 
-int file_tree_protocol_error(struct file_tree *tree, const char *what)
-{
-	return error_set(tree->err, EPROTO, "the other side of the copy sent %s", what);
-}
-
 int file_tree_next(struct file_tree *tree)
 {
 	struct frame *frame = &tree->frame;
@@ -72,13 +67,14 @@ static void mask_control_characters(char *message)
 }
 
 /* A peer that cannot be told has gone, which the next read reports. */
-static void send_result(struct file_tree *tree, const struct error *failure)
+static void send_result(struct file_tree *tree, bool failed)
 {
+	const struct error *failure = tree->err;
 	struct {
 		uint32_t code;
 		char message[sizeof(failure->message)];
 	} result = { 0 };
-	if (failure) {
+	if (failed) {
 		result.code = (uint32_t)failure->code;
 		memcpy(result.message, failure->message, strlen(failure->message));
 	}
@@ -101,7 +97,7 @@ static void skip_to_result(struct file_tree *tree)
 
 int file_tree_finish(struct file_tree *tree, int result)
 {
-	send_result(tree, result < 0 ? tree->err : NULL);
+	send_result(tree, result < 0);
 
 	if (result < 0) {
 		skip_to_result(tree);

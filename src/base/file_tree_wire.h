@@ -48,7 +48,10 @@ size_t file_tree_push_path(struct file_tree *tree, const char *name);
 /* Receives a frame. A RESULT that reports a failure is that failure. */
 int file_tree_next(struct file_tree *tree);
 
-int file_tree_protocol_error(struct file_tree *tree, const char *what);
+static inline int file_tree_protocol_error(struct file_tree *tree, const char *what)
+{
+	return error_set(tree->err, EPROTO, "the other side of the copy sent %s", what);
+}
 
 /* Exchanges RESULT frames, given how this side fared. Returns the outcome of the whole copy. */
 int file_tree_finish(struct file_tree *tree, int result);
