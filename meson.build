@@ -20,7 +20,35 @@ xxhash = dependency('libxxhash')
 
 # Each folder lists its sources. The programs are defined here, so that they are built side by
 # side: they find one another beside their own executable.
-subdir('src/base')
+foreach folder : [
+  'src/base', 'src/memory', 'src/snapshot', 'src/machine', 'src/devices', 'src/vmm',
+  'src/store', 'src/image', 'src/daemon', 'src/lib', 'tools/vmctl', 'guest/agent', 'guest/probe',
+]
+  subdir(folder)
+endforeach
 
-base = static_library('base', base_sources,
-  include_directories: includes, c_args: hardening, gnu_symbol_visibility: 'hidden', pic: true)
+common = {'include_directories': includes, 'c_args': hardening}
+program = common + {'pie': true, 'link_args': ['-Wl,-z,relro,-z,now']}
+
+base = static_library('base', base_sources, gnu_symbol_visibility: 'hidden', pic: true, kwargs: common)
+snapshot = static_library('snapshot', snapshot_sources, dependencies: xxhash, pic: true, kwargs: common)
+
+executable('vmfork-vmm', memory_sources, machine_sources, devices_sources, vmm_sources,
+  link_with: [snapshot, base], dependencies: [threads, liburing], kwargs: program)
+
+executable('vmforkd', store_sources, image_sources, daemon_sources,
+  link_with: [snapshot, base], dependencies: [threads, jansson, liburing, xxhash], kwargs: program)
+
+version_script = meson.current_source_dir() / 'src/lib/libvmfork.map'
+libvmfork = shared_library('vmfork', lib_sources,
+  version: '0.1.0', gnu_symbol_visibility: 'hidden', link_with: base, dependencies: jansson,
+  link_args: '-Wl,--version-script=' + version_script, link_depends: version_script, kwargs: common)
+
+executable('vmctl', vmctl_sources, link_with: libvmfork, dependencies: [threads, jansson], kwargs: program)
+
+executable('vmfork-agent', agent_sources, link_with: base, link_args: ['-static', '-s'], kwargs: common)
+executable('vmfork-probe', probe_sources, c_args: probe_c_args, link_args: probe_link_args)
+
+if get_option('tests')
+  subdir('tests/unit')
+endif

@@ -40,6 +40,8 @@ static int reseed(const char *hex, struct error *err)
 static int set_clock(const struct frame *request, struct error *err)
 {
 	uint64_t ns = 0;
+	if (!frame_next(request, "time_ns", NULL))
+		return 0;
 	if (request_number(request, "time_ns", &ns, err) < 0)
 		return error_result(err);
 

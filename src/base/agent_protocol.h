@@ -47,7 +47,8 @@ struct agent_frame_header {
 enum agent_frame_type {
 	/*
 	 * The first request after a boot: mount the root disk and take an identity.
-	 * Fields: those of AGENT_CLONED; and "init", a program to become PID 1 beside the agent.
+	 * Fields: those of AGENT_CLONED but "time_ns"; and "init", a program to become PID 1
+	 * beside the agent.
 	 */
 	AGENT_BOOT = 1,
 

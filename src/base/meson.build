@@ -1,5 +1,11 @@
 base_sources = files(
   'error.c',
+  'file_tree_receive.c',
+  'file_tree_send.c',
+  'file_tree_wire.c',
   'frame.c',
   'io.c',
+  'loop.c',
+  'peer.c',
+  'process.c',
 )

@@ -1,0 +1,26 @@
+/*
+ * An epoll loop that hands out one event at a time, so that a handler may remove any watch. The
+ * loop is its descriptor; a watch belongs to whoever embeds it.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <sys/epoll.h>
+
+#include "base/error.h"
+
+#define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+
+struct watch {
+	int fd;
+	void (*ready)(struct watch *watch, uint32_t events);
+};
+
+int loop_create(struct error *err);
+int loop_add(int loop, struct watch *watch, uint32_t events, struct error *err);
+
+/* Stops watching and closes the descriptor, unless it is already -1. */
+void loop_close(int loop, struct watch *watch);
+
+/* The next watch that is ready, or NULL after `timeout_ms` (-1 for never) or a signal. */
+struct watch *loop_next(int loop, int timeout_ms, uint32_t *events);

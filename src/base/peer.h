@@ -1,0 +1,31 @@
+/* The user at the other end of a unix socket, and acting with that user's rights instead of ours. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+#define PEER_MAX_GROUPS 256
+
+struct peer {
+	uid_t uid;
+	gid_t gid;
+	size_t group_count;
+	gid_t groups[PEER_MAX_GROUPS];
+};
+
+int peer_identify(struct peer *peer, int socket, struct error *err);
+
+/* Whether the peer lacks some of this process's rights. */
+bool peer_is_other(const struct peer *peer);
+
+/* Opens a regular file or a directory for reading. `what` names it in an error. */
+int peer_open(const struct peer *peer, const char *path, const char *what, struct error *err);
+
+/*
+ * Runs a system tool as the peer and waits for it, with `fds` as its descriptors 3, 4, ... Fails
+ * with its last line of output if its exit status is above `worst_status`.
+ */
+int peer_run(const struct peer *peer, const char *const argv[], const int *fds, size_t fd_count,
+	     int worst_status, struct error *err);

@@ -1,0 +1,114 @@
+#include "base/process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/pidfd.h>
+#include <sys/wait.h>
+
+#include "base/io.h"
+#include "base/util.h"
+
+#define STAT_START_TIME_FIELD 22
+
+static bool read_text(const char *path, char *text, size_t size)
+{
+	auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
+	ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
+	text[MAX(length, 0)] = '\0';
+	return length > 0;
+}
+
+/* The host's boot id and the process's start time. */
+static bool read_birth(struct process *process)
+{
+	char path[32], stat[1024], boot_id[37];
+	(void)snprintf(path, sizeof(path), "/proc/%d/stat", process->pid);
+	if (!read_text(path, stat, sizeof(stat)) ||
+	    !read_text("/proc/sys/kernel/random/boot_id", boot_id, sizeof(boot_id)))
+		return false;
+
+	const char *field = strrchr(stat, ')'); /* The end of the second. */
+	for (int i = 2; field && i < STAT_START_TIME_FIELD; i++)
+		field = strchr(field + 1, ' ');
+	if (!field)
+		return false;
+	(void)snprintf(process->birth, sizeof(process->birth), "%s/%llu", boot_id,
+		       strtoull(field, NULL, 10));
+	return true;
+}
+
+int process_spawn(struct process *process, char *const argv[], int fd, int target,
+		  struct error *err)
+{
+	posix_spawn_file_actions_t actions;
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_adddup2(&actions, fd, target);
+
+	sigset_t none;
+	posix_spawnattr_t attributes;
+	sigemptyset(&none);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+
+	struct process spawned = NO_PROCESS;
+	int failure =
+		posix_spawn(&spawned.pid, argv[0], &actions, &attributes, argv, (char *[]){ NULL });
+	posix_spawn_file_actions_destroy(&actions);
+	posix_spawnattr_destroy(&attributes);
+	if (failure) {
+		errno = failure;
+		return error_errno(err, "starting %s", argv[0]);
+	}
+
+	spawned.pidfd = pidfd_open(spawned.pid, 0);
+	if (spawned.pidfd < 0 || !read_birth(&spawned)) {
+		error_format_errno(err, "taking hold of %s", argv[0]);
+		close_fd(&spawned.pidfd);
+		kill(spawned.pid, SIGKILL);
+		waitpid(spawned.pid, NULL, 0);
+		return error_result(err);
+	}
+	*process = spawned;
+	return 0;
+}
+
+bool process_find(struct process *process, pid_t pid, const char *birth)
+{
+	/* The pidfd first: if the birth matches afterwards, it is the pidfd of that process. */
+	struct process found = { .pidfd = pidfd_open(pid, 0), .pid = pid };
+	if (found.pidfd < 0 || !read_birth(&found) || strcmp(found.birth, birth) != 0) {
+		close_fd(&found.pidfd);
+		return false;
+	}
+	*process = found;
+	return true;
+}
+
+bool process_has_exited(const struct process *process)
+{
+	return process->pidfd < 0 || wait_for(process->pidfd, POLLIN, 0) == 0;
+}
+
+void process_kill(const struct process *process)
+{
+	if (process->pidfd >= 0)
+		pidfd_send_signal(process->pidfd, SIGKILL, NULL, 0);
+}
+
+int process_reap(struct process *process)
+{
+	siginfo_t info = { 0 };
+
+	if (process->pidfd >= 0) {
+		/* waitid() alone will not wait for a process that an earlier daemon started. */
+		wait_for(process->pidfd, POLLIN, NO_DEADLINE);
+		waitid(P_PIDFD, (id_t)process->pidfd, &info, WEXITED);
+		close(process->pidfd);
+	}
+	*process = NO_PROCESS;
+	return info.si_code == CLD_KILLED || info.si_code == CLD_DUMPED ? info.si_status : 0;
+}

@@ -1,0 +1,102 @@
+/*
+ * What vmforkd and vmfork-vmm say to each other: one request, one reply, over SOCK_SEQPACKET.
+ *
+ * A VMM starts with one such connection as VMM_START_FD, and exits if that closes before
+ * VMM_DETACH. Later connections arrive on the listener that it was handed. A VMM outlives the
+ * daemon that started it, so these messages are only ever added to.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define VMM_PROTOCOL_VERSION 1
+#define VMM_START_FD 3
+
+#define VM_MAX_CPUS 32
+#define VM_MIN_MEMORY (UINT64_C(32) << 20)
+#define VM_MAX_MEMORY (UINT64_C(1) << 40)
+#define VM_MAX_DISK (UINT64_C(1) << 40)
+#define VM_MEMORY_ALIGN (UINT64_C(2) << 20)
+#define VM_MAX_CMDLINE 2048
+
+/* The bytes of the RAM and disk files that one bit of a dirty bitmap stands for. */
+#define DIRTY_RAM_UNIT UINT64_C(4096)
+#define DIRTY_DISK_UNIT UINT64_C(65536)
+
+enum vmm_op {
+	/* Makes the machine, without reading RAM or disk. KVM, RAM, LOG, EXIT, LISTENER; DISK. */
+	VMM_CREATE = 1,
+	/* Give the machine its first state, and leave it paused. KERNEL; INITRD. Or STATE. */
+	VMM_BOOT = 2,
+	VMM_RESTORE = 3,
+	VMM_DETACH = 4,
+
+	VMM_STATUS = 5,
+	VMM_PAUSE = 6,
+	VMM_RESUME = 7,
+
+	/*
+	 * Capturing a running VM. Tracking and freezing end with the connection that began them,
+	 * so a daemon that dies half-way leaves the VM running.
+	 *
+	 * COLLECT writes to DIRTY the bitmap of RAM, then that of the disk, each in whole 64-bit
+	 * words, of what was written since TRACK or the last COLLECT. FREEZE stops the VM,
+	 * collects, and writes the machine's state to STATE.
+	 */
+	VMM_TRACK = 8,
+	VMM_COLLECT = 9,
+	VMM_FREEZE = 10,
+	VMM_THAW = 11,
+
+	/* Joins STREAM to a vsock port of the guest, as soon as its agent is up. */
+	VMM_CONNECT = 12,
+	/* Resets the vsock connections that a restored guest had with the original's host side. */
+	VMM_RESET_INHERITED = 13,
+	/* Joins STREAM to the serial port. */
+	VMM_CONSOLE = 14,
+};
+
+enum vmm_fd {
+	VMM_FD_KVM,
+	VMM_FD_RAM,
+	VMM_FD_DISK,
+	VMM_FD_LOG,
+	VMM_FD_EXIT, /* Where the VMM writes a struct vmm_exit as it ends. */
+	VMM_FD_LISTENER,
+	VMM_FD_KERNEL,
+	VMM_FD_INITRD,
+	VMM_FD_STATE,
+	VMM_FD_DIRTY,
+	VMM_FD_STREAM,
+	VMM_FD_COUNT,
+};
+
+struct vmm_request {
+	uint32_t version;
+	uint32_t op;
+	uint32_t fd_mask;	      /* Which of enum vmm_fd are attached, in that order. */
+	uint32_t cpus;		      /* CREATE */
+	uint32_t port;		      /* CONNECT */
+	char cmdline[VM_MAX_CMDLINE]; /* BOOT */
+};
+
+struct vmm_reply {
+	uint32_t error; /* 0, or an errno that `message` explains. */
+	uint32_t paused;
+	uint64_t ram_address; /* Where the VMM has RAM mapped. */
+	uint64_t frozen_ns;   /* THAW: for how long the vCPUs were stopped. */
+	char message[512];
+};
+
+enum vmm_exit_reason {
+	VMM_EXIT_POWER_OFF = 1,
+	VMM_EXIT_FAILED = 2,
+};
+
+struct vmm_exit {
+	uint32_t reason;
+	int32_t exit_status; /* Of the guest's main command, or -1. */
+	char message[256];
+};

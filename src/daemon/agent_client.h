@@ -1,0 +1,26 @@
+/*
+ * The daemon's side of base/agent_protocol.h. Each function takes a connection to the VM's VMM. An
+ * agent that hangs up is EHOSTDOWN, and one that refuses is ENOEXEC.
+ */
+#pragma once
+
+#include "base/frame.h"
+#include "daemon/vm.h"
+
+/* Sends a request, and returns the stream on which the agent will answer. */
+int agent_send(int vmm, const struct frame *request, struct error *err);
+
+/* Waits for the first answer. On ENOEXEC, sets *exit_status unless that is NULL. */
+int agent_await(int stream, unsigned timeout_s, int *exit_status, struct error *err);
+
+/* Both of those, with the usual timeout. Returns the stream. */
+int agent_request(int vmm, const struct frame *request, int *exit_status, struct error *err);
+
+/* An AGENT_BOOT or AGENT_CLONED request, which should be sent at once: it carries the time. */
+struct frame agent_identity(enum agent_frame_type type, const struct vm *vm);
+
+/*
+ * An AGENT_EXEC request: the VM's defaults, then the `env`, `workdir`, `user`, `timeout_ms`, `stdin`,
+ * `tty`, `rows` and `cols` of `options`.
+ */
+struct frame agent_exec(const struct spec *spec, const json_t *command, const json_t *options);

@@ -1,0 +1,64 @@
+#include "daemon/call.h"
+
+#include "daemon/monitor.h"
+#include "daemon/phases.h"
+
+#define REFLINK_CURE "make a store that has them with `vmctl store create DIR --size 50G`"
+
+struct vm *call_find(const struct call *call, struct error *err)
+{
+	return registry_find(call->daemon, param_text(call, "vm"), err);
+}
+
+int call_acquire_found(struct vm **vm, struct error *err)
+{
+	if (vm_acquire(*vm, err) < 0) {
+		vm_unref(vm);
+		return error_result(err);
+	}
+	monitor_settle(*vm);
+	if ((*vm)->listed)
+		return 0;
+
+	error_format(err, ENOENT, "no such VM: %s has stopped, and was removed", (*vm)->name);
+	vm_release(vm);
+	return error_result(err);
+}
+
+struct vm *call_acquire(const struct call *call, struct error *err)
+{
+	struct vm *vm = call_find(call, err);
+	if (vm)
+		call_acquire_found(&vm, err);
+	return vm;
+}
+
+int call_need_live(const struct vm *vm, const char *verb, struct error *err)
+{
+	if (vm_is_live(vm))
+		return 0;
+	return error_set(err, EBUSY, "cannot %s %s: it %s %s; `vmctl start` boots it again", verb,
+			 vm->name, vm->run.state == VM_FAILED ? "has" : "is",
+			 vm_state_name(vm->run.state));
+}
+
+int call_check_reflink(struct call *call, struct error *err)
+{
+	const struct store *store = &call->daemon->store;
+
+	if (store->reflink)
+		return 0;
+	if (param_flag(call, "require_reflink"))
+		return error_set(err, ENOTSUP, "the store %s has no reflinks; " REFLINK_CURE,
+				 store->path);
+	call->warnings = json_pack("[s]", "the store has no reflinks, so memory and disk are made by a "
+					  "slow, sparse copy; " REFLINK_CURE);
+	return 0;
+}
+
+void call_report_capture(struct call *call, uint64_t pause_ns)
+{
+	json_object_set_new(call->result, "clone",
+			    json_string(call->daemon->store.reflink ? "reflink" : "copy"));
+	json_object_set_new(call->result, "pause_ms", json_milliseconds(pause_ns));
+}

@@ -1,0 +1,83 @@
+/* One JSON-RPC call, as its method sees it. The parameters have been checked against its table. */
+#pragma once
+
+#include "base/peer.h"
+#include "daemon/registry.h"
+
+struct call {
+	struct daemon *daemon;
+	const struct peer *peer;
+	int socket; /* Only to notice that the client has gone. */
+	json_t *params;
+	char *key; /* The method and the idempotency key, or NULL. */
+	bool holds_exit_gate; /* Until the reply has been sent. */
+
+	/* Set by the method, and freed for it. */
+	json_t *result;
+	json_t *warnings;
+	int result_fd;
+	int exit_status; /* With ENOEXEC. */
+	bool stop_daemon;
+};
+
+static inline json_t *param(const struct call *call, const char *name)
+{
+	return json_object_get(call->params, name);
+}
+
+/* NULL if it is absent. */
+static inline const char *param_text(const struct call *call, const char *name)
+{
+	return json_string_value(param(call, name));
+}
+
+static inline bool param_flag(const struct call *call, const char *name)
+{
+	return json_is_true(param(call, name));
+}
+
+static inline uint64_t param_number(const struct call *call, const char *name, uint64_t otherwise)
+{
+	return param(call, name) ? (uint64_t)json_integer_value(param(call, name)) : otherwise;
+}
+
+/* The VM that `vm` names, or NULL: as a reference, or acquired and with its state up to date. */
+struct vm *call_find(const struct call *call, struct error *err);
+struct vm *call_acquire(const struct call *call, struct error *err);
+
+/* Acquires a VM to which the caller has a reference, and on failure drops that. */
+int call_acquire_found(struct vm **vm, struct error *err);
+
+/* Fails unless the VM is running or paused. `verb` is what could not be done. */
+int call_need_live(const struct vm *vm, const char *verb, struct error *err);
+
+/* Without reflinks, warns; or fails, if the call has `require_reflink`. */
+int call_check_reflink(struct call *call, struct error *err);
+
+/* Adds `clone` and `pause_ms` to the result. */
+void call_report_capture(struct call *call, uint64_t pause_ns);
+
+/* Runs an acquired, live VM, and gives it its identity if it is a clone that has none yet. */
+int lifecycle_resume(struct vm *vm, struct error *err);
+
+/* A pidfd of the VM's VMM, or -1 once the VM has stopped and its state says so. */
+int lifecycle_hold_vmm(struct vm *vm);
+
+/* The methods, by file. */
+typedef int method_fn(struct call *call, struct error *err);
+
+/* method_host.c */
+method_fn method_version, method_doctor, method_daemon_stop;
+/* method_run.c */
+method_fn method_run, method_start;
+/* method_fork.c */
+method_fn method_fork;
+/* method_lifecycle.c */
+method_fn method_list, method_inspect, method_pause, method_resume, method_stop, method_wait,
+	method_remove;
+/* method_snapshot.c */
+method_fn method_snapshot, method_rollback, method_snapshot_list, method_snapshot_remove;
+/* method_guest.c */
+method_fn method_exec, method_put, method_get, method_console;
+/* method_logs.c */
+method_fn method_logs;

@@ -1,0 +1,210 @@
+#include "daemon/launch.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "daemon/agent_client.h"
+#include "daemon/boot_files.h"
+#include "daemon/host.h"
+#include "daemon/monitor.h"
+#include "daemon/vmm_client.h"
+
+#define BOOT_TIMEOUT_S 180
+
+int launch_init(struct launch *launch, struct vm *vm, const struct spec *spec, bool in_place,
+		struct error *err)
+{
+	*launch = NO_LAUNCH;
+	launch->vm = vm;
+	launch->spec = spec_share(spec);
+
+	if (in_place) {
+		launch->dir = vm_open_dir(vm, err);
+		return MIN(launch->dir, 0);
+	}
+	if (staging_create(&launch->staging, &vm->daemon->store, err) < 0)
+		return error_result(err);
+	launch->dir = take_fd(&launch->staging.dir);
+	return 0;
+}
+
+void launch_drop(struct launch *launch)
+{
+	process_kill(&launch->run.vmm);
+	process_reap(&launch->run.vmm);
+	close_fd(&launch->vmm);
+	close_fd(&launch->dir);
+	staging_drop(&launch->staging);
+	spec_free(&launch->spec);
+}
+
+static int start_process(struct launch *launch, struct error *err)
+{
+	int pair[2];
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+		return error_errno(err, "making a socket");
+	launch->vmm = pair[0];
+	auto_fd int theirs = pair[1];
+
+	char path[PATH_MAX];
+	(void)snprintf(path, sizeof(path), "%s/" PROGRAM_VMM, launch->vm->daemon->program_dir);
+	return process_spawn(&launch->run.vmm, (char *[]){ path, launch->vm->id, NULL }, theirs,
+			     VMM_START_FD, err);
+}
+
+static int open_file(int *fd, int dir, const char *name, int flags, struct error *err)
+{
+	*fd = openat(dir, name, flags | O_CLOEXEC, 0600);
+	return *fd < 0 ? error_errno(err, "opening its %s", name) : 0;
+}
+
+int launch_spawn(struct launch *launch, struct error *err)
+{
+	int dir = launch->dir;
+	auto_fd int kvm = host_open_kvm(err);
+	if (kvm < 0 || start_process(launch, err) < 0)
+		return error_result(err);
+
+	auto_fd int ram = -1, disk = -1, log = -1, exit = -1;
+	if (open_file(&ram, dir, FILE_RAM, O_RDWR, err) < 0 ||
+	    (launch->spec.disk_size && open_file(&disk, dir, FILE_DISK, O_RDWR, err) < 0) ||
+	    open_file(&log, dir, FILE_LOG, O_WRONLY | O_CREAT | O_APPEND, err) < 0 ||
+	    open_file(&exit, dir, FILE_EXIT, O_WRONLY | O_CREAT | O_TRUNC, err) < 0)
+		return error_result(err);
+	auto_fd int listener = unix_listen(dir, FILE_CONTROL, SOCK_SEQPACKET);
+	if (listener < 0)
+		return error_errno(err, "making its control socket");
+
+	struct vmm_call call = { .request = { .op = VMM_CREATE, .cpus = launch->spec.cpus } };
+	vmm_attach(&call, VMM_FD_KVM, kvm);
+	vmm_attach(&call, VMM_FD_RAM, ram);
+	vmm_attach(&call, VMM_FD_DISK, disk);
+	vmm_attach(&call, VMM_FD_LOG, log);
+	vmm_attach(&call, VMM_FD_EXIT, exit);
+	vmm_attach(&call, VMM_FD_LISTENER, listener);
+	return vmm_send(launch->vmm, &call, err);
+}
+
+/* Collects the answer to VMM_CREATE first. */
+static int load(struct launch *launch, struct vmm_call *call, struct error *err)
+{
+	struct vmm_reply reply;
+	if (vmm_receive(launch->vmm, &reply, err) < 0)
+		return error_result(err);
+	launch->run.ram_address = reply.ram_address;
+	return vmm_call(launch->vmm, call, NULL, err);
+}
+
+int launch_restore(struct launch *launch, int state, struct error *err)
+{
+	struct vmm_call call = { .request.op = VMM_RESTORE };
+	vmm_attach(&call, VMM_FD_STATE, state);
+	launch->run.awaits_identity = true;
+	return load(launch, &call, err);
+}
+
+static int load_kernel(struct launch *launch, struct error *err)
+{
+	const struct daemon *daemon = launch->vm->daemon;
+	struct vmm_call call = { .request.op = VMM_BOOT };
+
+	auto_fd int kernel = boot_open_kernel(daemon, &launch->spec, launch->dir, err);
+	if (kernel < 0)
+		return kernel;
+	auto_fd int initramfs = boot_make_initramfs(daemon, &launch->spec, launch->dir, err);
+	if (initramfs < 0 || boot_make_cmdline(&launch->spec, call.request.cmdline, err) < 0)
+		return error_result(err);
+
+	vmm_attach(&call, VMM_FD_KERNEL, kernel);
+	vmm_attach(&call, VMM_FD_INITRD, initramfs);
+	return load(launch, &call, err);
+}
+
+static int await_agent(struct launch *launch, struct error *err)
+{
+	auto_frame struct frame request = agent_identity(AGENT_BOOT, launch->vm);
+	if (launch->spec.init)
+		frame_add(&request, "init", "%s", launch->spec.init);
+
+	auto_fd int stream = agent_send(launch->vmm, &request, err);
+	if (stream < 0 || agent_await(stream, BOOT_TIMEOUT_S, NULL, err) < 0)
+		return launch_explain(launch, err);
+	monitor_learn_working_set(launch->vm, NULL, &launch->run, launch->spec.memory);
+	return 0;
+}
+
+int launch_boot(struct launch *launch, struct error *err)
+{
+	if (load_kernel(launch, err) < 0 || vmm_do(launch->vmm, VMM_RESUME, NULL, err) < 0)
+		return error_result(err);
+	launch->run.state = VM_RUNNING;
+	return launch->spec.agent ? await_agent(launch, err) : 0;
+}
+
+int launch_main_command(struct launch *launch, const json_t *options, int *stream, int *exit_status,
+			struct error *err)
+{
+	if (!launch->spec.command)
+		return 0;
+
+	auto_frame struct frame request = agent_exec(&launch->spec, launch->spec.command, options);
+	frame_add(&request, "main", "1");
+	if (!stream)
+		frame_add(&request, "detach", "1");
+
+	auto_fd int started = agent_request(launch->vmm, &request, exit_status, err);
+	if (started < 0)
+		return launch_explain(launch, err);
+	if (stream)
+		*stream = take_fd(&started);
+	return 0;
+}
+
+int launch_explain(struct launch *launch, struct error *err)
+{
+	if (err->code != EHOSTDOWN && err->code != ETIMEDOUT)
+		return error_result(err);
+
+	struct error cause = *err;
+	const char *reason = cause.message;
+	if (err->code == EHOSTDOWN && monitor_await_exit(&launch->run.vmm)) {
+		monitor_read_exit(&launch->run, launch->dir);
+		reason = launch->run.state == VM_FAILED ? launch->run.error :
+							  "the guest powered off before it was ready";
+	}
+
+	auto_json json_t *tail = vm_log_tail(launch->dir);
+	if (json_string_length(tail) == 0)
+		return error_set(err, cause.code, "%s", reason);
+	return error_set(err, cause.code, "%s; its last console lines:\n%s", reason,
+			 json_string_value(tail));
+}
+
+int launch_record(struct launch *launch, struct error *err)
+{
+	if (vm_write_record(launch->vm, &launch->spec, &launch->run, launch->dir, err) < 0)
+		return error_result(err);
+
+	/* A guest that has already finished is still a VM: its watcher will find it stopped. */
+	if (vmm_do(launch->vmm, VMM_DETACH, NULL, err) < 0 && err->code != EHOSTDOWN)
+		return error_result(err);
+	return 0;
+}
+
+void launch_hand_over(struct launch *launch)
+{
+	struct vm *vm = launch->vm;
+
+	pthread_mutex_lock(&vm->daemon->lock);
+	struct spec previous = vm->spec;
+	vm->spec = launch->spec;
+	vm->run = launch->run;
+	pthread_mutex_unlock(&vm->daemon->lock);
+
+	launch->spec = previous;
+	launch->run = NEW_RUN;
+	monitor_watch(vm);
+}

@@ -1,0 +1,50 @@
+/*
+ * The one way to start a VMM, for a boot, a fork, a restore or a rollback:
+ *
+ *     launch_init, [put files in launch->dir], launch_spawn, launch_boot or launch_restore,
+ *     [make the guest ready], launch_record, [commit the directory], launch_hand_over.
+ *
+ * Until that last step the VM itself is untouched, and launch_drop() leaves nothing behind.
+ */
+#pragma once
+
+#include "daemon/vm.h"
+
+struct launch {
+	struct vm *vm; /* Acquired by the caller. */
+	struct spec spec;
+	struct staging staging;
+	int dir; /* The staging directory, unless the caller puts the VM's own here. */
+	int vmm;
+	struct vm_run run;
+};
+
+#define NO_LAUNCH ((struct launch){ .staging = NO_STAGING, .dir = -1, .vmm = -1, .run = NEW_RUN })
+void launch_drop(struct launch *launch);
+#define auto_launch __attribute__((cleanup(launch_drop)))
+
+/* In a new staging directory, or with `in_place` in the VM's own. */
+int launch_init(struct launch *launch, struct vm *vm, const struct spec *spec, bool in_place,
+		struct error *err);
+
+/* Needs the RAM and disk files at their sizes. They can be filled while the VMM sets itself up. */
+int launch_spawn(struct launch *launch, struct error *err);
+
+/* Boots the guest, and waits until it can exec. */
+int launch_boot(struct launch *launch, struct error *err);
+
+/* Loads a state file, and leaves the VM paused. */
+int launch_restore(struct launch *launch, int state, struct error *err);
+
+/* Starts the main command, if there is one. With `stream`, attached; see agent_exec(). */
+int launch_main_command(struct launch *launch, const json_t *options, int *stream, int *exit_status,
+			struct error *err);
+
+/* If `err` is about a guest that died or went silent, replaces it with why, and its last lines. */
+int launch_explain(struct launch *launch, struct error *err);
+
+/* Writes vm.json, and lets the VMM outlive the daemon. */
+int launch_record(struct launch *launch, struct error *err);
+
+/* Makes it the VM's current run, and starts watching it. */
+void launch_hand_over(struct launch *launch);

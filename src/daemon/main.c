@@ -1,0 +1,231 @@
+/* vmforkd: owns one store. It can exit at any time, and its VMs run on. */
+#include <fcntl.h>
+#include <getopt.h>
+#include <grp.h>
+#include <libgen.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "base/daemon_protocol.h"
+#include "base/io.h"
+#include "daemon/recover.h"
+#include "daemon/server.h"
+
+#define USAGE                                                                                      \
+	"Usage: vmforkd --store DIR [--detach] [--group NAME]\n"                                   \
+	"Serves the store DIR, or $VMFORK_STORE. vmctl starts this on demand.\n"                   \
+	"  --detach      go into the background once the socket is ready\n"                        \
+	"  --group NAME  let that group's members use the socket too\n"
+
+struct options {
+	const char *store;
+	const char *group;
+	bool detach;
+};
+
+static struct daemon shared = {
+	.exit_gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+	.lock = PTHREAD_MUTEX_INITIALIZER,
+	.changed = PTHREAD_COND_INITIALIZER,
+	.vms = TAILQ_HEAD_INITIALIZER(shared.vms),
+};
+
+static _Noreturn void quit(FILE *stream, const char *text)
+{
+	(void)fputs(text, stream);
+	exit(stream == stdout ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+static struct options parse_options(int argc, char **argv)
+{
+	static const struct option known[] = {
+		{ "store", required_argument, NULL, 's' }, { "group", required_argument, NULL, 'g' },
+		{ "detach", no_argument, NULL, 'd' },	   { "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'v' },	   { NULL },
+	};
+	struct options options = { .store = getenv("VMFORK_STORE") };
+
+	for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
+		if (option == 's')
+			options.store = optarg;
+		else if (option == 'g')
+			options.group = optarg;
+		else if (option == 'd')
+			options.detach = true;
+		else if (option == 'v')
+			quit(stdout, "vmforkd " VMFORK_VERSION "\n");
+		else
+			quit(option == 'h' ? stdout : stderr, USAGE);
+	}
+	if (optind < argc || !options.store || !options.store[0])
+		quit(stderr, USAGE);
+	return options;
+}
+
+/*
+ * Returns 1 if another daemon serves the store. Otherwise waits for any that is exiting, and holds
+ * the store until this process exits. *starting keeps other daemons out until the socket listens.
+ */
+static int claim_store(const struct store *store, int *starting, struct error *err)
+{
+	*starting = open(fd_path(store->tmp, NULL).text, O_RDONLY | O_CLOEXEC);
+	if (*starting < 0 || flock(*starting, LOCK_EX) < 0)
+		return error_errno(err, "locking the store %s", store->path);
+
+	auto_fd int other = unix_connect(store->root, DAEMON_SOCKET, SOCK_STREAM);
+	if (other >= 0)
+		return 1;
+	if (flock(store->vms, LOCK_EX) < 0)
+		return error_errno(err, "locking the store %s", store->path);
+	return 0;
+}
+
+static int listen_on_socket(const struct store *store, const char *group_name, struct error *err)
+{
+	const struct group *group = group_name ? getgrnam(group_name) : NULL;
+	if (group_name && !group)
+		return error_set(err, ENOENT, "no such group: %s", group_name);
+
+	auto_fd int listener = unix_listen(store->root, DAEMON_SOCKET, SOCK_STREAM | SOCK_NONBLOCK);
+	if (listener < 0 || fchmodat(store->root, DAEMON_SOCKET, group ? 0660 : 0600, 0) < 0)
+		return error_errno(err, "listening on %s/" DAEMON_SOCKET, store->path);
+
+	struct stat status;
+	if (group && (fchownat(store->root, DAEMON_SOCKET, (uid_t)-1, group->gr_gid, 0) < 0 ||
+		      fchown(store->root, (uid_t)-1, group->gr_gid) < 0 ||
+		      fstat(store->root, &status) < 0 ||
+		      fchmod(store->root, status.st_mode | S_IXGRP) < 0))
+		return error_errno(err, "opening the store to the group %s", group_name);
+	return take_fd(&listener);
+}
+
+/* Before any thread exists. The first process exits: with 0 once a byte is written to *ready. */
+static int go_to_background(int *ready, struct error *err)
+{
+	int pipe_fds[2];
+	pid_t pid = pipe2(pipe_fds, O_CLOEXEC) < 0 ? -1 : fork();
+	if (pid < 0)
+		return error_errno(err, "going into the background");
+	if (pid > 0) {
+		char byte;
+		close(pipe_fds[1]);
+		_exit(read_full(pipe_fds[0], &byte, 1) == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+	}
+	close(pipe_fds[0]);
+	*ready = pipe_fds[1];
+	setsid();
+	return 0;
+}
+
+/* VMMs inherit these, and must not keep the pipes of whoever started the daemon open. */
+static int redirect_streams(const struct store *store, bool detach, struct error *err)
+{
+	auto_fd int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	auto_fd int log = detach ? openat(store->root, DAEMON_LOG,
+					  O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600) :
+				   dup(STDERR_FILENO);
+	if (null < 0)
+		return error_errno(err, "opening /dev/null");
+	if (log < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0 ||
+	    dup2(log, STDERR_FILENO) < 0 || chdir("/") < 0)
+		return error_errno(err, "opening %s/" DAEMON_LOG, store->path);
+	return 0;
+}
+
+static int prepare_process(struct error *err)
+{
+	close_range(3, ~0U, 0);
+	umask(0077);
+	(void)signal(SIGPIPE, SIG_IGN);
+	(void)signal(SIGCHLD, SIG_DFL);
+
+	struct rlimit files;
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+
+	char *program = realpath("/proc/self/exe", NULL);
+	if (!program)
+		return error_errno(err, "finding its own executable");
+	shared.program_dir = dirname(program);
+	shared.auto_removed = json_array();
+	shared.keys_in_use = json_object();
+	return 0;
+}
+
+static int watch_signals(struct error *err)
+{
+	sigset_t signals;
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGTERM);
+	sigaddset(&signals, SIGINT);
+	sigprocmask(SIG_SETMASK, &signals, NULL);
+
+	int fd = signalfd(-1, &signals, SFD_CLOEXEC);
+	return fd < 0 ? error_errno(err, "watching for signals") : fd;
+}
+
+static _Noreturn void serve(int listener, int signals)
+{
+	struct pollfd fds[] = { { .fd = signals, .events = POLLIN }, { listener, POLLIN } };
+
+	while (TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) > 0 && !fds[0].revents) {
+		int client = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+		if (client >= 0)
+			server_add_client(&shared, client);
+		else if (errno == EMFILE || errno == ENFILE)
+			poll(fds, 1, 100); /* The client waits in the backlog until one is closed. */
+	}
+
+	unlinkat(shared.store.root, DAEMON_SOCKET, 0);
+	close(listener);
+	pthread_rwlock_wrlock(&shared.exit_gate);
+	_exit(EXIT_SUCCESS);
+}
+
+/* Returns only if this process is not to serve. */
+static int run(const struct options *options, struct error *err)
+{
+	auto_fd int starting = -1;
+	int ready = -1; /* Open until the exit, so that an error is printed before the starter ends. */
+	if (prepare_process(err) < 0 || store_open(&shared.store, options->store, err) < 0)
+		return error_result(err);
+
+	int served = claim_store(&shared.store, &starting, err);
+	if (served > 0 && !options->detach)
+		return error_set(err, EBUSY, "another daemon serves the store %s", shared.store.path);
+	if (served != 0)
+		return MIN(served, 0);
+
+	if (options->detach && go_to_background(&ready, err) < 0)
+		return error_result(err);
+	int signals = watch_signals(err);
+	int listener = signals < 0 ? -1 : listen_on_socket(&shared.store, options->group, err);
+	if (listener < 0 || redirect_streams(&shared.store, options->detach, err) < 0)
+		return error_result(err);
+
+	/* Clients can connect from here on, and are answered once the VMs are known. */
+	flock(starting, LOCK_UN);
+	if (ready >= 0)
+		(void)write_full(ready, "", 1);
+	close_fd(&ready);
+	if (recover_store(&shared, err) < 0)
+		return error_result(err);
+	serve(listener, signals);
+}
+
+int main(int argc, char **argv)
+{
+	struct options options = parse_options(argc, argv);
+	struct error err;
+
+	if (run(&options, &err) == 0)
+		return EXIT_SUCCESS;
+	(void)fprintf(stderr, "vmforkd: %s\n", err.message);
+	return EXIT_FAILURE;
+}

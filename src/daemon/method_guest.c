@@ -1,0 +1,115 @@
+/*
+ * Methods that hand the client a stream into the guest. They do not acquire the VM, so they work
+ * while it is being forked.
+ */
+#include "daemon/agent_client.h"
+#include "daemon/call.h"
+#include "daemon/vmm_client.h"
+
+struct target {
+	struct vm *vm;
+	struct spec spec;
+	int vmm;
+};
+
+static void target_drop(struct target *target)
+{
+	close_fd(&target->vmm);
+	spec_free(&target->spec);
+	vm_unref(&target->vm);
+}
+
+#define auto_target __attribute__((cleanup(target_drop)))
+
+static int check_agent(const struct vm *vm, const char *verb, struct error *err)
+{
+	if (!vm->spec.agent)
+		return error_set(err, EBUSY, "cannot %s %s: it has no agent; try `vmctl console`", verb,
+				 vm->name);
+	if (vm->run.state == VM_PAUSED)
+		return error_set(err, EBUSY, "cannot %s %s: it is paused; use `vmctl resume`", verb,
+				 vm->name);
+	if (vm->run.awaits_identity)
+		return error_set(err, EBUSY,
+				 "cannot %s %s: it has no identity of its own yet; use `vmctl resume`",
+				 verb, vm->name);
+	return 0;
+}
+
+static int reach(struct target *target, const struct call *call, const char *verb, bool needs_agent,
+		 struct error *err)
+{
+	struct daemon *daemon = call->daemon;
+	struct vm *vm = target->vm = call_find(call, err);
+	if (!vm)
+		return error_result(err);
+
+	pthread_mutex_lock(&daemon->lock);
+	while (vm->starting)
+		pthread_cond_wait(&daemon->changed, &daemon->lock);
+	bool refused = call_need_live(vm, verb, err) < 0 ||
+		       (needs_agent && check_agent(vm, verb, err) < 0);
+	target->spec = spec_share(&vm->spec);
+	pthread_mutex_unlock(&daemon->lock);
+
+	auto_fd int dir = refused ? -1 : vm_open_dir(vm, err);
+	if (dir < 0)
+		return error_result(err);
+	target->vmm = vmm_connect(dir, err);
+	return target->vmm < 0 ? error_wrap(err, "cannot %s %s", verb, vm->name) : 0;
+}
+
+static int ask_agent(struct call *call, const struct target *target, const struct frame *request,
+		     struct error *err)
+{
+	call->result_fd = agent_request(target->vmm, request, &call->exit_status, err);
+	return call->result_fd < 0 ? error_wrap(err, "%s", target->vm->name) : 0;
+}
+
+int method_exec(struct call *call, struct error *err)
+{
+	auto_target struct target target = { .vmm = -1 };
+	if (reach(&target, call, "exec in", true, err) < 0)
+		return error_result(err);
+
+	auto_frame struct frame request =
+		agent_exec(&target.spec, param(call, "command"), call->params);
+	if (param_flag(call, "detach"))
+		frame_add(&request, "detach", "1");
+	if (ask_agent(call, &target, &request, err) < 0)
+		return error_result(err);
+	if (param_flag(call, "detach"))
+		close_fd(&call->result_fd);
+	return 0;
+}
+
+static int copy(struct call *call, enum agent_frame_type type, const char *verb, struct error *err)
+{
+	auto_target struct target target = { .vmm = -1 };
+	if (reach(&target, call, verb, true, err) < 0)
+		return error_result(err);
+
+	auto_frame struct frame request = frame_request(type);
+	frame_add(&request, "path", "%s", param_text(call, "path"));
+	return ask_agent(call, &target, &request, err);
+}
+
+int method_put(struct call *call, struct error *err)
+{
+	return copy(call, AGENT_PUT, "copy to", err);
+}
+
+int method_get(struct call *call, struct error *err)
+{
+	return copy(call, AGENT_GET, "copy from", err);
+}
+
+int method_console(struct call *call, struct error *err)
+{
+	auto_target struct target target = { .vmm = -1 };
+	if (reach(&target, call, "open the console of", false, err) < 0)
+		return error_result(err);
+
+	call->result_fd = vmm_open_stream(target.vmm, VMM_CONSOLE, 0, err);
+	return call->result_fd < 0 ? error_wrap(err, "%s", target.vm->name) : 0;
+}

@@ -1,0 +1,116 @@
+/* Methods about the daemon and its host. */
+#include <liburing.h>
+
+#include "base/daemon_protocol.h"
+#include "daemon/call.h"
+#include "daemon/host.h"
+
+#define LOW_SPACE GIB
+
+int method_version(struct call *call, struct error *err)
+{
+	(void)err;
+	call->result = json_pack("{ss si si}", "version", VMFORK_VERSION, "api", VMFORK_API_VERSION,
+				 "pid", getpid());
+	return 0;
+}
+
+int method_daemon_stop(struct call *call, struct error *err)
+{
+	(void)err;
+	call->result = json_pack("{si}", "pid", getpid());
+	call->stop_daemon = true;
+	return 0;
+}
+
+struct report {
+	json_t *checks;
+	bool ok;
+};
+
+static void add_check(struct report *report, const char *name, const char *status, const char *detail)
+{
+	json_array_append_new(report->checks, json_pack("{ss ss so}", "name", name, "status", status,
+							"detail", json_printable(detail)));
+}
+
+static void add_error(struct report *report, const char *name, const struct error *err)
+{
+	add_check(report, name, "error", err->message);
+	report->ok = false;
+}
+
+static const char *check_kvm(struct report *report)
+{
+	struct error err;
+	auto_fd int kvm = host_open_kvm(&err);
+
+	if (kvm < 0 || host_check_hardware(&err) < 0) {
+		add_error(report, "kvm", &err);
+		return kvm < 0 ? "none" : "software";
+	}
+	add_check(report, "kvm", "ok", "/dev/kvm has hardware virtualization");
+	return "hardware";
+}
+
+static void check_programs(struct report *report, const struct daemon *daemon)
+{
+	static const char *const names[] = { PROGRAM_VMM, PROGRAM_AGENT, DEFAULT_KERNEL };
+	struct error err;
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		auto_fd int fd = host_open_program(daemon, names[i], &err);
+		if (fd < 0) {
+			add_error(report, "programs", &err);
+			return;
+		}
+	}
+	add_check(report, "programs", "ok", daemon->program_dir);
+}
+
+static bool check_io_uring(struct report *report)
+{
+	struct io_uring ring;
+	bool allowed = io_uring_queue_init(1, &ring, 0) == 0;
+
+	if (allowed)
+		io_uring_queue_exit(&ring);
+	add_check(report, "io_uring", allowed ? "ok" : "warning",
+		  allowed ? "disks use io_uring" : "io_uring is forbidden here, so disks use plain I/O");
+	return allowed;
+}
+
+static uint64_t check_store(struct report *report, const struct store *store)
+{
+	add_check(report, "reflink", store->reflink ? "ok" : "warning",
+		  store->reflink ? "the store has reflinks" :
+				   "the store has no reflinks, so forks copy; make one that has them "
+				   "with `vmctl store create DIR --size 50G`");
+
+	uint64_t total, available;
+	char detail[128];
+	store_space(store, &total, &available);
+	(void)snprintf(detail, sizeof(detail), "%ju of %ju MiB free%s", (uintmax_t)(available / MIB),
+		       (uintmax_t)(total / MIB),
+		       available < LOW_SPACE ? "; a guest hangs or fails if the store fills" : "");
+	add_check(report, "space", available < LOW_SPACE ? "warning" : "ok", detail);
+	return available;
+}
+
+int method_doctor(struct call *call, struct error *err)
+{
+	const struct store *store = &call->daemon->store;
+	struct report report = { .checks = json_array(), .ok = true };
+
+	const char *kvm = check_kvm(&report);
+	check_programs(&report, call->daemon);
+	bool io_uring = check_io_uring(&report);
+	uint64_t available = check_store(&report, store);
+
+	call->result = json_pack("{ss+ si ss ss sb sb sI sb so}", "socket", store->path,
+				 "/" DAEMON_SOCKET, "daemon_pid", getpid(), "store", store->path,
+				 "kvm", kvm, "reflink", store->reflink, "io_uring", io_uring,
+				 "free_bytes", (json_int_t)available, "ok", report.ok, "checks",
+				 report.checks);
+	return call->result ? 0 : error_set(err, EINVAL, "the store's path is not UTF-8");
+}

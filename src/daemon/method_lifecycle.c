@@ -1,0 +1,219 @@
+/* Methods that look at a VM, or take it from one state to another. */
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "daemon/agent_client.h"
+#include "daemon/call.h"
+#include "daemon/identity.h"
+#include "daemon/monitor.h"
+#include "daemon/vmm_client.h"
+
+#define DEFAULT_GRACE_MS 10000
+#define SHUTDOWN_ACCEPT_TIMEOUT_S 10
+#define POWER_OFF_TIMEOUT_S 60
+
+int method_list(struct call *call, struct error *err)
+{
+	json_t *vms = registry_describe(call->daemon, NULL);
+	if (!vms)
+		return error_set(err, ENOMEM, "listing the VMs: out of memory");
+
+	for (size_t i = json_array_size(vms); !param_flag(call, "all") && i-- > 0;)
+		if (json_is_null(json_object_get(json_array_get(vms, i), "pid")))
+			json_array_remove(vms, i);
+	call->result = json_pack("{so}", "vms", vms);
+	return 0;
+}
+
+int method_inspect(struct call *call, struct error *err)
+{
+	auto_vm struct vm *vm = call_find(call, err);
+	if (!vm)
+		return error_result(err);
+	call->result = vm_describe(vm);
+	return 0;
+}
+
+static int connect_to(const struct vm *vm, struct error *err)
+{
+	auto_fd int dir = vm_open_dir(vm, err);
+	return dir < 0 ? dir : vmm_connect(dir, err);
+}
+
+/* The VMM knows whether it is paused, and a new daemon asks it: that need not be saved. */
+int method_pause(struct call *call, struct error *err)
+{
+	auto_acquired struct vm *vm = call_acquire(call, err);
+	if (!vm || call_need_live(vm, "pause", err) < 0)
+		return error_result(err);
+
+	auto_fd int vmm = connect_to(vm, err);
+	if (vmm < 0 || vmm_do(vmm, VMM_PAUSE, NULL, err) < 0)
+		return error_wrap(err, "cannot pause %s", vm->name);
+
+	struct vm_run run = vm->run;
+	run.state = VM_PAUSED;
+	vm_set_run(vm, &run);
+	call->result = vm_describe(vm);
+	return 0;
+}
+
+int lifecycle_resume(struct vm *vm, struct error *err)
+{
+	auto_fd int vmm = connect_to(vm, err);
+	if (vmm < 0)
+		return vmm;
+
+	struct vm_run run = vm->run;
+	bool was_clone = run.awaits_identity;
+	vm_mark_starting(vm);
+	int result = identity_resume(vm, vm->spec.agent, &run, vmm, err);
+	vm_set_run(vm, &run);
+	return result == 0 && was_clone ? vm_save(vm, err) : result;
+}
+
+int method_resume(struct call *call, struct error *err)
+{
+	auto_acquired struct vm *vm = call_acquire(call, err);
+	if (!vm || call_need_live(vm, "resume", err) < 0)
+		return error_result(err);
+	if (lifecycle_resume(vm, err) < 0)
+		return error_wrap(err, "cannot resume %s", vm->name);
+	call->result = vm_describe(vm);
+	return 0;
+}
+
+static int shut_down(struct vm *vm, uint64_t grace_ms, struct error *err)
+{
+	auto_fd int vmm = lifecycle_resume(vm, err) < 0 ? -1 : connect_to(vm, err);
+	if (vmm < 0)
+		return error_result(err);
+
+	auto_frame struct frame request = frame_request(AGENT_SHUTDOWN);
+	frame_add(&request, "grace_ms", "%ju", (uintmax_t)grace_ms);
+	auto_fd int stream = agent_send(vmm, &request, err);
+
+	/* An agent that hangs up may be shutting down already. */
+	if ((stream < 0 || agent_await(stream, SHUTDOWN_ACCEPT_TIMEOUT_S, NULL, err) < 0) &&
+	    (err->code != EHOSTDOWN || !monitor_await_exit(&vm->run.vmm)))
+		return error_result(err);
+
+	uint64_t deadline = now_ns() + grace_ms * NS_PER_MS + POWER_OFF_TIMEOUT_S * NS_PER_S;
+	if (wait_for(vm->run.vmm.pidfd, POLLIN, deadline) < 0)
+		return error_set(err, ETIMEDOUT, "it did not power off");
+	return 0;
+}
+
+static void stop(struct call *call, struct vm *vm)
+{
+	struct error cause;
+	struct vm_run run = vm->run;
+	run.stop_requested = true;
+	vm_set_run(vm, &run);
+
+	if (vm->spec.agent &&
+	    shut_down(vm, param_number(call, "timeout_ms", DEFAULT_GRACE_MS), &cause) < 0) {
+		error_prefix(&cause, "%s was switched off without a clean shutdown", vm->name);
+		call->warnings = json_pack("[o]", json_printable(cause.message));
+	}
+	process_kill(&vm->run.vmm);
+	wait_for(vm->run.vmm.pidfd, POLLIN, NO_DEADLINE);
+	monitor_settle(vm);
+}
+
+int method_stop(struct call *call, struct error *err)
+{
+	auto_acquired struct vm *vm = call_acquire(call, err);
+	if (!vm)
+		return error_result(err);
+	if (vm_is_live(vm))
+		stop(call, vm);
+	call->result = vm_describe(vm);
+	return 0;
+}
+
+static json_t *find_auto_removed(struct daemon *daemon, const char *id)
+{
+	json_t *found = NULL;
+
+	pthread_mutex_lock(&daemon->lock);
+	for (size_t i = 0; i < json_array_size(daemon->auto_removed); i++) {
+		json_t *description = json_array_get(daemon->auto_removed, i);
+		if (strcmp(json_string_value(json_object_get(description, "id")), id) == 0)
+			found = description;
+	}
+	found = json_deep_copy(found);
+	pthread_mutex_unlock(&daemon->lock);
+	return found;
+}
+
+int lifecycle_hold_vmm(struct vm *vm)
+{
+	struct error ignored;
+	auto_acquired struct vm *acquired = NULL;
+
+	pthread_mutex_lock(&vm->daemon->lock);
+	int pidfd = process_has_exited(&vm->run.vmm) ? -1 : fcntl(vm->run.vmm.pidfd, F_DUPFD_CLOEXEC, 0);
+	pthread_mutex_unlock(&vm->daemon->lock);
+	if (pidfd >= 0)
+		return pidfd;
+
+	/* Whoever has the VM may be replacing its VMM, or recording how it ended. */
+	acquired = vm_ref(vm);
+	if (call_acquire_found(&acquired, &ignored) < 0 || !vm_is_live(vm))
+		return -1;
+	return fcntl(vm->run.vmm.pidfd, F_DUPFD_CLOEXEC, 0);
+}
+
+int method_wait(struct call *call, struct error *err)
+{
+	auto_vm struct vm *vm = call_find(call, err);
+	if (!vm) {
+		call->result = find_auto_removed(call->daemon, param_text(call, "vm"));
+		return call->result ? 0 : error_result(err);
+	}
+
+	/* More than once only if a rollback replaces the VMM. */
+	for (;;) {
+		auto_fd int pidfd = lifecycle_hold_vmm(vm);
+		if (pidfd < 0)
+			break;
+		struct pollfd fds[] = { { .fd = pidfd, .events = POLLIN }, { .fd = call->socket } };
+		if (TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) < 0 || fds[1].revents)
+			return error_set(err, ECONNRESET, "the client has gone");
+	}
+
+	call->result = find_auto_removed(call->daemon, vm->id);
+	if (!call->result)
+		call->result = vm_describe(vm);
+	return 0;
+}
+
+int method_remove(struct call *call, struct error *err)
+{
+	struct vm *found = call_find(call, err);
+	if (!found)
+		return error_result(err);
+	call->result = json_pack("{ss}", "id", found->id);
+
+	/* Before acquiring it, so that a call which is stuck on this VM lets go. */
+	bool force = param_flag(call, "force");
+	pthread_mutex_lock(&call->daemon->lock);
+	if (force)
+		process_kill(&found->run.vmm);
+	pthread_mutex_unlock(&call->daemon->lock);
+
+	if (vm_acquire(found, err) < 0) {
+		vm_unref(&found);
+		return 0; /* Somebody else has removed it. */
+	}
+	auto_acquired struct vm *vm = found;
+	if (!force && !process_has_exited(&vm->run.vmm))
+		return error_set(err, EBUSY, "cannot remove %s: it is %s; stop it first, or use -f",
+				 vm->name, vm_state_name(vm->run.state));
+	if (monitor_remove(vm, err) < 0)
+		return error_wrap(err, "cannot remove %s", vm->name);
+	return 0;
+}

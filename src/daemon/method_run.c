@@ -1,0 +1,238 @@
+/* vm.run and vm.start: a VM from a root file system, a kernel, a snapshot or its own disk. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "daemon/boot_files.h"
+#include "daemon/call.h"
+#include "daemon/host.h"
+#include "daemon/identity.h"
+#include "daemon/monitor.h"
+#include "daemon/snapshot.h"
+#include "image/rootfs.h"
+#include "store/file_copy.h"
+
+#define DEFAULT_MEMORY (512 * MIB)
+#define MAX_BOOT_FILE (2 * GIB)
+
+static const char *first_given(const struct call *call, const char *const *names)
+{
+	while (*names && (!param(call, *names) || json_is_false(param(call, *names))))
+		names++;
+	return *names;
+}
+
+#define FIRST_GIVEN(call, ...) first_given(call, (const char *const[]){ __VA_ARGS__, NULL })
+
+static int check_combination(const struct call *call, struct error *err)
+{
+	const char *name;
+
+	if (param_flag(call, "attach") && !param(call, "command"))
+		return error_set(err, EINVAL, "attach needs a command");
+	if (param(call, "from")) {
+		name = FIRST_GIVEN(call, "rootfs", "cpus", "memory", "disk_size", "kernel", "initrd",
+				   "append", "init", "no_agent");
+		return name ? error_set(err, EINVAL, "%s cannot be given with from: the snapshot "
+						     "fixes the machine", name) : 0;
+	}
+	if (param_flag(call, "no_agent") &&
+	    (name = FIRST_GIVEN(call, "command", "env", "workdir", "user")))
+		return error_set(err, EINVAL, "%s cannot be given to a VM with no agent", name);
+	if (!param(call, "rootfs") && !param_flag(call, "no_agent"))
+		return error_set(err, EINVAL,
+				 "a VM needs a source: --rootfs, --from, or --kernel with --no-agent");
+	if (!param(call, "rootfs") && param(call, "disk_size"))
+		return error_set(err, EINVAL, "disk_size needs a rootfs to make the disk from");
+	return 0;
+}
+
+/* Applies to `json`, a spec, what the call says about processes and labels. */
+static int apply_options(struct spec *spec, json_t *json, const struct call *call, struct error *err)
+{
+	static const char *const replaced[] = {
+		"append", "init", "workdir", "user", "command", "stdin", "tty",
+	};
+	for (size_t i = 0; i < ARRAY_SIZE(replaced); i++)
+		if (param(call, replaced[i]))
+			json_object_set(json, replaced[i], param(call, replaced[i]));
+
+	if (!json_object_get(json, "env"))
+		json_object_set_new(json, "env", json_array());
+	if (!json_object_get(json, "labels"))
+		json_object_set_new(json, "labels", json_object());
+	json_array_extend(json_object_get(json, "env"), param(call, "env"));
+	json_object_update(json_object_get(json, "labels"), param(call, "labels"));
+
+	spec_free(spec);
+	return spec_parse(spec, json, err);
+}
+
+static int make_spec(struct spec *spec, const struct call *call, uint64_t disk_size,
+		     struct error *err)
+{
+	uint64_t memory = roundup(param_number(call, "memory", DEFAULT_MEMORY), VM_MEMORY_ALIGN);
+	auto_json json_t *json = json_pack(
+		"{sI sI sI sb sb sb}", "cpus", (json_int_t)param_number(call, "cpus", 1), "memory",
+		(json_int_t)memory, "disk_size", (json_int_t)disk_size, "agent",
+		!param_flag(call, "no_agent"), "own_kernel", param(call, "kernel") != NULL,
+		"own_initrd", param(call, "initrd") != NULL);
+	return apply_options(spec, json, call, err);
+}
+
+/* The VM keeps its own copy, for the next start. `name` is both the parameter's and the file's. */
+static int import_file(const struct call *call, int dir, const char *name, struct error *err)
+{
+	const char *path = param_text(call, name);
+	if (!path)
+		return 0;
+	auto_fd int source = peer_open(call->peer, path, name, err);
+	if (source < 0)
+		return source;
+
+	struct stat status;
+	if (fstat(source, &status) < 0 || !S_ISREG(status.st_mode) ||
+	    (uint64_t)status.st_size > MAX_BOOT_FILE)
+		return error_set(err, EINVAL, "the %s %s is not a file of at most 2 GiB", name, path);
+	auto_fd int copy = file_duplicate(source, dir, name, err);
+	return copy < 0 ? error_wrap(err, "the %s %s", name, path) : 0;
+}
+
+static int make_disk(const struct call *call, struct launch *launch, struct error *err)
+{
+	const char *rootfs = param_text(call, "rootfs");
+	uint64_t size = roundup(param_number(call, "disk_size", 0), MIB);
+	if (!rootfs)
+		return 0;
+	if (rootfs_make_disk(call->peer, rootfs, launch->dir, FILE_DISK, &size, err) < 0)
+		return error_result(err);
+	return make_spec(&launch->spec, call, size, err);
+}
+
+static int boot(struct launch *launch, struct error *err)
+{
+	(void)unlinkat(launch->dir, FILE_RAM, 0);
+	auto_fd int ram = file_create(launch->dir, FILE_RAM, launch->spec.memory, err);
+	if (ram < 0 || launch_spawn(launch, err) < 0)
+		return error_result(err);
+	return launch_boot(launch, err);
+}
+
+static int run_new(struct call *call, struct launch *launch, struct vm *vm, struct error *err)
+{
+	/* What can be refused quickly comes before the disk, which can take long. */
+	auto_spec struct spec spec = { 0 };
+	char cmdline[VM_MAX_CMDLINE];
+	if (make_spec(&spec, call, 0, err) < 0 || boot_make_cmdline(&spec, cmdline, err) < 0 ||
+	    host_check(call->daemon, &spec, err) < 0 ||
+	    (param_flag(call, "require_reflink") && call_check_reflink(call, err) < 0) ||
+	    launch_init(launch, vm, &spec, false, err) < 0 ||
+	    import_file(call, launch->dir, FILE_KERNEL, err) < 0 ||
+	    import_file(call, launch->dir, FILE_INITRD, err) < 0 || make_disk(call, launch, err) < 0)
+		return error_result(err);
+
+	const char *kernel = param_text(call, "kernel");
+	if (boot(launch, err) < 0)
+		return error_wrap(err, "booting %s", kernel ? kernel : "the VM");
+	return 0;
+}
+
+static int run_restored(struct call *call, struct launch *launch, struct vm *vm, struct error *err)
+{
+	auto_snapshot struct snapshot snapshot = NO_SNAPSHOT;
+	if (snapshot_open(&snapshot, &call->daemon->store, param_text(call, "from"), err) < 0)
+		return error_result(err);
+
+	if (param(call, "command") && (snapshot.spec.command || !snapshot.spec.agent))
+		return error_set(err, EINVAL, "snapshot %s %s, so it takes no command", snapshot.name,
+				 snapshot.spec.agent ? "already has a main command" : "has no agent");
+
+	auto_spec struct spec spec = { 0 };
+	auto_json json_t *json = json_deep_copy(snapshot.spec.json);
+	(void)snprintf(vm->snapshot, sizeof(vm->snapshot), "%s", snapshot.name);
+	if (apply_options(&spec, json, call, err) < 0 || host_check(call->daemon, &spec, err) < 0 ||
+	    call_check_reflink(call, err) < 0 || launch_init(launch, vm, &spec, false, err) < 0 ||
+	    snapshot_restore(&snapshot, launch, err) < 0)
+		return error_result(err);
+
+	if (identity_resume(vm, spec.agent, &launch->run, launch->vmm, err) < 0)
+		return launch_explain(launch, err);
+	if (spec.agent)
+		monitor_learn_working_set(vm, NULL, &launch->run, spec.memory);
+	return 0;
+}
+
+static bool replay(struct call *call)
+{
+	auto_json json_t *made = call->key ? registry_describe(call->daemon, call->key) : NULL;
+	call->result = json_incref(json_array_get(made, 0));
+	return call->result;
+}
+
+int method_run(struct call *call, struct error *err)
+{
+	if (replay(call))
+		return 0;
+	if (check_combination(call, err) < 0)
+		return error_result(err);
+
+	auto_acquired struct vm *vm = registry_reserve(call->daemon, param_text(call, "name"), err);
+	if (!vm)
+		return error_result(err);
+	vm->auto_remove = param_flag(call, "auto_remove");
+	vm->key = call->key ? strdup(call->key) : NULL;
+
+	auto_launch struct launch launch = NO_LAUNCH;
+	if ((param(call, "from") ? run_restored : run_new)(call, &launch, vm, err) < 0)
+		return error_result(err);
+
+	int *stream = param_flag(call, "attach") ? &call->result_fd : NULL;
+	if (param(call, "command") &&
+	    launch_main_command(&launch, call->params, stream, &call->exit_status, err) < 0)
+		return error_result(err);
+
+	if (launch_record(&launch, err) < 0 ||
+	    staging_commit(&launch.staging, call->daemon->store.vms, vm->id, err) < 0)
+		return error_result(err);
+	launch_hand_over(&launch);
+	registry_list(&vm, 1);
+	call->result = vm_describe(vm);
+	return 0;
+}
+
+static int start(struct call *call, struct vm *vm, struct error *err)
+{
+	if (!vm->spec.json)
+		return error_set(err, EBADMSG, "%s; it can only be removed", vm->run.error);
+
+	auto_launch struct launch launch = NO_LAUNCH;
+	auto_json json_t *options =
+		json_pack("{sb sb}", "stdin", vm->spec.stdin_open, "tty", vm->spec.tty);
+	if (host_check(call->daemon, &vm->spec, err) < 0 ||
+	    launch_init(&launch, vm, &vm->spec, true, err) < 0)
+		return error_result(err);
+
+	if (boot(&launch, err) < 0 ||
+	    launch_main_command(&launch, options, NULL, &call->exit_status, err) < 0 ||
+	    launch_record(&launch, err) < 0) {
+		(void)unlinkat(launch.dir, FILE_RAM, 0);
+		return error_result(err);
+	}
+	launch_hand_over(&launch);
+	return 0;
+}
+
+int method_start(struct call *call, struct error *err)
+{
+	auto_acquired struct vm *vm = call_acquire(call, err);
+	if (!vm)
+		return error_result(err);
+	if (vm->run.state == VM_PAUSED)
+		return error_set(err, EBUSY, "cannot start %s: it is paused; use `vmctl resume`",
+				 vm->name);
+
+	vm_mark_starting(vm);
+	if (!vm_is_live(vm) && start(call, vm, err) < 0)
+		return error_wrap(err, "cannot start %s", vm->name);
+	call->result = vm_describe(vm);
+	return 0;
+}

@@ -1,0 +1,193 @@
+/* Methods that make, list, remove and return to snapshots. */
+#include <fcntl.h>
+#include <string.h>
+
+#include "daemon/call.h"
+#include "daemon/capture.h"
+#include "daemon/host.h"
+#include "daemon/snapshot.h"
+
+static int name_taken(const char *name, struct error *err)
+{
+	return error_set(err, EEXIST,
+			 "the name %s is taken; `vmctl rmsnapshot` removes the snapshot that has it",
+			 name);
+}
+
+static int capture_snapshot(struct call *call, struct vm *vm, struct phases *phases,
+			    uint64_t *pause_ns, struct error *err)
+{
+	const char *name = param_text(call, "name");
+	auto_staging struct staging staging = NO_STAGING;
+	auto_capture struct capture capture = NO_CAPTURE;
+
+	if (staging_create(&staging, &call->daemon->store, err) < 0 ||
+	    capture_init(&capture, vm, staging.dir, err) < 0 ||
+	    capture_run(&capture, NULL, phases, err) < 0)
+		return error_result(err);
+	close_fd(&capture.vmm);
+
+	if (snapshot_commit(&staging, name, vm, capture.state, call->key, err) < 0)
+		return err->code == EEXIST ? name_taken(name, err) : error_result(err);
+	phase_end(phases, "sync");
+	*pause_ns = capture.pause_ns;
+	return 0;
+}
+
+static bool made_by(const struct snapshot *snapshot, const char *key)
+{
+	const char *its_key = json_string_value(json_object_get(snapshot->record, "key"));
+	return key && its_key && strcmp(key, its_key) == 0;
+}
+
+struct listing {
+	const struct store *store;
+	json_t *entries; /* Pairs of a time and a description, oldest first. */
+	const char *key;
+};
+
+static int add_to_listing(void *context, const char *name, struct error *err)
+{
+	struct listing *listing = context;
+	auto_snapshot struct snapshot snapshot = NO_SNAPSHOT;
+
+	bool readable = snapshot_open(&snapshot, listing->store, name, err) == 0;
+	if (!name_is_valid(name) || (!readable && err->code == ENOENT) ||
+	    (listing->key && !made_by(&snapshot, listing->key)))
+		return 0;
+
+	json_t *description = snapshot_describe(&snapshot);
+	if (!readable)
+		json_object_set_new(description, "error", json_printable(err->message));
+
+	json_int_t created = json_integer_value(json_object_get(snapshot.record, "created_ns"));
+	size_t at = json_array_size(listing->entries);
+	while (at > 0 &&
+	       json_integer_value(json_array_get(json_array_get(listing->entries, at - 1), 0)) > created)
+		at--;
+	json_array_insert_new(listing->entries, at, json_pack("[Io]", created, description));
+	return 0;
+}
+
+/* Oldest first: those made with `key` if it is not NULL, or else all. */
+static json_t *describe_snapshots(const struct store *store, const char *key, struct error *err)
+{
+	auto_json json_t *entries = json_array();
+	struct listing listing = { store, entries, key };
+	if (store_for_each(store->snapshots, add_to_listing, &listing, err) < 0)
+		return NULL;
+
+	json_t *descriptions = json_array();
+	for (size_t i = 0; i < json_array_size(entries); i++)
+		json_array_append(descriptions, json_array_get(json_array_get(entries, i), 1));
+	return descriptions;
+}
+
+static int make_snapshot(struct call *call, struct phases *phases, uint64_t *pause_ns,
+			 struct error *err)
+{
+	const struct store *store = &call->daemon->store;
+	const char *name = param_text(call, "name");
+
+	auto_acquired struct vm *vm = call_acquire(call, err);
+	if (!vm || call_need_live(vm, "snapshot", err) < 0 || call_check_reflink(call, err) < 0)
+		return error_result(err);
+	if (faccessat(store->snapshots, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+		return name_taken(name, err);
+	if (capture_snapshot(call, vm, phases, pause_ns, err) < 0)
+		return error_wrap(err, "cannot snapshot %s as %s", vm->name, name);
+
+	auto_snapshot struct snapshot snapshot = NO_SNAPSHOT;
+	if (snapshot_open(&snapshot, store, name, err) < 0)
+		return error_result(err);
+	call->result = snapshot_describe(&snapshot);
+	return 0;
+}
+
+int method_snapshot(struct call *call, struct error *err)
+{
+	struct phases phases = phases_start();
+	uint64_t pause_ns = 0;
+
+	auto_json json_t *made =
+		call->key ? describe_snapshots(&call->daemon->store, call->key, err) : NULL;
+	call->result = json_incref(json_array_get(made, 0));
+	if (!call->result && make_snapshot(call, &phases, &pause_ns, err) < 0)
+		return error_result(err);
+
+	call_report_capture(call, pause_ns);
+	phases_report(&phases, call->result);
+	return 0;
+}
+
+int method_snapshot_list(struct call *call, struct error *err)
+{
+	json_t *snapshots = describe_snapshots(&call->daemon->store, NULL, err);
+	if (!snapshots)
+		return error_result(err);
+	call->result = json_pack("{so}", "snapshots", snapshots);
+	return 0;
+}
+
+int method_snapshot_remove(struct call *call, struct error *err)
+{
+	const struct store *store = &call->daemon->store;
+	const char *name = param_text(call, "name");
+
+	if (store_remove(store, store->snapshots, name, err) < 0)
+		return err->code == ENOENT ? error_set(err, ENOENT, "no such snapshot: %s", name) :
+					     error_result(err);
+	call->result = json_pack("{ss}", "name", name);
+	return 0;
+}
+
+/* The snapshot's machine, with the VM's own labels. */
+static int rollback_spec(struct spec *spec, const struct snapshot *snapshot, const struct vm *vm,
+			 struct error *err)
+{
+	auto_json json_t *json = json_copy(snapshot->spec.json);
+	json_object_set(json, "labels", vm->spec.labels);
+	return spec_parse(spec, json, err);
+}
+
+/* The new VMM is complete before the old one is touched, so a failure loses nothing. */
+static int roll_back(struct call *call, struct vm *vm, const struct snapshot *snapshot,
+		     struct error *err)
+{
+	auto_spec struct spec spec = { 0 };
+	auto_launch struct launch launch = NO_LAUNCH;
+	auto_fd int dir = vm_open_dir(vm, err);
+	if (dir < 0 || rollback_spec(&spec, snapshot, vm, err) < 0 ||
+	    host_check(call->daemon, &spec, err) < 0 || launch_init(&launch, vm, &spec, false, err) < 0)
+		return error_result(err);
+
+	if (linkat(dir, FILE_LOG, launch.dir, FILE_LOG, 0) < 0 && errno != ENOENT)
+		return error_errno(err, "keeping its log");
+	if (snapshot_restore(snapshot, &launch, err) < 0 || launch_record(&launch, err) < 0)
+		return error_result(err);
+
+	vm_mark_starting(vm);
+	if (staging_replace(&launch.staging, call->daemon->store.vms, vm->id, err) < 0)
+		return error_result(err);
+
+	struct vm_run old = vm->run;
+	launch_hand_over(&launch);
+	process_kill(&old.vmm);
+	process_reap(&old.vmm);
+	return old.state == VM_PAUSED ? 0 : lifecycle_resume(vm, err);
+}
+
+int method_rollback(struct call *call, struct error *err)
+{
+	auto_snapshot struct snapshot snapshot = NO_SNAPSHOT;
+	auto_acquired struct vm *vm = call_acquire(call, err);
+	if (!vm ||
+	    snapshot_open(&snapshot, &call->daemon->store, param_text(call, "snapshot"), err) < 0 ||
+	    call_check_reflink(call, err) < 0)
+		return error_result(err);
+
+	if (roll_back(call, vm, &snapshot, err) < 0)
+		return error_wrap(err, "cannot roll back %s", vm->name);
+	call->result = vm_describe(vm);
+	return 0;
+}

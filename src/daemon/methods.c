@@ -1,0 +1,122 @@
+#include "daemon/methods.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "base/vmm_protocol.h"
+#include "daemon/params.h"
+
+#define MAX_CHILDREN 1024
+#define MAX_TIMEOUT_MS (UINT64_C(366) * 24 * 3600 * 1000)
+
+/* clang-format off */
+#define PARAMS(...) (const struct param[]){ __VA_ARGS__ __VA_OPT__(,) { NULL } }
+#define VM { "vm", PARAM_TEXT, 1, 256, .required = true }
+#define KEY { "idempotency_key", PARAM_TEXT, 1, 256 }
+#define FLAG(name) { name, PARAM_FLAG }
+#define TIMEOUT { "timeout_ms", PARAM_INTEGER, 0, MAX_TIMEOUT_MS }
+#define GUEST_PATH { "path", PARAM_TEXT, 1, PATH_MAX - 1, .required = true }
+#define PROCESS \
+	{ "env", PARAM_ENV }, { "workdir", PARAM_TEXT, 1, PATH_MAX - 1 }, \
+	{ "user", PARAM_TEXT, 1, 256 }, FLAG("stdin"), FLAG("tty"), \
+	{ "rows", PARAM_INTEGER, 0, UINT16_MAX }, { "cols", PARAM_INTEGER, 0, UINT16_MAX }
+
+enum effect { LOOKS, CHANGES };
+
+static const struct method {
+	const char *name;
+	method_fn *run;
+	enum effect effect; /* The daemon does not exit in the middle of a change. */
+	const struct param *params;
+} methods[] = {
+	{ "version", method_version, LOOKS, PARAMS() },
+	{ "host.doctor", method_doctor, LOOKS, PARAMS() },
+	{ "daemon.stop", method_daemon_stop, LOOKS, PARAMS() },
+
+	{ "vm.run", method_run, CHANGES, PARAMS(
+		{ "rootfs", PARAM_HOST_PATH }, { "from", PARAM_NAME },
+		{ "cpus", PARAM_INTEGER, 1, VM_MAX_CPUS },
+		{ "memory", PARAM_SIZE, VM_MIN_MEMORY, VM_MAX_MEMORY },
+		{ "disk_size", PARAM_SIZE, MIB, VM_MAX_DISK },
+		{ "kernel", PARAM_HOST_PATH }, { "initrd", PARAM_HOST_PATH },
+		{ "append", PARAM_TEXT, 0, VM_MAX_CMDLINE }, { "init", PARAM_TEXT, 1, PATH_MAX - 1 },
+		FLAG("no_agent"), { "name", PARAM_NAME }, { "labels", PARAM_LABELS },
+		FLAG("auto_remove"), { "ram", PARAM_RAM_MODE }, FLAG("require_reflink"),
+		{ "command", PARAM_COMMAND }, FLAG("attach"), PROCESS, KEY) },
+	{ "vm.fork", method_fork, CHANGES, PARAMS(
+		VM, { "count", PARAM_INTEGER, 1, MAX_CHILDREN }, { "name", PARAM_NAME },
+		{ "ram", PARAM_RAM_MODE }, FLAG("paused"), FLAG("require_reflink"), KEY) },
+
+	{ "vm.list", method_list, LOOKS, PARAMS(FLAG("all")) },
+	{ "vm.inspect", method_inspect, LOOKS, PARAMS(VM) },
+	{ "vm.wait", method_wait, LOOKS, PARAMS(VM) },
+	{ "vm.pause", method_pause, CHANGES, PARAMS(VM) },
+	{ "vm.resume", method_resume, CHANGES, PARAMS(VM) },
+	{ "vm.start", method_start, CHANGES, PARAMS(VM) },
+	{ "vm.stop", method_stop, CHANGES, PARAMS(VM, TIMEOUT) },
+	{ "vm.remove", method_remove, CHANGES, PARAMS(VM, FLAG("force")) },
+
+	{ "vm.snapshot", method_snapshot, CHANGES, PARAMS(
+		VM, { "name", PARAM_NAME, .required = true }, FLAG("require_reflink"), KEY) },
+	{ "vm.rollback", method_rollback, CHANGES, PARAMS(
+		VM, { "snapshot", PARAM_NAME, .required = true }, FLAG("require_reflink")) },
+	{ "snapshot.list", method_snapshot_list, LOOKS, PARAMS() },
+	{ "snapshot.remove", method_snapshot_remove, CHANGES, PARAMS(
+		{ "name", PARAM_NAME, .required = true }) },
+
+	{ "vm.exec", method_exec, LOOKS, PARAMS(
+		VM, { "command", PARAM_COMMAND, .required = true }, TIMEOUT, FLAG("detach"),
+		PROCESS) },
+	{ "vm.put", method_put, LOOKS, PARAMS(VM, GUEST_PATH) },
+	{ "vm.get", method_get, LOOKS, PARAMS(VM, GUEST_PATH) },
+	{ "vm.logs", method_logs, LOOKS, PARAMS(VM, FLAG("follow")) },
+	{ "vm.console", method_console, LOOKS, PARAMS(VM) },
+};
+/* clang-format on */
+
+/* A retry that overtakes the first call waits for it, and then finds what it made. */
+static void claim_key(struct daemon *daemon, const char *key)
+{
+	pthread_mutex_lock(&daemon->lock);
+	while (json_object_get(daemon->keys_in_use, key))
+		pthread_cond_wait(&daemon->changed, &daemon->lock);
+	json_object_set(daemon->keys_in_use, key, json_true());
+	pthread_mutex_unlock(&daemon->lock);
+}
+
+static void release_key(struct daemon *daemon, const char *key)
+{
+	pthread_mutex_lock(&daemon->lock);
+	json_object_del(daemon->keys_in_use, key);
+	pthread_cond_broadcast(&daemon->changed);
+	pthread_mutex_unlock(&daemon->lock);
+}
+
+int methods_call(const char *name, struct call *call, struct error *err)
+{
+	const struct method *method = methods;
+	while (strcmp(method->name, name) != 0)
+		if (++method == methods + ARRAY_SIZE(methods))
+			return error_set(err, ENOSYS, "no such method: %.100s", name);
+	if (params_check(call->params, method->params, err) < 0)
+		return error_result(err);
+
+	const char *key = param_text(call, "idempotency_key");
+	if (key && asprintf(&call->key, "%s %s", name, key) < 0) {
+		call->key = NULL;
+		return error_errno(err, "%s", name);
+	}
+
+	if (method->effect == CHANGES) {
+		if (pthread_rwlock_tryrdlock(&call->daemon->exit_gate) != 0)
+			return error_set(err, EBUSY, "the daemon is stopping; try again");
+		call->holds_exit_gate = true;
+	}
+
+	if (call->key)
+		claim_key(call->daemon, call->key);
+	int result = method->run(call, err);
+	if (call->key)
+		release_key(call->daemon, call->key);
+	return result;
+}

@@ -1,0 +1,147 @@
+#include "daemon/params.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "daemon/spec.h"
+
+#define MAX_LIST_LENGTH 65536
+
+struct size_text {
+	char text[32];
+};
+
+static struct size_text size_text(json_int_t bytes)
+{
+	static const char *const units[] = { "bytes", "KiB", "MiB", "GiB", "TiB" };
+	size_t unit = 0;
+	for (; bytes != 0 && bytes % 1024 == 0 && unit + 1 < ARRAY_SIZE(units); unit++)
+		bytes /= 1024;
+
+	struct size_text size;
+	(void)snprintf(size.text, sizeof(size.text), "%lld %s", bytes, units[unit]);
+	return size;
+}
+
+static int check_number(const struct param *param, const json_t *value, struct error *err)
+{
+	json_int_t number = json_integer_value(value);
+
+	if (!json_is_integer(value))
+		return error_set(err, EINVAL, "%s must be an integer", param->name);
+	if (number >= 0 && (uint64_t)number >= param->min && (uint64_t)number <= param->max)
+		return 0;
+	if (param->type == PARAM_SIZE)
+		return error_set(err, EINVAL, "%s must be from %s to %s, not %s", param->name,
+				 size_text((json_int_t)param->min).text,
+				 size_text((json_int_t)param->max).text, size_text(number).text);
+	return error_set(err, EINVAL, "%s must be from %ju to %ju, not %lld", param->name,
+			 (uintmax_t)param->min, (uintmax_t)param->max, number);
+}
+
+static int check_text(const struct param *param, const json_t *value, struct error *err)
+{
+	const char *text = json_string_value(value);
+	size_t length = json_string_length(value);
+
+	if (!text)
+		return error_set(err, EINVAL, "%s must be a string", param->name);
+	if (param->type == PARAM_TEXT && length < param->min)
+		return error_set(err, EINVAL, "%s must not be empty", param->name);
+	if (param->type == PARAM_TEXT && length > param->max)
+		return error_set(err, EINVAL, "%s is too long: the limit is %ju bytes", param->name,
+				 (uintmax_t)param->max);
+	if (param->type == PARAM_NAME && !name_is_valid(text)) {
+		auto_free char *quoted = json_dumps(value, JSON_ENCODE_ANY);
+		return error_set(err, EINVAL,
+				 "%.100s is not a valid name: use 1 to %d letters, digits, _, . and -, "
+				 "starting with a letter or a digit",
+				 quoted ? quoted : "that", NAME_SIZE - 1);
+	}
+	if (param->type == PARAM_HOST_PATH && (text[0] != '/' || length >= PATH_MAX))
+		return error_set(err, EINVAL, "%s must be an absolute path of under %d bytes",
+				 param->name, PATH_MAX);
+	if (param->type == PARAM_RAM_MODE && strcmp(text, "auto") != 0 && strcmp(text, "own") != 0)
+		return error_set(err, EINVAL, "ram must be auto or own, not %.100s", text);
+	return 0;
+}
+
+static int check_list(const struct param *param, const json_t *value, struct error *err)
+{
+	size_t length = json_array_size(value);
+
+	if (!json_is_array(value) || length > MAX_LIST_LENGTH)
+		return error_set(err, EINVAL, "%s must be an array of at most %d strings",
+				 param->name, MAX_LIST_LENGTH);
+	if (param->type == PARAM_COMMAND && length == 0)
+		return error_set(err, EINVAL, "%s must not be empty", param->name);
+
+	for (size_t i = 0; i < length; i++) {
+		const char *text = json_string_value(json_array_get(value, i));
+		if (!text)
+			return error_set(err, EINVAL, "%s must be an array of strings", param->name);
+		if (param->type == PARAM_ENV && (text[0] == '=' || !strchr(text, '=')))
+			return error_set(err, EINVAL, "%s must hold KEY=VALUE, not %.100s",
+					 param->name, text);
+	}
+	return 0;
+}
+
+static int check_labels(const struct param *param, json_t *value, struct error *err)
+{
+	const char *key;
+	const json_t *label;
+	bool valid = json_is_object(value);
+
+	json_object_foreach(value, key, label)
+		valid &= key[0] && json_is_string(label);
+	if (!valid)
+		return error_set(err, EINVAL, "%s must be an object of strings, with no empty key",
+				 param->name);
+	return 0;
+}
+
+static int check_one(const struct param *param, json_t *value, struct error *err)
+{
+	switch (param->type) {
+	case PARAM_FLAG:
+		if (!json_is_boolean(value))
+			return error_set(err, EINVAL, "%s must be true or false", param->name);
+		return 0;
+	case PARAM_INTEGER:
+	case PARAM_SIZE:
+		return check_number(param, value, err);
+	case PARAM_COMMAND:
+	case PARAM_ENV:
+		return check_list(param, value, err);
+	case PARAM_LABELS:
+		return check_labels(param, value, err);
+	default:
+		return check_text(param, value, err);
+	}
+}
+
+int params_check(json_t *params, const struct param *table, struct error *err)
+{
+	const char *name;
+	json_t *value;
+	void *next;
+
+	json_object_foreach_safe(params, next, name, value) {
+		const struct param *param = table;
+		while (param->name && strcmp(param->name, name) != 0)
+			param++;
+
+		if (!param->name)
+			return error_set(err, EINVAL, "unknown parameter %.100s", name);
+		if (json_is_null(value))
+			json_object_del(params, name);
+		else if (check_one(param, value, err) < 0)
+			return error_result(err);
+	}
+
+	for (const struct param *param = table; param->name; param++)
+		if (param->required && !json_object_get(params, param->name))
+			return error_set(err, EINVAL, "the parameter %s is missing", param->name);
+	return 0;
+}

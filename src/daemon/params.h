@@ -1,0 +1,28 @@
+/* The kinds of parameter, and the check of a call's parameters against a table of them. */
+#pragma once
+
+#include "daemon/daemon.h"
+
+enum param_type {
+	PARAM_FLAG,
+	PARAM_INTEGER, /* From `min` to `max`. */
+	PARAM_SIZE,    /* The same, in bytes. */
+	PARAM_TEXT,    /* Of `min` to `max` bytes. */
+	PARAM_NAME,
+	PARAM_HOST_PATH,
+	PARAM_RAM_MODE,
+	PARAM_COMMAND,
+	PARAM_ENV,
+	PARAM_LABELS,
+};
+
+struct param {
+	const char *name; /* NULL ends a table. */
+	enum param_type type;
+	uint64_t min;
+	uint64_t max;
+	bool required;
+};
+
+/* Also removes the parameters that are null. */
+int params_check(json_t *params, const struct param *table, struct error *err);

@@ -1,0 +1,82 @@
+#include "daemon/spec.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/vmm_protocol.h"
+
+static bool is_texts(const json_t *array)
+{
+	for (size_t i = 0; i < json_array_size(array); i++)
+		if (!json_is_string(json_array_get(array, i)))
+			return false;
+	return !array || json_is_array(array);
+}
+
+int spec_parse(struct spec *spec, json_t *json, struct error *err)
+{
+	struct spec parsed = { .json = json };
+	json_int_t cpus, memory, disk_size;
+	int agent, own_kernel, own_initrd, stdin_open = 0, tty = 0;
+	json_error_t problem;
+
+	if (json_unpack_ex(json, &problem, 0,
+			   "{sI sI sI sb sb sb s?s s?s s?s s?s s?o s?o s?o s?b s?b}", "cpus", &cpus,
+			   "memory", &memory, "disk_size", &disk_size, "agent", &agent, "own_kernel",
+			   &own_kernel, "own_initrd", &own_initrd, "append", &parsed.append, "init",
+			   &parsed.init, "workdir", &parsed.workdir, "user", &parsed.user, "command",
+			   &parsed.command, "env", &parsed.env, "labels", &parsed.labels, "stdin",
+			   &stdin_open, "tty", &tty) < 0)
+		return error_set(err, EBADMSG, "its description is invalid: %s", problem.text);
+
+	parsed.cpus = (uint32_t)cpus;
+	parsed.memory = (uint64_t)memory;
+	parsed.disk_size = (uint64_t)disk_size;
+	if (cpus < 1 || cpus > VM_MAX_CPUS || parsed.memory < VM_MIN_MEMORY ||
+	    parsed.memory > VM_MAX_MEMORY || parsed.memory % VM_MEMORY_ALIGN ||
+	    parsed.disk_size > VM_MAX_DISK || !is_texts(parsed.command) || !is_texts(parsed.env) ||
+	    (parsed.labels && !json_is_object(parsed.labels)))
+		return error_set(err, EBADMSG, "its description has an impossible value");
+
+	parsed.agent = agent;
+	parsed.own_kernel = own_kernel;
+	parsed.own_initrd = own_initrd;
+	parsed.stdin_open = stdin_open;
+	parsed.tty = tty;
+	*spec = spec_share(&parsed);
+	return 0;
+}
+
+struct spec spec_share(const struct spec *spec)
+{
+	json_incref(spec->json);
+	return *spec;
+}
+
+void spec_free(struct spec *spec)
+{
+	json_decref(spec->json);
+	*spec = (struct spec){ 0 };
+}
+
+struct spec_files spec_files(const struct spec *spec)
+{
+	struct spec_files files = { { FILE_RAM } };
+	size_t count = 1;
+
+	if (spec->disk_size)
+		files.names[count++] = FILE_DISK;
+	if (spec->own_kernel)
+		files.names[count++] = FILE_KERNEL;
+	if (spec->own_initrd)
+		files.names[count++] = FILE_INITRD;
+	return files;
+}
+
+bool name_is_valid(const char *name)
+{
+	for (const char *c = name; *c; c++)
+		if (!isalnum((unsigned char)*c) && (c == name || !strchr("_.-", *c)))
+			return false;
+	return name[0] && strlen(name) < NAME_SIZE;
+}

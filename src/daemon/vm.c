@@ -1,0 +1,173 @@
+#include "daemon/vm.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#define TAIL_BYTES 3000
+#define TAIL_LINES 40
+
+static const char *const state_names[] = {
+	[VM_RUNNING] = "running",
+	[VM_PAUSED] = "paused",
+	[VM_STOPPED] = "stopped",
+	[VM_FAILED] = "failed",
+};
+
+const char *vm_state_name(enum vm_state state)
+{
+	return state_names[state];
+}
+
+int vm_open_dir(const struct vm *vm, struct error *err)
+{
+	int dir = openat(vm->daemon->store.vms, vm->id, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return dir < 0 ? error_errno(err, "opening the directory of VM %s", vm->name) : dir;
+}
+
+void vm_set_run(struct vm *vm, const struct vm_run *run)
+{
+	pthread_mutex_lock(&vm->daemon->lock);
+	vm->run = *run;
+	pthread_cond_broadcast(&vm->daemon->changed);
+	pthread_mutex_unlock(&vm->daemon->lock);
+}
+
+int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run *run, int dir,
+		    struct error *err)
+{
+	pthread_mutex_lock(&vm->daemon->lock);
+	json_t *working_set = working_set_to_json(&vm->working_set);
+	pthread_mutex_unlock(&vm->daemon->lock);
+
+	auto_json json_t *record = json_pack(
+		"{ss ss ss ss si sI ss* sb ss sO so ss si ss sb sb si so}", "id", vm->id, "name",
+		vm->name, "parent", vm->parent, "snapshot", vm->snapshot, "index", (int)vm->index,
+		"created_ns", (json_int_t)vm->created_ns, "key", vm->key, "auto_remove",
+		vm->auto_remove, "commits_with", vm->commits_with, "spec", spec->json, "working_set",
+		working_set, "state", state_names[run->state], "pid", run->vmm.pid, "birth",
+		run->vmm.birth, "awaits_identity", run->awaits_identity, "stop_requested",
+		run->stop_requested, "exit_code", run->exit_code, "error", json_printable(run->error));
+
+	/* A live VM does not survive a power cut anyway, and a sync would slow down every fork. */
+	bool durable = run->state == VM_STOPPED || run->state == VM_FAILED;
+	return json_write_file(dir, FILE_RECORD, record, durable, err);
+}
+
+int vm_save(struct vm *vm, struct error *err)
+{
+	auto_fd int dir = vm_open_dir(vm, err);
+	return dir < 0 ? dir : vm_write_record(vm, &vm->spec, &vm->run, dir, err);
+}
+
+#define copy_text(array, text) ((void)snprintf(array, sizeof(array), "%s", text))
+
+static int load_run(struct vm_run *run, json_t *record, struct error *err)
+{
+	const char *state, *birth, *error;
+	int pid, awaits_identity, stop_requested;
+	json_error_t problem;
+
+	*run = NEW_RUN;
+	if (json_unpack_ex(record, &problem, 0, "{ss si ss sb sb si ss}", "state", &state, "pid",
+			   &pid, "birth", &birth, "awaits_identity", &awaits_identity,
+			   "stop_requested", &stop_requested, "exit_code", &run->exit_code, "error",
+			   &error) < 0)
+		return error_set(err, EBADMSG, "its " FILE_RECORD " is invalid: %s", problem.text);
+
+	run->state = VM_RUNNING;
+	while (run->state < VM_FAILED && strcmp(state, state_names[run->state]) != 0)
+		run->state++;
+	run->awaits_identity = awaits_identity;
+	run->stop_requested = stop_requested;
+	copy_text(run->error, error);
+	process_find(&run->vmm, pid, birth);
+	return 0;
+}
+
+int vm_load(struct vm *vm, int dir, struct error *err)
+{
+	auto_json json_t *record = json_read_file(dir, FILE_RECORD, err);
+	if (!record)
+		return error_result(err);
+
+	const char *id, *name, *parent, *snapshot, *commits_with, *key = NULL;
+	int index, auto_remove;
+	json_int_t created_ns;
+	json_t *spec;
+	json_error_t problem;
+	if (json_unpack_ex(record, &problem, 0, "{ss ss ss ss si sI s?s sb ss so}", "id", &id, "name",
+			   &name, "parent", &parent, "snapshot", &snapshot, "index", &index,
+			   "created_ns", &created_ns, "key", &key, "auto_remove", &auto_remove,
+			   "commits_with", &commits_with, "spec", &spec) < 0)
+		return error_set(err, EBADMSG, "its " FILE_RECORD " is invalid: %s", problem.text);
+	if (!name_is_valid(name))
+		return error_set(err, EBADMSG, "its " FILE_RECORD " has an invalid name");
+	if (spec_parse(&vm->spec, spec, err) < 0 || load_run(&vm->run, record, err) < 0)
+		return error_result(err);
+
+	copy_text(vm->id, id);
+	copy_text(vm->name, name);
+	copy_text(vm->parent, parent);
+	copy_text(vm->snapshot, snapshot);
+	copy_text(vm->commits_with, commits_with);
+	vm->index = (uint32_t)index;
+	vm->created_ns = (uint64_t)created_ns;
+	vm->key = key ? strdup(key) : NULL;
+	vm->auto_remove = auto_remove;
+	vm->working_set = working_set_from_json(json_object_get(record, "working_set"));
+	return 0;
+}
+
+json_t *vm_log_tail(int dir)
+{
+	char text[TAIL_BYTES + 1];
+	auto_fd int log = openat(dir, FILE_LOG, O_RDONLY | O_CLOEXEC);
+	off_t size = lseek(log, 0, SEEK_END);
+	ssize_t length = pread(log, text, TAIL_BYTES, MAX(size - TAIL_BYTES, 0));
+
+	length = MAX(length, 0);
+	while (length > 0 && (text[length - 1] == '\n' || text[length - 1] == '\r'))
+		length--;
+	text[length] = '\0';
+
+	/* Back over whole lines. */
+	const char *start = size > TAIL_BYTES && memchr(text, '\n', (size_t)length) ? NULL : text;
+	for (ssize_t i = length - 1, lines = 0; i >= 0 && lines < TAIL_LINES; i--) {
+		if (text[i] == '\0')
+			text[i] = '?';
+		if (text[i] == '\n' && (++lines == TAIL_LINES || size > TAIL_BYTES))
+			start = text + i + 1;
+	}
+	return json_printable(start ? start : text);
+}
+
+static const char *unless_empty(const char *text)
+{
+	return text[0] ? text : NULL;
+}
+
+json_t *vm_describe(struct vm *vm)
+{
+	pthread_mutex_lock(&vm->daemon->lock);
+	auto_spec struct spec spec = spec_share(&vm->spec);
+	struct vm_run run = vm->run;
+	pthread_mutex_unlock(&vm->daemon->lock);
+
+	struct error ignored;
+	bool failed = run.state == VM_FAILED;
+	auto_fd int dir = failed ? vm_open_dir(vm, &ignored) : -1;
+
+	return json_pack(
+		"{ss ss ss ss? ss? so ss si sI sI sb so? sn so sO? so ss? ss? sb so? so? so?}", "id",
+		vm->id, "name", vm->name, "state", state_names[run.state], "parent",
+		unless_empty(vm->parent), "snapshot", unless_empty(vm->snapshot), "created",
+		json_timestamp(vm->created_ns), "ram", "own", "cpus", (int)spec.cpus, "memory",
+		(json_int_t)spec.memory, "disk_size", (json_int_t)spec.disk_size, "agent", spec.agent,
+		"pid", run.vmm.pid ? json_integer(run.vmm.pid) : NULL, "ip", "labels",
+		spec.labels ? json_incref(spec.labels) : json_object(), "command", spec.command,
+		"env", spec.env ? json_incref(spec.env) : json_array(), "workdir", spec.workdir,
+		"user", spec.user, "auto_remove", vm->auto_remove, "exit_code",
+		run.exit_code >= 0 ? json_integer(run.exit_code) : NULL, "error",
+		failed ? json_printable(run.error) : NULL, "console_tail",
+		failed ? vm_log_tail(dir) : NULL);
+}

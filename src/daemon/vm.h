@@ -1,0 +1,90 @@
+/*
+ * A VM as the daemon knows it, in memory and in its vm.json.
+ *
+ * A thread that holds a reference may read `id`, `name` and the other fixed fields. To change
+ * anything it must have acquired the VM (registry.h), and must also hold daemon->lock while it
+ * writes. So either of the two is enough for reading.
+ */
+#pragma once
+
+#include "base/process.h"
+#include "daemon/spec.h"
+#include "daemon/working_set.h"
+
+#define VM_ID_SIZE 13
+
+#define FILE_RECORD "vm.json"
+#define FILE_LOG "log"
+#define FILE_EXIT "exit"
+#define FILE_CONTROL "vmm.sock"
+
+enum vm_state {
+	VM_RUNNING,
+	VM_PAUSED,
+	VM_STOPPED,
+	VM_FAILED,
+};
+
+/* All that a start or a rollback replaces. */
+struct vm_run {
+	enum vm_state state;
+	struct process vmm;
+	uint64_t ram_address;
+	bool awaits_identity; /* A clone whose agent has not been told so yet. */
+	bool stop_requested;
+	int exit_code; /* Or -1. */
+	char error[256];
+};
+
+#define NEW_RUN ((struct vm_run){ .state = VM_PAUSED, .vmm = NO_PROCESS, .exit_code = -1 })
+
+struct vm {
+	struct daemon *daemon;
+	char id[VM_ID_SIZE];
+	char name[NAME_SIZE];
+	char parent[VM_ID_SIZE]; /* This and the next may be empty. */
+	char snapshot[NAME_SIZE];
+	uint32_t index; /* Among the children of one fork, from 1. */
+	uint64_t created_ns;
+	char *key; /* The method and idempotency key that made it, or NULL. */
+	bool auto_remove;
+	/* While this directory is in tmp/, the fork that made the VM is not complete. */
+	char commits_with[17];
+
+	struct spec spec;
+	struct vm_run run;
+
+	/* Under daemon->lock alone. */
+	struct working_set working_set;
+	TAILQ_ENTRY(vm) link;
+	unsigned references;
+	bool listed; /* False while it is being made, and once it is removed. */
+	bool acquired;
+	bool starting; /* Whoever acquired it is making it ready: others must not reach the guest. */
+};
+
+const char *vm_state_name(enum vm_state state);
+
+static inline bool vm_is_live(const struct vm *vm)
+{
+	return vm->run.state == VM_RUNNING || vm->run.state == VM_PAUSED;
+}
+
+int vm_open_dir(const struct vm *vm, struct error *err);
+
+/* Sets vm->run, and wakes those who wait for a change. */
+void vm_set_run(struct vm *vm, const struct vm_run *run);
+
+/* Writes the vm.json that the VM would have with `spec` and `run`. */
+int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run *run, int dir,
+		    struct error *err);
+int vm_save(struct vm *vm, struct error *err);
+
+/* Fills a zeroed VM from its vm.json, and finds its VMM if that still runs. */
+int vm_load(struct vm *vm, int dir, struct error *err);
+
+/* The last lines of the log in `dir`, as a JSON string. */
+json_t *vm_log_tail(int dir);
+
+/* As docs/socket.md describes it. */
+json_t *vm_describe(struct vm *vm);

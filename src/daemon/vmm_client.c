@@ -1,0 +1,88 @@
+#include "daemon/vmm_client.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "daemon/vm.h"
+
+#define REPLY_TIMEOUT_S 60
+
+static int gone(struct error *err)
+{
+	return error_set(err, EHOSTDOWN, "its VMM has exited");
+}
+
+int vmm_connect(int dir, struct error *err)
+{
+	int vmm = unix_connect(dir, FILE_CONTROL, SOCK_SEQPACKET);
+	if (vmm < 0 && (errno == ECONNREFUSED || errno == ENOENT))
+		return gone(err);
+	return vmm < 0 ? error_errno(err, "connecting to its VMM") : vmm;
+}
+
+void vmm_attach(struct vmm_call *call, enum vmm_fd role, int fd)
+{
+	call->fds[role] = fd;
+	if (fd >= 0)
+		call->request.fd_mask |= 1U << role;
+}
+
+int vmm_send(int vmm, struct vmm_call *call, struct error *err)
+{
+	int fds[VMM_FD_COUNT];
+	size_t count = 0;
+	for (unsigned role = 0; role < VMM_FD_COUNT; role++)
+		if (call->request.fd_mask & 1U << role)
+			fds[count++] = call->fds[role];
+
+	call->request.version = VMM_PROTOCOL_VERSION;
+	if (send_with_fds(vmm, &call->request, sizeof(call->request), fds, count) == 0)
+		return 0;
+	return errno == EPIPE || errno == ECONNRESET ? gone(err) :
+						       error_errno(err, "writing to its VMM");
+}
+
+int vmm_receive(int vmm, struct vmm_reply *reply, struct error *err)
+{
+	struct vmm_reply received = { 0 };
+
+	if (wait_for(vmm, POLLIN, now_ns() + REPLY_TIMEOUT_S * NS_PER_S) < 0)
+		return error_set(err, ETIMEDOUT, "its VMM has not answered in %d s; `vmctl rm -f` ends it",
+				 REPLY_TIMEOUT_S);
+	if (recv(vmm, &received, sizeof(received), 0) <= 0)
+		return gone(err);
+	if (received.error)
+		return error_set(err, (int)received.error, "%.*s", (int)sizeof(received.message),
+				 received.message);
+	if (reply)
+		*reply = received;
+	return 0;
+}
+
+int vmm_call(int vmm, struct vmm_call *call, struct vmm_reply *reply, struct error *err)
+{
+	if (vmm_send(vmm, call, err) < 0)
+		return error_result(err);
+	return vmm_receive(vmm, reply, err);
+}
+
+int vmm_do(int vmm, enum vmm_op op, struct vmm_reply *reply, struct error *err)
+{
+	return vmm_call(vmm, &(struct vmm_call){ .request.op = op }, reply, err);
+}
+
+int vmm_open_stream(int vmm, enum vmm_op op, uint32_t port, struct error *err)
+{
+	int pair[2];
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return error_errno(err, "making a socket");
+	auto_fd int ours = pair[0];
+	auto_fd int theirs = pair[1];
+
+	struct vmm_call call = { .request = { .op = op, .port = port } };
+	vmm_attach(&call, VMM_FD_STREAM, theirs);
+	if (vmm_call(vmm, &call, NULL, err) < 0)
+		return error_result(err);
+	return take_fd(&ours);
+}

@@ -1,0 +1,22 @@
+/*
+ * The parts of RAM that a guest touched on its way to being ready. A reflink has a cold page cache,
+ * so these are read into a clone, in parallel, before it runs. It is only ever a hint.
+ */
+#pragma once
+
+#include "daemon/daemon.h"
+
+#define WORKING_SET_MAX 64
+
+struct working_set {
+	uint32_t count;
+	uint32_t chunks[WORKING_SET_MAX]; /* Of VM_MEMORY_ALIGN bytes. */
+};
+
+/* The chunks that process `pid` has touched of its mapping at `address`. */
+struct working_set working_set_observe(pid_t pid, uint64_t address, uint64_t size);
+
+void working_set_prefetch(const struct working_set *set, int ram, uint64_t size);
+
+json_t *working_set_to_json(const struct working_set *set);
+struct working_set working_set_from_json(const json_t *array);

@@ -1,0 +1,125 @@
+#include "devices/disk_io.h"
+
+#include <sys/eventfd.h>
+
+#include "base/util.h"
+
+static int64_t perform(int fd, const struct disk_request *request)
+{
+	ssize_t result;
+	if (request->op == DISK_READ)
+		result = preadv(fd, request->iov, (int)request->iov_count, (off_t)request->offset);
+	else if (request->op == DISK_WRITE)
+		result = pwritev(fd, request->iov, (int)request->iov_count, (off_t)request->offset);
+	else
+		result = fdatasync(fd);
+	return result < 0 ? -errno : result;
+}
+
+static void *worker(void *argument)
+{
+	struct disk_io *io = argument;
+
+	pthread_mutex_lock(&io->lock);
+	for (;;) {
+		while (STAILQ_EMPTY(&io->queued))
+			pthread_cond_wait(&io->changed, &io->lock);
+		struct disk_request *request = STAILQ_FIRST(&io->queued);
+		STAILQ_REMOVE_HEAD(&io->queued, link);
+
+		pthread_mutex_unlock(&io->lock);
+		request->result = perform(io->fd, request);
+		pthread_mutex_lock(&io->lock);
+
+		STAILQ_INSERT_TAIL(&io->completed, request, link);
+		pthread_cond_broadcast(&io->changed);
+		eventfd_write(io->completed_fd, 1);
+	}
+	return NULL;
+}
+
+static int start_worker(struct disk_io *io, struct error *err)
+{
+	pthread_t thread;
+	pthread_mutex_init(&io->lock, NULL);
+	pthread_cond_init(&io->changed, NULL);
+	STAILQ_INIT(&io->queued);
+	STAILQ_INIT(&io->completed);
+
+	errno = pthread_create(&thread, NULL, worker, io);
+	return errno ? error_errno(err, "starting the disk's thread") : 0;
+}
+
+int disk_io_init(struct disk_io *io, int fd, struct error *err)
+{
+	*io = (struct disk_io){ .fd = fd, .completed_fd = eventfd(0, EFD_CLOEXEC) };
+	if (io->completed_fd < 0)
+		return error_errno(err, "creating an eventfd");
+
+	io->has_ring = io_uring_queue_init(DISK_IO_DEPTH, &io->ring, 0) == 0;
+	if (!io->has_ring)
+		return start_worker(io, err);
+
+	errno = -io_uring_register_eventfd(&io->ring, io->completed_fd);
+	return errno ? error_errno(err, "setting up io_uring") : 0;
+}
+
+void disk_io_queue(struct disk_io *io, struct disk_request *request)
+{
+	if (!io->has_ring) {
+		pthread_mutex_lock(&io->lock);
+		STAILQ_INSERT_TAIL(&io->queued, request, link);
+		pthread_mutex_unlock(&io->lock);
+		return;
+	}
+
+	struct io_uring_sqe *sqe = io_uring_get_sqe(&io->ring);
+	if (request->op == DISK_READ)
+		io_uring_prep_readv(sqe, io->fd, request->iov, request->iov_count, request->offset);
+	else if (request->op == DISK_WRITE)
+		io_uring_prep_writev(sqe, io->fd, request->iov, request->iov_count, request->offset);
+	else
+		io_uring_prep_fsync(sqe, io->fd, IORING_FSYNC_DATASYNC);
+	io_uring_sqe_set_data(sqe, request);
+}
+
+void disk_io_submit(struct disk_io *io)
+{
+	if (!io->has_ring) {
+		pthread_cond_broadcast(&io->changed);
+		return;
+	}
+	/* The kernel may take only some, when it is short of memory. */
+	while (io_uring_sq_ready(&io->ring) > 0)
+		io_uring_submit(&io->ring);
+}
+
+static struct disk_request *reap_from_worker(struct disk_io *io, bool wait)
+{
+	pthread_mutex_lock(&io->lock);
+	while (wait && STAILQ_EMPTY(&io->completed))
+		pthread_cond_wait(&io->changed, &io->lock);
+	struct disk_request *request = STAILQ_FIRST(&io->completed);
+	if (request)
+		STAILQ_REMOVE_HEAD(&io->completed, link);
+	pthread_mutex_unlock(&io->lock);
+	return request;
+}
+
+struct disk_request *disk_io_reap(struct disk_io *io, bool wait)
+{
+	if (!io->has_ring)
+		return reap_from_worker(io, wait);
+
+	struct io_uring_cqe *cqe;
+	while (io_uring_peek_cqe(&io->ring, &cqe) != 0) {
+		if (!wait)
+			return NULL;
+		io_uring_wait_cqe(&io->ring, &cqe);
+	}
+
+	struct disk_request *request = io_uring_cqe_get_data(cqe);
+	request->result = cqe->res;
+	io_uring_cqe_seen(&io->ring, cqe);
+	return request;
+}

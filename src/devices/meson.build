@@ -1,0 +1,11 @@
+devices_sources = files(
+  'blk.c',
+  'disk_io.c',
+  'guest_log.c',
+  'rng.c',
+  'serial.c',
+  'virtio.c',
+  'virtq.c',
+  'vsock.c',
+  'vsock_connection.c',
+)

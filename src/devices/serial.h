@@ -1,0 +1,33 @@
+/* A 16550A UART that is never busy. Its output goes to the log, and to a console if one is joined. */
+#pragma once
+
+#include "devices/device.h"
+
+#define SERIAL_INPUT_SIZE 64
+
+struct serial {
+	struct device_host *host;
+	uint32_t irq;
+	struct watch console;
+
+	uint8_t interrupt_enable;
+	uint8_t line_control;
+	uint8_t modem_control;
+	uint8_t scratch;
+	uint8_t divisor[2];
+	bool transmit_interrupt; /* The guest has yet to hear that it can send more. */
+	bool line_raised;
+	uint8_t input_size;
+	uint8_t input[SERIAL_INPUT_SIZE];
+};
+
+void serial_init(struct serial *serial, struct device_host *host, uint32_t irq);
+void serial_io(struct serial *serial, uint16_t offset, uint8_t *byte, bool write);
+
+/* Takes the socket `fd`, in place of any earlier console. One that does not keep up loses output. */
+int serial_join(struct serial *serial, int fd, struct error *err);
+
+void serial_transfer(struct serial *serial, struct state *state);
+
+/* After the interrupt controllers are restored: repeats an interrupt that was pending. */
+void serial_restored(struct serial *serial);

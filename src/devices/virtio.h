@@ -1,0 +1,64 @@
+/* The virtio-mmio transport (virtio 1.2, section 4.2), which every virtio device embeds. */
+#pragma once
+
+#include "devices/device.h"
+#include "devices/virtq.h"
+
+#define VIRTIO_MAX_QUEUES 3
+
+struct virtio_device;
+
+struct virtio_ops {
+	uint32_t id;
+	uint32_t queue_count;
+	uint64_t features; /* Beyond the transport's. */
+
+	/* There may be new requests. Serves a bounded number, and kicks itself if more remain. */
+	void (*notify)(struct virtio_device *device, uint32_t queue);
+
+	/* The rest are optional. This one completes every request that has been taken. */
+	void (*drain)(struct virtio_device *device);
+	void (*reset)(struct virtio_device *device);
+	void (*transfer)(struct virtio_device *device, struct state *state);
+};
+
+struct virtio_kick {
+	struct watch watch; /* An eventfd. */
+	struct virtio_device *device;
+};
+
+struct virtio_device {
+	const struct virtio_ops *ops;
+	struct device_host *host;
+	uint32_t irq;
+	const void *config;
+	size_t config_size;
+
+	uint32_t status;
+	uint32_t interrupt_status;
+	uint32_t device_features_word;
+	uint32_t driver_features_word;
+	uint64_t driver_features;
+	uint32_t selected_queue;
+	struct virtq queues[VIRTIO_MAX_QUEUES];
+	struct virtio_kick kicks[VIRTIO_MAX_QUEUES];
+};
+
+int virtio_init(struct virtio_device *device, const struct virtio_ops *ops,
+		struct device_host *host, uint32_t irq, struct error *err);
+
+/* A register access. What a read does not define is zero. */
+void virtio_mmio(struct virtio_device *device, uint64_t offset, void *data, uint32_t size,
+		 bool write);
+
+/* Has the loop call `notify` for a queue. */
+void virtio_kick(struct virtio_device *device, uint32_t queue);
+
+/* Interrupts the guest if it wants to hear of what has been pushed, or if a queue has broken. */
+void virtio_announce(struct virtio_device *device);
+
+/* Saves a drained device, or loads one. Loading does not interrupt the guest. */
+void virtio_transfer(struct virtio_device *device, struct state *state, uint32_t slot);
+
+/* After the interrupt controllers are restored: repeats any kick or interrupt that was pending. */
+void virtio_restored(struct virtio_device *device);

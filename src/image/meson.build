@@ -1,0 +1,3 @@
+image_sources = files(
+  'rootfs.c',
+)

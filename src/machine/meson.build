@@ -1,0 +1,12 @@
+machine_sources = files(
+  'acpi.c',
+  'aml.c',
+  'boot.c',
+  'cpuid.c',
+  'loader.c',
+  'machine.c',
+  'machine_state.c',
+  'msrs.c',
+  'vcpu.c',
+  'vcpu_state.c',
+)

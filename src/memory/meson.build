@@ -1,0 +1,3 @@
+memory_sources = files(
+  'guest_memory.c',
+)

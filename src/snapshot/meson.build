@@ -1,0 +1,3 @@
+snapshot_sources = files(
+  'state.c',
+)

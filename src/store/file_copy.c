@@ -1,0 +1,125 @@
+#include "store/file_copy.h"
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/util.h"
+
+#define EXTENT_SIZE (2 * MIB)
+#define CLONE_STEP (8 * MIB)
+#define FLUSH_AHEAD (32 * MIB)
+#define BUFFER_SIZE (256 * KIB)
+#define BLOCK (64 * KIB)
+
+/* The time of a reflink follows the number of extents. Only XFS takes this hint. */
+static void ask_for_large_extents(int fd)
+{
+	struct fsxattr attributes = {
+		.fsx_xflags = FS_XFLAG_EXTSIZE | FS_XFLAG_COWEXTSIZE,
+		.fsx_extsize = EXTENT_SIZE,
+		.fsx_cowextsize = EXTENT_SIZE,
+	};
+	(void)ioctl(fd, FS_IOC_FSSETXATTR, &attributes);
+}
+
+int file_create(int dir, const char *name, uint64_t size, struct error *err)
+{
+	auto_fd int fd = openat(dir, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (fd >= 0 && size >= EXTENT_SIZE)
+		ask_for_large_extents(fd);
+	if (fd < 0 || ftruncate(fd, (off_t)size) < 0)
+		return error_errno(err, "creating the file %s", name);
+	return take_fd(&fd);
+}
+
+static bool is_zero(const char *bytes, size_t size)
+{
+	return bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0;
+}
+
+static int copy_range(int source, int target, uint64_t offset, uint64_t end, bool skip_zeros,
+		      struct error *err)
+{
+	size_t step = MIN(skip_zeros ? BLOCK : BUFFER_SIZE, end - offset);
+	auto_free char *buffer = malloc(step);
+	if (!buffer)
+		return error_errno(err, "copying");
+
+	for (; offset < end; offset += step) {
+		size_t size = MIN(step, end - offset);
+		if (pread_full(source, buffer, size, offset) < 0)
+			return error_errno(err, "reading");
+		if (!(skip_zeros && is_zero(buffer, size)) &&
+		    pwrite_full(target, buffer, size, offset) < 0)
+			return error_errno(err, "writing to the store");
+	}
+	return 0;
+}
+
+int file_patch(int source, int target, uint64_t offset, uint64_t size, struct error *err)
+{
+	return copy_range(source, target, offset, offset + size, false, err);
+}
+
+/*
+ * A reflink first writes back its range, with the file's writers locked out. Starting that ahead
+ * keeps the disk busy, and leaves little to wait for under the lock.
+ */
+static int clone_range(int source, int target, uint64_t offset, uint64_t end, uint64_t *flushed,
+		       struct error *err)
+{
+	*flushed = MAX(*flushed, offset);
+	(void)sync_file_range(source, (off_t)*flushed, (off_t)(end + FLUSH_AHEAD - *flushed),
+			      SYNC_FILE_RANGE_WRITE);
+	*flushed = end + FLUSH_AHEAD;
+	(void)sync_file_range(source, (off_t)offset, (off_t)(end - offset),
+			      SYNC_FILE_RANGE_WAIT_BEFORE);
+
+	struct file_clone_range range = {
+		.src_fd = source,
+		.src_offset = offset,
+		.src_length = end - offset,
+		.dest_offset = offset,
+	};
+	return ioctl(target, FICLONERANGE, &range) < 0 ? error_errno(err, "making a reflink") : 0;
+}
+
+int file_fill(int source, int target, bool reflink, struct error *err)
+{
+	struct stat status;
+	if (fstat(source, &status) < 0)
+		return error_errno(err, "reading");
+
+	uint64_t size = (uint64_t)status.st_size;
+	uint64_t flushed = 0;
+	for (uint64_t end = 0; end < size;) {
+		off_t data = lseek(source, (off_t)end, SEEK_DATA);
+		if (data < 0)
+			return errno == ENXIO ? 0 : error_errno(err, "reading");
+
+		uint64_t start = (uint64_t)data / BLOCK * BLOCK;
+		end = MIN((start / CLONE_STEP + 1) * CLONE_STEP, size);
+		if (reflink ? clone_range(source, target, start, end, &flushed, err) < 0 :
+			      copy_range(source, target, start, end, true, err) < 0)
+			return error_result(err);
+	}
+	return 0;
+}
+
+int file_duplicate(int source, int dir, const char *name, struct error *err)
+{
+	struct stat status;
+	if (fstat(source, &status) < 0)
+		return error_errno(err, "reading");
+
+	auto_fd int target = file_create(dir, name, (uint64_t)status.st_size, err);
+	if (target < 0)
+		return target;
+	if (ioctl(target, FICLONE, source) < 0 && file_fill(source, target, false, err) < 0)
+		return error_result(err);
+	return take_fd(&target);
+}

@@ -1,0 +1,4 @@
+store_sources = files(
+  'file_copy.c',
+  'store.c',
+)

@@ -1,0 +1,60 @@
+/*
+ * The store's directories (docs/store.md). Whatever is being made or removed is in tmp/, and enters
+ * or leaves vms/ and snapshots/ by one rename, so a crash leaves nothing half there.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define STORE_VERSION 1
+
+struct store {
+	char *path; /* Absolute. */
+	int root;
+	int vms;
+	int snapshots;
+	int tmp;
+	bool reflink;
+};
+
+/* Creates the store if need be. It lasts as long as the process. */
+int store_open(struct store *store, const char *path, struct error *err);
+
+/* The size of its file system, and how much of that is free. */
+void store_space(const struct store *store, uint64_t *total, uint64_t *available);
+
+/* A directory in tmp/, which staging_drop() removes unless it has been committed. */
+struct staging {
+	const struct store *store;
+	char name[17]; /* Empty if there is nothing to remove. */
+	int dir;
+};
+
+#define NO_STAGING ((struct staging){ .dir = -1 })
+void staging_drop(struct staging *staging);
+#define auto_staging __attribute__((cleanup(staging_drop)))
+
+int staging_create(struct staging *staging, const struct store *store, struct error *err);
+
+/* Makes it `name` in `parent`. Fails with EEXIST if that is taken. Its `dir` stays open. */
+int staging_commit(struct staging *staging, int parent, const char *name, struct error *err);
+
+/* Swaps it with the existing `name`, which staging_drop() then removes. */
+int staging_replace(struct staging *staging, int parent, const char *name, struct error *err);
+
+/* Removes the directory `name` of `parent`, and the files in it. */
+int store_remove(const struct store *store, int parent, const char *name, struct error *err);
+
+/* Calls `visit` for each entry of a directory, until one fails. */
+int store_for_each(int dir, int (*visit)(void *context, const char *name, struct error *err),
+		   void *context, struct error *err);
+
+/* Replaces a small file atomically, and if `durable` syncs it and its directory. */
+int store_write_file(int dir, const char *name, const char *text, bool durable, struct error *err);
+
+/* Fills `text`, but for its NUL, with random hex digits. */
+void random_hex(char *text, size_t size);

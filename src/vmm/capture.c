@@ -1,0 +1,115 @@
+/* The VMM's share of a snapshot or a fork: the state file, and which pages and blocks changed. */
+#include <string.h>
+
+#include "base/bitmap.h"
+#include "base/io.h"
+#include "vmm/vmm.h"
+
+static void transfer_devices(struct vmm *vmm, struct state *state)
+{
+	uint32_t present = 0;
+	for (uint32_t slot = 0; slot < VIRTIO_SLOT_COUNT; slot++)
+		present |= vmm->virtio[slot] ? 1U << slot : 0;
+
+	uint32_t saved = present;
+	state_section(state, "DEVS", 0);
+	state_field(state, saved);
+	state_require(state, saved == present, "another set of devices");
+
+	serial_transfer(&vmm->serial, state);
+	for (uint32_t slot = 0; slot < VIRTIO_SLOT_COUNT; slot++)
+		if (vmm->virtio[slot])
+			virtio_transfer(vmm->virtio[slot], state, slot);
+}
+
+int vmm_save(struct vmm *vmm, int fd, struct error *err)
+{
+	auto_state struct state state = { 0 };
+
+	transfer_devices(vmm, &state);
+	if (machine_save(&vmm->machine, &state, err) < 0)
+		return error_result(err);
+	return state_write(&state, fd, err);
+}
+
+int vmm_restore(struct vmm *vmm, int fd, struct error *err)
+{
+	auto_state struct state state = { 0 };
+
+	if (state_read(&state, fd, err) < 0 || machine_restore(&vmm->machine, &state, err) < 0)
+		return error_result(err);
+	transfer_devices(vmm, &state);
+	if (state_result(&state, err) < 0 || machine_new_generation(&vmm->machine, err) < 0)
+		return error_result(err);
+
+	serial_restored(&vmm->serial);
+	for (uint32_t slot = 0; slot < VIRTIO_SLOT_COUNT; slot++)
+		if (vmm->virtio[slot])
+			virtio_restored(vmm->virtio[slot]);
+	machine_interrupt(&vmm->machine, VMGENID_IRQ);
+	return 0;
+}
+
+static uint64_t ram_words(const struct vmm *vmm)
+{
+	return bitmap_words(vmm->memory.size, DIRTY_RAM_UNIT);
+}
+
+static uint64_t all_words(const struct vmm *vmm)
+{
+	return ram_words(vmm) + bitmap_words(vmm->blk.size, DIRTY_DISK_UNIT);
+}
+
+/* The vCPUs can go on reaching their devices while KVM walks the guest's page tables. */
+static int log_writes(struct vmm *vmm, bool enable, struct error *err)
+{
+	pthread_mutex_unlock(&vmm->lock);
+	int result = machine_log_writes(&vmm->machine, enable, err);
+	pthread_mutex_lock(&vmm->lock);
+	return result;
+}
+
+int vmm_track_writes(struct vmm *vmm, struct error *err)
+{
+	if (vmm->memory.dirty)
+		return 0;
+
+	/* One allocation, laid out as VMM_COLLECT delivers it. */
+	auto_free uint64_t *dirty = calloc(all_words(vmm), sizeof(*dirty));
+	if (!dirty)
+		return error_errno(err, "allocating the dirty bitmaps");
+	if (log_writes(vmm, true, err) < 0)
+		return error_result(err);
+
+	vmm->blk.dirty = dirty + ram_words(vmm);
+	vmm->memory.dirty = take_ptr(dirty);
+	return 0;
+}
+
+int vmm_collect_writes(struct vmm *vmm, int fd, struct error *err)
+{
+	uint64_t *dirty = vmm->memory.dirty;
+	size_t size = all_words(vmm) * sizeof(*dirty);
+
+	auto_free uint64_t *by_guest = malloc(ram_words(vmm) * sizeof(*dirty));
+	if (!by_guest)
+		return error_errno(err, "allocating a dirty bitmap");
+	if (machine_take_writes(&vmm->machine, by_guest, err) < 0)
+		return error_result(err);
+	for (uint64_t i = 0; i < ram_words(vmm); i++)
+		dirty[i] |= by_guest[i];
+
+	if (pwrite_full(fd, dirty, size, 0) < 0)
+		return error_errno(err, "writing the dirty bitmaps");
+	memset(dirty, 0, size);
+	return 0;
+}
+
+void vmm_stop_tracking(struct vmm *vmm)
+{
+	struct error ignored; /* Logging that stays on is only slower. */
+
+	vmm->blk.dirty = NULL;
+	free(take_ptr(vmm->memory.dirty));
+	log_writes(vmm, false, &ignored);
+}

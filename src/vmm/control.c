@@ -1,0 +1,274 @@
+#include "vmm/control.h"
+
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "base/util.h"
+
+struct client {
+	struct watch watch;
+	struct control *control;
+};
+
+struct call {
+	struct control *control;
+	struct client *client;
+	struct vmm_request request;
+	int fds[VMM_FD_COUNT];
+	struct vmm_reply reply;
+};
+
+static void update_running(struct control *control)
+{
+	bool should_run = !control->paused && !control->freezer;
+
+	if (should_run && !control->vmm->running)
+		vmm_resume(control->vmm);
+	else if (!should_run && control->vmm->running)
+		vmm_pause(control->vmm);
+}
+
+static int do_create(struct call *call, struct error *err)
+{
+	struct control *control = call->control;
+
+	if (vmm_create(control->vmm, call->request.cpus, call->fds, err) < 0)
+		return error_result(err);
+	control->listener.fd = take_fd(&call->fds[VMM_FD_LISTENER]);
+	return loop_add(control->loop.fd, &control->listener, EPOLLIN, err);
+}
+
+static int do_boot(struct call *call, struct error *err)
+{
+	call->request.cmdline[VM_MAX_CMDLINE - 1] = '\0';
+	return vmm_boot(call->control->vmm, call->fds[VMM_FD_KERNEL], call->fds[VMM_FD_INITRD],
+			call->request.cmdline, err);
+}
+
+static int do_restore(struct call *call, struct error *err)
+{
+	return vmm_restore(call->control->vmm, call->fds[VMM_FD_STATE], err);
+}
+
+static int do_detach(struct call *call, struct error *err)
+{
+	(void)err;
+	call->control->starter = NULL;
+	return 0;
+}
+
+static int do_pause_or_resume(struct call *call, struct error *err)
+{
+	(void)err;
+	call->control->paused = call->request.op == VMM_PAUSE;
+	update_running(call->control);
+	return 0;
+}
+
+static int do_track(struct call *call, struct error *err)
+{
+	if (vmm_track_writes(call->control->vmm, err) < 0)
+		return error_result(err);
+	call->control->tracker = call->client;
+	return 0;
+}
+
+static int do_collect(struct call *call, struct error *err)
+{
+	if (call->control->tracker != call->client)
+		return error_set(err, EINVAL, "this connection is not tracking writes");
+	return vmm_collect_writes(call->control->vmm, call->fds[VMM_FD_DIRTY], err);
+}
+
+static int do_freeze(struct call *call, struct error *err)
+{
+	struct control *control = call->control;
+
+	control->frozen_at = now_ns();
+	control->freezer = call->client;
+	update_running(control);
+
+	/* In this order: KVM may write to guest RAM while its state is read. */
+	if (vmm_save(control->vmm, call->fds[VMM_FD_STATE], err) < 0)
+		return error_result(err);
+	return do_collect(call, err);
+}
+
+static int do_thaw(struct call *call, struct error *err)
+{
+	(void)err;
+	call->reply.frozen_ns = now_ns() - call->control->frozen_at;
+	call->control->freezer = NULL;
+	update_running(call->control);
+	return 0;
+}
+
+static int do_connect(struct call *call, struct error *err)
+{
+	return vsock_connect(&call->control->vmm->vsock, take_fd(&call->fds[VMM_FD_STREAM]),
+			     call->request.port, err);
+}
+
+static int do_reset_inherited(struct call *call, struct error *err)
+{
+	(void)err;
+	vsock_reset_inherited(&call->control->vmm->vsock);
+	return 0;
+}
+
+static int do_console(struct call *call, struct error *err)
+{
+	return serial_join(&call->control->vmm->serial, take_fd(&call->fds[VMM_FD_STREAM]), err);
+}
+
+#define FD(name) (1U << VMM_FD_##name)
+
+static const struct operation {
+	int (*run)(struct call *call, struct error *err);
+	enum control_stage stage; /* The one that it needs; success leads on to the next. */
+	uint32_t needed_fds;
+} operations[] = {
+	[VMM_CREATE] = { do_create, STAGE_EMPTY,
+			 FD(KVM) | FD(RAM) | FD(LOG) | FD(EXIT) | FD(LISTENER) },
+	[VMM_BOOT] = { do_boot, STAGE_CREATED, FD(KERNEL) },
+	[VMM_RESTORE] = { do_restore, STAGE_CREATED, FD(STATE) },
+	[VMM_DETACH] = { do_detach, STAGE_LOADED },
+	[VMM_STATUS] = { NULL, STAGE_LOADED },
+	[VMM_PAUSE] = { do_pause_or_resume, STAGE_LOADED },
+	[VMM_RESUME] = { do_pause_or_resume, STAGE_LOADED },
+	[VMM_TRACK] = { do_track, STAGE_LOADED },
+	[VMM_COLLECT] = { do_collect, STAGE_LOADED, FD(DIRTY) },
+	[VMM_FREEZE] = { do_freeze, STAGE_LOADED, FD(DIRTY) | FD(STATE) },
+	[VMM_THAW] = { do_thaw, STAGE_LOADED },
+	[VMM_CONNECT] = { do_connect, STAGE_LOADED, FD(STREAM) },
+	[VMM_RESET_INHERITED] = { do_reset_inherited, STAGE_LOADED },
+	[VMM_CONSOLE] = { do_console, STAGE_LOADED, FD(STREAM) },
+};
+
+static int dispatch(struct call *call, struct error *err)
+{
+	const struct vmm_request *request = &call->request;
+	struct control *control = call->control;
+
+	if (request->op < VMM_CREATE || request->op >= ARRAY_SIZE(operations))
+		return error_set(err, ENOTSUP,
+				 "its VMM speaks version %d, which has no operation %u; restart it",
+				 VMM_PROTOCOL_VERSION, request->op);
+
+	const struct operation *operation = &operations[request->op];
+	if (operation->stage != control->stage || operation->needed_fds & ~request->fd_mask)
+		return error_set(err, EINVAL, "operation %u is out of turn or lacks a descriptor",
+				 request->op);
+	if (operation->run && operation->run(call, err) < 0)
+		return error_result(err);
+
+	control->stage = MIN(control->stage + 1, STAGE_LOADED);
+	return 0;
+}
+
+/* Returns false if the client has gone. */
+static bool receive(struct call *call)
+{
+	int fds[VMM_FD_COUNT];
+	size_t count = ARRAY_SIZE(fds);
+	ssize_t size = recv_with_fds(call->client->watch.fd, &call->request, sizeof(call->request),
+				     fds, &count);
+
+	size_t next = 0;
+	for (unsigned i = 0; i < VMM_FD_COUNT; i++) {
+		if (next == count)
+			call->request.fd_mask &= ~(1U << i);
+		call->fds[i] = call->request.fd_mask & 1U << i ? fds[next++] : -1;
+	}
+	while (next < count)
+		close(fds[next++]);
+	return size > 0;
+}
+
+static void drop_client(struct client *client)
+{
+	struct control *control = client->control;
+
+	if (control->starter == client)
+		_exit(EXIT_FAILURE);
+	if (control->freezer == client) {
+		control->freezer = NULL;
+		update_running(control);
+	}
+	if (control->tracker == client) {
+		control->tracker = NULL;
+		vmm_stop_tracking(control->vmm);
+	}
+	loop_close(control->loop.fd, &client->watch);
+	free(client);
+}
+
+static void on_client(struct watch *watch, uint32_t events)
+{
+	(void)events;
+	struct client *client = container_of(watch, struct client, watch);
+	struct call call = { .control = client->control, .client = client };
+	struct error err;
+
+	bool connected = receive(&call);
+	if (connected && dispatch(&call, &err) < 0) {
+		call.reply.error = (uint32_t)err.code;
+		(void)snprintf(call.reply.message, sizeof(call.reply.message), "%.500s", err.message);
+	}
+	for (size_t i = 0; i < VMM_FD_COUNT; i++)
+		close_fd(&call.fds[i]);
+
+	call.reply.paused = call.control->paused;
+	call.reply.ram_address = (uintptr_t)call.control->vmm->memory.base;
+	if (!connected ||
+	    send(watch->fd, &call.reply, sizeof(call.reply), MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+		drop_client(client);
+}
+
+static struct client *add_client(struct control *control, int fd, struct error *err)
+{
+	struct client *client = malloc(sizeof(*client));
+	if (client) {
+		*client = (struct client){ { fd, on_client }, control };
+		if (loop_add(control->loop.fd, &client->watch, EPOLLIN, err) == 0)
+			return client;
+	} else {
+		error_format_errno(err, "accepting a connection");
+	}
+	free(client);
+	close(fd);
+	return NULL;
+}
+
+/* A client that cannot be added finds its connection closed. */
+static void on_listener(struct watch *watch, uint32_t events)
+{
+	(void)events;
+	struct error ignored;
+	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
+	if (fd >= 0)
+		add_client(container_of(watch, struct control, listener), fd, &ignored);
+}
+
+static void on_loop(struct watch *loop, uint32_t events)
+{
+	struct watch *watch = loop_next(loop->fd, 0, &events);
+	if (watch)
+		watch->ready(watch, events);
+}
+
+int control_init(struct control *control, struct vmm *vmm, int first_client, struct error *err)
+{
+	*control = (struct control){
+		.vmm = vmm,
+		.loop = { loop_create(err), on_loop },
+		.listener = { -1, on_listener },
+		.paused = true,
+	};
+	if (control->loop.fd < 0 || loop_add(vmm->host.loop, &control->loop, EPOLLIN, err) < 0)
+		return error_result(err);
+
+	control->starter = add_client(control, first_client, err);
+	return control->starter ? 0 : error_result(err);
+}

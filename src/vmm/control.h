@@ -1,0 +1,29 @@
+/* Serves base/vmm_protocol.h, on a loop of its own that keeps turning while the VM is paused. */
+#pragma once
+
+#include "vmm/vmm.h"
+
+enum control_stage {
+	STAGE_EMPTY,
+	STAGE_CREATED,
+	STAGE_LOADED,
+};
+
+struct control {
+	struct vmm *vmm;
+	struct watch loop;
+	struct watch listener;
+	enum control_stage stage;
+
+	/* The VM runs when it is neither paused nor frozen. */
+	bool paused;
+	uint64_t frozen_at;
+
+	/* The connections whose closing ends the process, the tracking and the freeze, or NULL. */
+	struct client *starter;
+	struct client *tracker;
+	struct client *freezer;
+};
+
+/* Takes `first_client`. Adds control->loop to the devices' loop. */
+int control_init(struct control *control, struct vmm *vmm, int first_client, struct error *err);

@@ -1,0 +1,47 @@
+/* vmfork-vmm: runs one VM. It opens nothing: vmforkd hands it every descriptor that it needs. */
+#include <signal.h>
+#include <sys/stat.h>
+
+#include "base/util.h"
+#include "vmm/control.h"
+
+static struct vmm vmm;
+static struct control control;
+
+static _Noreturn void run(void)
+{
+	for (;;) {
+		/* While the VM is paused, its devices' events wait. */
+		uint32_t events;
+		struct watch *watch =
+			loop_next(vmm.running ? vmm.host.loop : control.loop.fd, -1, &events);
+		if (!watch)
+			continue;
+
+		pthread_mutex_lock(&vmm.lock);
+		watch->ready(watch, events);
+		pthread_mutex_unlock(&vmm.lock);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	(void)argc;
+	(void)argv; /* The VM's id, for ps(1) alone. */
+
+	struct stat status;
+	if (fstat(VMM_START_FD, &status) < 0 || !S_ISSOCK(status.st_mode)) {
+		(void)fputs("vmfork-vmm: only vmforkd starts this program; see vmctl --help\n", stderr);
+		return EXIT_FAILURE;
+	}
+
+	struct error err;
+	(void)signal(SIGPIPE, SIG_IGN);
+	pthread_mutex_init(&vmm.lock, NULL);
+	vmm.host.loop = loop_create(&err);
+	if (vmm.host.loop < 0 || control_init(&control, &vmm, VMM_START_FD, &err) < 0) {
+		(void)fprintf(stderr, "vmfork-vmm: %s\n", err.message);
+		return EXIT_FAILURE;
+	}
+	run();
+}

@@ -1,0 +1,6 @@
+vmm_sources = files(
+  'capture.c',
+  'control.c',
+  'main.c',
+  'vmm.c',
+)

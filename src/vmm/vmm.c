@@ -1,0 +1,158 @@
+#include "vmm/vmm.h"
+
+#include <linux/virtio_mmio.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "base/util.h"
+#include "devices/rng.h"
+
+#define WARM_RESET_FLAG 0x1234
+
+static struct vmm *to_vmm(struct machine *machine)
+{
+	return container_of(machine, struct vmm, machine);
+}
+
+/* The reason goes to a file, because the daemon may not be running. */
+static _Noreturn void end(struct vmm *vmm, enum vmm_exit_reason reason, const char *message)
+{
+	struct vmm_exit record = { .reason = reason, .exit_status = vmm->vsock.exit_status };
+	(void)snprintf(record.message, sizeof(record.message), "%s", message);
+	_exit(pwrite_full(vmm->exit_fd, &record, sizeof(record), 0) < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
+static void on_failure(struct machine *machine, const char *reason)
+{
+	struct vmm *vmm = to_vmm(machine);
+	pthread_mutex_lock(&vmm->lock);
+	end(vmm, VMM_EXIT_FAILED, reason);
+}
+
+/*
+ * Linux tells the firmware which kind of reset it wants. Given reboot=panic_warm, that sets a panic
+ * apart from a reboot, in any kernel and with no driver.
+ */
+static _Noreturn void on_reset(struct vmm *vmm)
+{
+	uint16_t flag;
+	memcpy(&flag, guest_memory_at(&vmm->memory, BDA_RESET_FLAG, sizeof(flag)), sizeof(flag));
+	if (flag == WARM_RESET_FLAG)
+		end(vmm, VMM_EXIT_FAILED, "the guest's kernel panicked");
+	end(vmm, VMM_EXIT_POWER_OFF, "");
+}
+
+static void on_port_io(struct machine *machine, uint16_t port, uint8_t *byte, bool write)
+{
+	struct vmm *vmm = to_vmm(machine);
+
+	pthread_mutex_lock(&vmm->lock);
+	if (port >= SERIAL_PORT && port < SERIAL_PORT + SERIAL_PORT_COUNT)
+		serial_io(&vmm->serial, port - SERIAL_PORT, byte, write);
+	else if (write && port == I8042_COMMAND_PORT && *byte == RESET_COMMAND)
+		on_reset(vmm);
+	else if (write && port == ACPI_SLEEP_PORT && *byte == ACPI_SLEEP_COMMAND_OFF)
+		end(vmm, VMM_EXIT_POWER_OFF, "");
+	else if (!write && port == I8042_COMMAND_PORT)
+		*byte = 0; /* Ready for the reset command. */
+	pthread_mutex_unlock(&vmm->lock);
+}
+
+static void on_mmio(struct machine *machine, uint64_t address, void *data, uint32_t size,
+		    bool write)
+{
+	struct vmm *vmm = to_vmm(machine);
+	uint64_t slot = (address - VIRTIO_MMIO_BASE) / VIRTIO_MMIO_SIZE;
+
+	pthread_mutex_lock(&vmm->lock);
+	if (slot < VIRTIO_SLOT_COUNT && vmm->virtio[slot])
+		virtio_mmio(vmm->virtio[slot], address % VIRTIO_MMIO_SIZE, data, size, write);
+	else if (!write)
+		memset(data, 0xff, size);
+	pthread_mutex_unlock(&vmm->lock);
+}
+
+static const struct machine_ops machine_ops = {
+	.port_io = on_port_io,
+	.mmio = on_mmio,
+	.fail = on_failure,
+};
+
+static void on_interrupt(struct device_host *host, uint32_t line)
+{
+	machine_interrupt(&container_of(host, struct vmm, host)->machine, line);
+}
+
+static int plug(struct vmm *vmm, enum virtio_slot slot, struct virtio_device *device,
+		struct error *err)
+{
+	uint64_t doorbell = VIRTIO_MMIO_BASE + slot * VIRTIO_MMIO_SIZE + VIRTIO_MMIO_QUEUE_NOTIFY;
+
+	for (uint32_t i = 0; i < device->ops->queue_count; i++)
+		if (machine_notify_on_write(&vmm->machine, doorbell, i, device->kicks[i].watch.fd,
+					    err) < 0)
+			return error_result(err);
+	vmm->virtio[slot] = device;
+	return 0;
+}
+
+static int create_devices(struct vmm *vmm, int disk, struct error *err)
+{
+	struct device_host *host = &vmm->host;
+
+	serial_init(&vmm->serial, host, SERIAL_IRQ);
+	if (vsock_init(&vmm->vsock, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_VSOCK, err) < 0 ||
+	    plug(vmm, VIRTIO_SLOT_VSOCK, &vmm->vsock.virtio, err) < 0 ||
+	    rng_init(&vmm->rng, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_RNG, err) < 0 ||
+	    plug(vmm, VIRTIO_SLOT_RNG, &vmm->rng, err) < 0)
+		return error_result(err);
+
+	if (disk < 0)
+		return 0;
+	if (blk_init(&vmm->blk, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_BLK, disk, err) < 0)
+		return error_result(err);
+	return plug(vmm, VIRTIO_SLOT_BLK, &vmm->blk.virtio, err);
+}
+
+int vmm_create(struct vmm *vmm, uint32_t cpus, int *fds, struct error *err)
+{
+	vmm->exit_fd = take_fd(&fds[VMM_FD_EXIT]);
+	guest_log_open(&vmm->log, take_fd(&fds[VMM_FD_LOG]));
+	vmm->host.memory = &vmm->memory;
+	vmm->host.log = &vmm->log;
+	vmm->host.interrupt = on_interrupt;
+
+	if (guest_memory_map(&vmm->memory, fds[VMM_FD_RAM], err) < 0 ||
+	    machine_create(&vmm->machine, fds[VMM_FD_KVM], &vmm->memory, cpus, &machine_ops, err) < 0)
+		return error_result(err);
+	return create_devices(vmm, take_fd(&fds[VMM_FD_DISK]), err);
+}
+
+int vmm_boot(struct vmm *vmm, int kernel, int initrd, const char *cmdline, struct error *err)
+{
+	struct boot_source source = { .kernel = kernel, .initrd = initrd, .cmdline = cmdline };
+
+	for (uint32_t slot = 0; slot < VIRTIO_SLOT_COUNT; slot++)
+		if (vmm->virtio[slot])
+			source.virtio_slots |= 1U << slot;
+	return machine_boot(&vmm->machine, &source, err);
+}
+
+void vmm_pause(struct vmm *vmm)
+{
+	/* A vCPU may need the lock to finish the access that it is in. */
+	pthread_mutex_unlock(&vmm->lock);
+	machine_pause(&vmm->machine);
+	pthread_mutex_lock(&vmm->lock);
+	vmm->running = false;
+
+	for (uint32_t slot = 0; slot < VIRTIO_SLOT_COUNT; slot++)
+		if (vmm->virtio[slot] && vmm->virtio[slot]->ops->drain)
+			vmm->virtio[slot]->ops->drain(vmm->virtio[slot]);
+}
+
+void vmm_resume(struct vmm *vmm)
+{
+	vmm->running = true;
+	machine_resume(&vmm->machine);
+}

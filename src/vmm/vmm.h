@@ -1,0 +1,42 @@
+/*
+ * The one VM of this process: a machine, its memory and its devices, wired together. All of these
+ * functions are for the I/O thread, which holds `lock` except while it waits.
+ */
+#pragma once
+
+#include "devices/blk.h"
+#include "devices/serial.h"
+#include "devices/vsock.h"
+#include "machine/layout.h"
+#include "machine/machine.h"
+
+struct vmm {
+	pthread_mutex_t lock; /* Guards the devices against the vCPUs' threads. */
+	bool running;
+	int exit_fd;
+
+	struct guest_memory memory;
+	struct machine machine;
+	struct guest_log log;
+	struct device_host host;
+	struct serial serial;
+	struct virtio_device *virtio[VIRTIO_SLOT_COUNT]; /* NULL where a slot is empty. */
+	struct virtio_device rng;
+	struct vsock vsock;
+	struct blk blk;
+};
+
+/* Takes those of `fds`, indexed by enum vmm_fd, that it keeps. */
+int vmm_create(struct vmm *vmm, uint32_t cpus, int *fds, struct error *err);
+int vmm_boot(struct vmm *vmm, int kernel, int initrd, const char *cmdline, struct error *err);
+
+/* After vmm_pause(), neither RAM nor the disk changes until vmm_resume(). */
+void vmm_pause(struct vmm *vmm);
+void vmm_resume(struct vmm *vmm);
+
+/* capture.c. Saving needs a paused VM, and restoring one that has never run. */
+int vmm_save(struct vmm *vmm, int fd, struct error *err);
+int vmm_restore(struct vmm *vmm, int fd, struct error *err);
+int vmm_track_writes(struct vmm *vmm, struct error *err);
+int vmm_collect_writes(struct vmm *vmm, int fd, struct error *err);
+void vmm_stop_tracking(struct vmm *vmm);

@@ -1,0 +1,27 @@
+# Each test is compiled together with the sources that it exercises, under ASan and UBSan.
+cmocka = dependency('cmocka')
+sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all']
+sanitized = {
+  'include_directories': [includes, include_directories('../../tools')],
+  'c_args': sanitizers,
+  'dependencies': [cmocka, threads, jansson, liburing, xxhash],
+  'build_by_default': false,
+}
+sanitized_base = static_library('sanitized_base', base_sources, kwargs: sanitized)
+
+vmctl_dir = '../../tools/vmctl/'
+unit_tests = {
+  'file_tree': [],
+  'lib_call': lib_sources,
+  'lib_stream': files('../../src/lib/api.c', '../../src/lib/stream.c'),
+  'vmctl_units': files(vmctl_dir + 'units.c'),
+  'vmctl_input': files(
+    vmctl_dir + 'env.c', vmctl_dir + 'filter.c', vmctl_dir + 'options.c',
+    vmctl_dir + 'output.c', vmctl_dir + 'units.c',
+  ),
+}
+
+foreach name, sources : unit_tests
+  test(name, executable('test_' + name, 'test_' + name + '.c', sources,
+    link_with: sanitized_base, link_args: sanitizers, kwargs: sanitized), timeout: 120)
+endforeach
