@@ -50,7 +50,8 @@ void vmfork_error_free(struct vmfork_error *error);
 
 /* Stores */
 
-#define VMFORK_OPEN_NO_START (1U << 0) /* Fail with ECONNREFUSED rather than start the daemon. */
+/* A call that finds no daemon starts one, rather than fail with ECONNREFUSED. */
+#define VMFORK_OPEN_START_DAEMON (1U << 0)
 
 struct vmfork_open_options {
 	uint32_t size;

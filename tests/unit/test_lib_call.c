@@ -42,8 +42,7 @@ static int open_store(void **state)
 	dir = open(dir_path, O_PATH | O_CLOEXEC);
 	listener = unix_listen(dir, DAEMON_SOCKET, SOCK_STREAM | SOCK_NONBLOCK);
 
-	struct vmfork_open_options options = { sizeof(options), VMFORK_OPEN_NO_START, dir_path,
-					       30000 };
+	struct vmfork_open_options options = { sizeof(options), 0, dir_path, 30000 };
 	assert_int_equal(vmfork_open(&options, &store, NULL), 0);
 	int pair[2];
 	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair), 0);

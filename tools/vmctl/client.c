@@ -65,7 +65,7 @@ int params_set_text(json_t *params, const char *key, const char *text)
 
 int client_call(const char *method, const json_t *params, struct outcome *outcome)
 {
-	struct vmfork_store *store = client_open(0);
+	struct vmfork_store *store = client_open(VMFORK_OPEN_START_DAEMON);
 	if (!store)
 		return FAILED;
 	auto_free char *text = params ? allocated(json_dumps(params, JSON_COMPACT)) : NULL;

@@ -30,7 +30,7 @@ static int cp(char **operands)
 	if (!strcmp(host, "-"))
 		return fail("cp does not stream archives: pipe tar through `vmctl exec -i`");
 
-	struct vmfork_store *store = client_open(0);
+	struct vmfork_store *store = client_open(VMFORK_OPEN_START_DAEMON);
 	if (!store)
 		return FAILED;
 	/* As with Docker, a path in the guest starts from its root. */

@@ -31,7 +31,7 @@ static int wait_until_gone(pid_t pid)
 static int stop(char **operands)
 {
 	(void)operands;
-	struct vmfork_store *store = client_open(VMFORK_OPEN_NO_START);
+	struct vmfork_store *store = client_open(0);
 	if (!store)
 		return FAILED;
 

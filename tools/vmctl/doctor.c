@@ -58,7 +58,7 @@ static void print_checks(const json_t *diagnosis)
 static int doctor(char **operands)
 {
 	(void)operands;
-	struct vmfork_store *store = client_open(0);
+	struct vmfork_store *store = client_open(VMFORK_OPEN_START_DAEMON);
 	if (!store)
 		return FAILED;
 

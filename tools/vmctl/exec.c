@@ -38,7 +38,7 @@ static int exec(char **operands)
 		return fail("no command follows \"--\": give one to run in %s", vm);
 
 	auto_env struct list env = { 0 };
-	struct vmfork_store *store = client_open(0);
+	struct vmfork_store *store = client_open(VMFORK_OPEN_START_DAEMON);
 	if (!store || env_collect(&process.env_files, &process.env, &env) < 0)
 		return FAILED;
 

@@ -16,7 +16,7 @@ static const struct option options[] = {
 
 static int fork_vm(char **operands)
 {
-	struct vmfork_store *store = client_open(0);
+	struct vmfork_store *store = client_open(VMFORK_OPEN_START_DAEMON);
 	if (!store)
 		return FAILED;
 

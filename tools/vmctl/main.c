@@ -133,7 +133,7 @@ static int help(char **operands)
 
 static int run_each(const struct command *command, char **operands)
 {
-	struct vmfork_store *store = client_open(0);
+	struct vmfork_store *store = client_open(VMFORK_OPEN_START_DAEMON);
 	if (!store)
 		return FAILED;
 

@@ -60,7 +60,7 @@ static void describe_streams(void)
 static int run(char **command)
 {
 	auto_env struct list env = { 0 };
-	struct vmfork_store *store = client_open(0);
+	struct vmfork_store *store = client_open(VMFORK_OPEN_START_DAEMON);
 	if (!store || check_arguments(*command) < 0 ||
 	    env_collect(&process.env_files, &process.env, &env) < 0)
 		return FAILED;

@@ -8,7 +8,7 @@ static bool quiet;
 
 static int snapshot(char **operands)
 {
-	struct vmfork_store *store = client_open(0);
+	struct vmfork_store *store = client_open(VMFORK_OPEN_START_DAEMON);
 	if (!store)
 		return FAILED;
 
