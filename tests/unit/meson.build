@@ -10,10 +10,16 @@ sanitized = {
 sanitized_base = static_library('sanitized_base', base_sources, kwargs: sanitized)
 
 vmctl_dir = '../../tools/vmctl/'
+device_test_sources = memory_sources + devices_sources + snapshot_sources
 unit_tests = {
+  'blk': device_test_sources,
   'file_tree': [],
   'lib_call': lib_sources,
   'lib_stream': files('../../src/lib/api.c', '../../src/lib/stream.c'),
+  'loader': memory_sources + files('../../src/machine/loader.c'),
+  'state': snapshot_sources,
+  'virtq': memory_sources + files('../../src/devices/virtq.c'),
+  'vsock': device_test_sources,
   'vmctl_units': files(vmctl_dir + 'units.c'),
   'vmctl_input': files(
     vmctl_dir + 'env.c', vmctl_dir + 'filter.c', vmctl_dir + 'options.c',
