@@ -103,7 +103,8 @@ static int fail_with_last_line(int output, struct error *err)
 {
 	char text[512] = "";
 	off_t size = lseek(output, 0, SEEK_END);
-	ssize_t length = pread(output, text, sizeof(text) - 1, MAX(size - (off_t)sizeof(text) + 1, 0));
+	ssize_t length =
+		pread(output, text, sizeof(text) - 1, MAX(size - (off_t)sizeof(text) + 1, 0));
 
 	while (length > 0 && text[length - 1] == '\n')
 		text[--length] = '\0';

@@ -1,4 +1,5 @@
-/* The user at the other end of a unix socket, and acting with that user's rights instead of ours. */
+/* The user at the other end of a unix socket, and acting with that user's rights instead of ours.
+ */
 #pragma once
 
 #include <stdbool.h>

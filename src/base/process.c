@@ -46,6 +46,7 @@ int process_spawn(struct process *process, char *const argv[], int fd, int targe
 	posix_spawn_file_actions_t actions;
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_adddup2(&actions, fd, target);
+	posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
 
 	sigset_t none;
 	posix_spawnattr_t attributes;

@@ -16,7 +16,10 @@ struct process {
 
 #define NO_PROCESS ((struct process){ .pidfd = -1 })
 
-/* Starts `argv` in a new session, with `fd` as its descriptor `target` and no environment. */
+/*
+ * Starts `argv` in a new session, with `fd` as its descriptor `target` and no environment. It does
+ * not get our standard error, which may be a pipe that it would keep open.
+ */
 int process_spawn(struct process *process, char *const argv[], int fd, int target,
 		  struct error *err);
 

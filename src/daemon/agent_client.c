@@ -39,15 +39,17 @@ int agent_await(int stream, unsigned timeout_s, int *exit_status, struct error *
 	auto_frame struct frame reply = { 0 };
 	uint32_t status;
 
-	if (frame_receive(stream, &reply, AGENT_MAX_PAYLOAD, now_ns() + timeout_s * NS_PER_S, err) < 0)
-		return err->code == ETIMEDOUT ?
-			       error_set(err, ETIMEDOUT, "its agent has not answered in %u s",
-					 timeout_s) :
-			       hung_up(err);
+	if (frame_receive(stream, &reply, AGENT_MAX_PAYLOAD, now_ns() + timeout_s * NS_PER_S, err) <
+	    0)
+		return err->code == ETIMEDOUT
+			       ? error_set(err, ETIMEDOUT, "its agent has not answered in %u s",
+					   timeout_s)
+			       : hung_up(err);
 	if (reply.type == AGENT_OK)
 		return 0;
 	if (reply.type != AGENT_ERROR || reply.size < sizeof(status))
-		return error_set(err, EPROTO, "its agent answered with a message of type %u", reply.type);
+		return error_set(err, EPROTO, "its agent answered with a message of type %u",
+				 reply.type);
 
 	memcpy(&status, reply.payload, sizeof(status));
 	if (exit_status)

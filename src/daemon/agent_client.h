@@ -20,7 +20,7 @@ int agent_request(int vmm, const struct frame *request, int *exit_status, struct
 struct frame agent_identity(enum agent_frame_type type, const struct vm *vm);
 
 /*
- * An AGENT_EXEC request: the VM's defaults, then the `env`, `workdir`, `user`, `timeout_ms`, `stdin`,
- * `tty`, `rows` and `cols` of `options`.
+ * An AGENT_EXEC request: the VM's defaults, then the `env`, `workdir`, `user`, `timeout_ms`,
+ * `stdin`, `tty`, `rows` and `cols` of `options`.
  */
 struct frame agent_exec(const struct spec *spec, const json_t *command, const json_t *options);

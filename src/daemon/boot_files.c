@@ -21,8 +21,8 @@ static int open_own(int dir, const char *name, struct error *err)
 int boot_open_kernel(const struct daemon *daemon, const struct spec *spec, int dir,
 		     struct error *err)
 {
-	return spec->own_kernel ? open_own(dir, FILE_KERNEL, err) :
-				  host_open_program(daemon, DEFAULT_KERNEL, err);
+	return spec->own_kernel ? open_own(dir, FILE_KERNEL, err)
+				: host_open_program(daemon, DEFAULT_KERNEL, err);
 }
 
 static bool append_file(int archive, int file)
@@ -88,16 +88,18 @@ int boot_make_cmdline(const struct spec *spec, char cmdline[VM_MAX_CMDLINE], str
 	const char *init = spec->agent ? NULL : spec->init;
 
 	if (init && strpbrk(init, " \t\n\""))
-		return error_set(err, EINVAL, "without the agent, init cannot contain spaces or quotes");
+		return error_set(err, EINVAL,
+				 "without the agent, init cannot contain spaces or quotes");
 
 	int length = snprintf(cmdline, VM_MAX_CMDLINE, BASE_CMDLINE "%s%s%s%s%s",
 			      spec->agent ? " rdinit=" AGENT_PATH : root, init ? " init=" : "",
 			      init ? init : "", spec->append ? " " : "",
 			      spec->append ? spec->append : "");
 	if (length >= VM_MAX_CMDLINE)
-		return error_set(err, EINVAL,
-				 "append is too long: the kernel's command line would have %d bytes, "
-				 "and the limit is %d",
-				 length, VM_MAX_CMDLINE - 1);
+		return error_set(
+			err, EINVAL,
+			"append is too long: the kernel's command line would have %d bytes, "
+			"and the limit is %d",
+			length, VM_MAX_CMDLINE - 1);
 	return 0;
 }

@@ -51,8 +51,9 @@ int call_check_reflink(struct call *call, struct error *err)
 	if (param_flag(call, "require_reflink"))
 		return error_set(err, ENOTSUP, "the store %s has no reflinks; " REFLINK_CURE,
 				 store->path);
-	call->warnings = json_pack("[s]", "the store has no reflinks, so memory and disk are made by a "
-					  "slow, sparse copy; " REFLINK_CURE);
+	call->warnings =
+		json_pack("[s]", "the store has no reflinks, so memory and disk are made by a "
+				 "slow, sparse copy; " REFLINK_CURE);
 	return 0;
 }
 

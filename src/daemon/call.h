@@ -9,7 +9,7 @@ struct call {
 	const struct peer *peer;
 	int socket; /* Only to notice that the client has gone. */
 	json_t *params;
-	char *key; /* The method and the idempotency key, or NULL. */
+	char *key;	      /* The method and the idempotency key, or NULL. */
 	bool holds_exit_gate; /* Until the reply has been sent. */
 
 	/* Set by the method, and freed for it. */

@@ -90,7 +90,8 @@ int capture_init(struct capture *capture, struct vm *vm, int target_dir, struct 
 
 	capture->state = memfd_create("state", MFD_CLOEXEC);
 	capture->bitmap_fd = memfd_create("dirty", MFD_CLOEXEC);
-	capture->bitmaps = malloc(bitmaps_size(capture));
+	capture->bitmaps =
+		calloc(words(&capture->ram) + words(&capture->disk) + 1, sizeof(uint64_t));
 	if (capture->state < 0 || capture->bitmap_fd < 0 || !capture->bitmaps)
 		return error_errno(err, "preparing to copy it");
 	capture->ram.dirty = capture->bitmaps;

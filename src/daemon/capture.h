@@ -28,7 +28,10 @@ struct capture {
 	uint64_t *bitmaps;
 };
 
-#define NO_CAPTURE_FILE { .source = -1, .target = -1 }
+#define NO_CAPTURE_FILE                                                                            \
+	{                                                                                          \
+		.source = -1, .target = -1                                                         \
+	}
 #define NO_CAPTURE                                                                                 \
 	((struct capture){ .vmm = -1,                                                              \
 			   .state = -1,                                                            \

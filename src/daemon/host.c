@@ -51,9 +51,10 @@ int host_check(const struct daemon *daemon, const struct spec *spec, struct erro
 	uint64_t total, available;
 	store_space(&daemon->store, &total, &available);
 	if (spec->memory > total)
-		return error_set(err, EINVAL,
-				 "%ju MiB of memory cannot fit in the store, which has %ju MiB in all",
-				 (uintmax_t)(spec->memory / MIB), (uintmax_t)(total / MIB));
+		return error_set(
+			err, EINVAL,
+			"%ju MiB of memory cannot fit in the store, which has %ju MiB in all",
+			(uintmax_t)(spec->memory / MIB), (uintmax_t)(total / MIB));
 	return 0;
 }
 

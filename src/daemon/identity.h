@@ -11,4 +11,5 @@ int identity_begin(const struct vm *vm, bool agent, struct vm_run *run, int vmm,
 		   struct error *err);
 int identity_finish(struct vm_run *run, int vmm, int stream, struct error *err);
 
-int identity_resume(const struct vm *vm, bool agent, struct vm_run *run, int vmm, struct error *err);
+int identity_resume(const struct vm *vm, bool agent, struct vm_run *run, int vmm,
+		    struct error *err);

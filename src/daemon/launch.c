@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 
 #include "base/io.h"
@@ -74,6 +75,13 @@ int launch_spawn(struct launch *launch, struct error *err)
 	    open_file(&log, dir, FILE_LOG, O_WRONLY | O_CREAT | O_APPEND, err) < 0 ||
 	    open_file(&exit, dir, FILE_EXIT, O_WRONLY | O_CREAT | O_TRUNC, err) < 0)
 		return error_result(err);
+
+	/* The VMM keeps this lock, in case a later daemon should wrongly take it for dead. */
+	if (disk >= 0 && flock(disk, LOCK_EX | LOCK_NB) < 0)
+		return error_set(err, EBUSY, "its disk is in use by another VMM");
+	/* So that the VMM can say why it ended, even if that is a full store. */
+	(void)fallocate(exit, FALLOC_FL_KEEP_SIZE, 0, sizeof(struct vmm_exit));
+
 	auto_fd int listener = unix_listen(dir, FILE_CONTROL, SOCK_SEQPACKET);
 	if (listener < 0)
 		return error_errno(err, "making its control socket");
@@ -172,8 +180,9 @@ int launch_explain(struct launch *launch, struct error *err)
 	const char *reason = cause.message;
 	if (err->code == EHOSTDOWN && monitor_await_exit(&launch->run.vmm)) {
 		monitor_read_exit(&launch->run, launch->dir);
-		reason = launch->run.state == VM_FAILED ? launch->run.error :
-							  "the guest powered off before it was ready";
+		reason = launch->run.state == VM_FAILED
+				 ? launch->run.error
+				 : "the guest powered off before it was ready";
 	}
 
 	auto_json json_t *tail = vm_log_tail(launch->dir);

@@ -45,9 +45,12 @@ static _Noreturn void quit(FILE *stream, const char *text)
 static struct options parse_options(int argc, char **argv)
 {
 	static const struct option known[] = {
-		{ "store", required_argument, NULL, 's' }, { "group", required_argument, NULL, 'g' },
-		{ "detach", no_argument, NULL, 'd' },	   { "help", no_argument, NULL, 'h' },
-		{ "version", no_argument, NULL, 'v' },	   { NULL },
+		{ "store", required_argument, NULL, 's' },
+		{ "group", required_argument, NULL, 'g' },
+		{ "detach", no_argument, NULL, 'd' },
+		{ "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'v' },
+		{ NULL },
 	};
 	struct options options = { .store = getenv("VMFORK_STORE") };
 
@@ -92,15 +95,19 @@ static int listen_on_socket(const struct store *store, const char *group_name, s
 	if (group_name && !group)
 		return error_set(err, ENOENT, "no such group: %s", group_name);
 
+	if (group && geteuid() != 0)
+		return error_set(err, EPERM,
+				 "--group needs root, to act with each client's rights");
+
 	auto_fd int listener = unix_listen(store->root, DAEMON_SOCKET, SOCK_STREAM | SOCK_NONBLOCK);
 	if (listener < 0 || fchmodat(store->root, DAEMON_SOCKET, group ? 0660 : 0600, 0) < 0)
 		return error_errno(err, "listening on %s/" DAEMON_SOCKET, store->path);
 
 	struct stat status;
-	if (group && (fchownat(store->root, DAEMON_SOCKET, (uid_t)-1, group->gr_gid, 0) < 0 ||
-		      fchown(store->root, (uid_t)-1, group->gr_gid) < 0 ||
-		      fstat(store->root, &status) < 0 ||
-		      fchmod(store->root, status.st_mode | S_IXGRP) < 0))
+	if (group &&
+	    (fchownat(store->root, DAEMON_SOCKET, (uid_t)-1, group->gr_gid, 0) < 0 ||
+	     fchown(store->root, (uid_t)-1, group->gr_gid) < 0 || fstat(store->root, &status) < 0 ||
+	     fchmod(store->root, status.st_mode | S_IXGRP) < 0))
 		return error_errno(err, "opening the store to the group %s", group_name);
 	return take_fd(&listener);
 }
@@ -123,13 +130,14 @@ static int go_to_background(int *ready, struct error *err)
 	return 0;
 }
 
-/* VMMs inherit these, and must not keep the pipes of whoever started the daemon open. */
+/* VMMs inherit the first two, and must not keep the pipes of whoever started the daemon open. */
 static int redirect_streams(const struct store *store, bool detach, struct error *err)
 {
 	auto_fd int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-	auto_fd int log = detach ? openat(store->root, DAEMON_LOG,
-					  O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600) :
-				   dup(STDERR_FILENO);
+	auto_fd int log =
+		detach ? openat(store->root, DAEMON_LOG,
+				O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600)
+		       : dup(STDERR_FILENO);
 	if (null < 0)
 		return error_errno(err, "opening /dev/null");
 	if (log < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0 ||
@@ -140,6 +148,9 @@ static int redirect_streams(const struct store *store, bool detach, struct error
 
 static int prepare_process(struct error *err)
 {
+	/* A standard stream that is closed must not become one of the store's descriptors. */
+	for (int fd = 0; fd >= 0 && fd <= STDERR_FILENO;)
+		fd = open("/dev/null", O_RDWR);
 	close_range(3, ~0U, 0);
 	umask(0077);
 	(void)signal(SIGPIPE, SIG_IGN);
@@ -179,7 +190,8 @@ static _Noreturn void serve(int listener, int signals)
 		if (client >= 0)
 			server_add_client(&shared, client);
 		else if (errno == EMFILE || errno == ENFILE)
-			poll(fds, 1, 100); /* The client waits in the backlog until one is closed. */
+			poll(fds, 1,
+			     100); /* The client waits in the backlog until one is closed. */
 	}
 
 	unlinkat(shared.store.root, DAEMON_SOCKET, 0);
@@ -192,13 +204,15 @@ static _Noreturn void serve(int listener, int signals)
 static int run(const struct options *options, struct error *err)
 {
 	auto_fd int starting = -1;
-	int ready = -1; /* Open until the exit, so that an error is printed before the starter ends. */
+	int ready =
+		-1; /* Open until the exit, so that an error is printed before the starter ends. */
 	if (prepare_process(err) < 0 || store_open(&shared.store, options->store, err) < 0)
 		return error_result(err);
 
 	int served = claim_store(&shared.store, &starting, err);
 	if (served > 0 && !options->detach)
-		return error_set(err, EBUSY, "another daemon serves the store %s", shared.store.path);
+		return error_set(err, EBUSY, "another daemon serves the store %s",
+				 shared.store.path);
 	if (served != 0)
 		return MIN(served, 0);
 

@@ -1,4 +1,5 @@
-/* vm.fork: the parent is captured straight into its first child, and the others are copies of that. */
+/* vm.fork: the parent is captured straight into its first child, and the others are copies of that.
+ */
 #include <fcntl.h>
 #include <string.h>
 
@@ -165,7 +166,8 @@ static int commit(struct fork *fork, struct error *err)
 /* Takes `children`. */
 static void report(struct call *call, const struct fork *fork, json_t *children)
 {
-	call->result = json_pack("{so ss ss}", "children", children, "ram", "own", "parent_ram", "own");
+	call->result =
+		json_pack("{so ss ss}", "children", children, "ram", "own", "parent_ram", "own");
 	call_report_capture(call, fork->capture.pause_ns);
 	phases_report(&fork->phases, call->result);
 }

@@ -24,15 +24,16 @@ static void target_drop(struct target *target)
 static int check_agent(const struct vm *vm, const char *verb, struct error *err)
 {
 	if (!vm->spec.agent)
-		return error_set(err, EBUSY, "cannot %s %s: it has no agent; try `vmctl console`", verb,
-				 vm->name);
+		return error_set(err, EBUSY, "cannot %s %s: it has no agent; try `vmctl console`",
+				 verb, vm->name);
 	if (vm->run.state == VM_PAUSED)
 		return error_set(err, EBUSY, "cannot %s %s: it is paused; use `vmctl resume`", verb,
 				 vm->name);
 	if (vm->run.awaits_identity)
-		return error_set(err, EBUSY,
-				 "cannot %s %s: it has no identity of its own yet; use `vmctl resume`",
-				 verb, vm->name);
+		return error_set(
+			err, EBUSY,
+			"cannot %s %s: it has no identity of its own yet; use `vmctl resume`", verb,
+			vm->name);
 	return 0;
 }
 
@@ -50,9 +51,10 @@ static int reach(struct target *target, const struct call *call, const char *ver
 	bool refused = call_need_live(vm, verb, err) < 0 ||
 		       (needs_agent && check_agent(vm, verb, err) < 0);
 	target->spec = spec_share(&vm->spec);
+	/* Under the lock: a rollback swaps in the directory of a guest that is not ready yet. */
+	auto_fd int dir = refused ? -1 : vm_open_dir(vm, err);
 	pthread_mutex_unlock(&daemon->lock);
 
-	auto_fd int dir = refused ? -1 : vm_open_dir(vm, err);
 	if (dir < 0)
 		return error_result(err);
 	target->vmm = vmm_connect(dir, err);

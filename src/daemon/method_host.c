@@ -28,10 +28,11 @@ struct report {
 	bool ok;
 };
 
-static void add_check(struct report *report, const char *name, const char *status, const char *detail)
+static void add_check(struct report *report, const char *name, const char *status,
+		      const char *detail)
 {
-	json_array_append_new(report->checks, json_pack("{ss ss so}", "name", name, "status", status,
-							"detail", json_printable(detail)));
+	json_array_append_new(report->checks, json_pack("{ss ss so}", "name", name, "status",
+							status, "detail", json_printable(detail)));
 }
 
 static void add_error(struct report *report, const char *name, const struct error *err)
@@ -76,22 +77,24 @@ static bool check_io_uring(struct report *report)
 	if (allowed)
 		io_uring_queue_exit(&ring);
 	add_check(report, "io_uring", allowed ? "ok" : "warning",
-		  allowed ? "disks use io_uring" : "io_uring is forbidden here, so disks use plain I/O");
+		  allowed ? "disks use io_uring"
+			  : "io_uring is forbidden here, so disks use plain I/O");
 	return allowed;
 }
 
 static uint64_t check_store(struct report *report, const struct store *store)
 {
 	add_check(report, "reflink", store->reflink ? "ok" : "warning",
-		  store->reflink ? "the store has reflinks" :
-				   "the store has no reflinks, so forks copy; make one that has them "
-				   "with `vmctl store create DIR --size 50G`");
+		  store->reflink
+			  ? "the store has reflinks"
+			  : "the store has no reflinks, so forks copy; make one that has them "
+			    "with `vmctl store create DIR --size 50G`");
 
 	uint64_t total, available;
 	char detail[128];
 	store_space(store, &total, &available);
-	(void)snprintf(detail, sizeof(detail), "%ju of %ju MiB free%s", (uintmax_t)(available / MIB),
-		       (uintmax_t)(total / MIB),
+	(void)snprintf(detail, sizeof(detail), "%ju of %ju MiB free%s",
+		       (uintmax_t)(available / MIB), (uintmax_t)(total / MIB),
 		       available < LOW_SPACE ? "; a guest hangs or fails if the store fills" : "");
 	add_check(report, "space", available < LOW_SPACE ? "warning" : "ok", detail);
 	return available;
@@ -107,10 +110,10 @@ int method_doctor(struct call *call, struct error *err)
 	bool io_uring = check_io_uring(&report);
 	uint64_t available = check_store(&report, store);
 
-	call->result = json_pack("{ss+ si ss ss sb sb sI sb so}", "socket", store->path,
-				 "/" DAEMON_SOCKET, "daemon_pid", getpid(), "store", store->path,
-				 "kvm", kvm, "reflink", store->reflink, "io_uring", io_uring,
-				 "free_bytes", (json_int_t)available, "ok", report.ok, "checks",
-				 report.checks);
+	call->result =
+		json_pack("{ss+ si ss ss sb sb sI sb so}", "socket", store->path, "/" DAEMON_SOCKET,
+			  "daemon_pid", getpid(), "store", store->path, "kvm", kvm, "reflink",
+			  store->reflink, "io_uring", io_uring, "free_bytes", (json_int_t)available,
+			  "ok", report.ok, "checks", report.checks);
 	return call->result ? 0 : error_set(err, EINVAL, "the store's path is not UTF-8");
 }

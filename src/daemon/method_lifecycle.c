@@ -42,7 +42,14 @@ static int connect_to(const struct vm *vm, struct error *err)
 	return dir < 0 ? dir : vmm_connect(dir, err);
 }
 
-/* The VMM knows whether it is paused, and a new daemon asks it: that need not be saved. */
+/* A failure does not undo the change, and a new daemon asks the VMM before it trusts the record. */
+static void note_state(struct vm *vm)
+{
+	struct error err;
+	if (vm_save(vm, &err) < 0)
+		daemon_log("VM %s: %s", vm->name, err.message);
+}
+
 int method_pause(struct call *call, struct error *err)
 {
 	auto_acquired struct vm *vm = call_acquire(call, err);
@@ -56,6 +63,7 @@ int method_pause(struct call *call, struct error *err)
 	struct vm_run run = vm->run;
 	run.state = VM_PAUSED;
 	vm_set_run(vm, &run);
+	note_state(vm);
 	call->result = vm_describe(vm);
 	return 0;
 }
@@ -67,11 +75,14 @@ int lifecycle_resume(struct vm *vm, struct error *err)
 		return vmm;
 
 	struct vm_run run = vm->run;
-	bool was_clone = run.awaits_identity;
-	vm_mark_starting(vm);
+	bool changes = run.state != VM_RUNNING || run.awaits_identity;
+	vm_set_starting(vm, true);
 	int result = identity_resume(vm, vm->spec.agent, &run, vmm, err);
 	vm_set_run(vm, &run);
-	return result == 0 && was_clone ? vm_save(vm, err) : result;
+	vm_set_starting(vm, false);
+	if (changes)
+		note_state(vm);
+	return result;
 }
 
 int method_resume(struct call *call, struct error *err)
@@ -155,7 +166,8 @@ int lifecycle_hold_vmm(struct vm *vm)
 	auto_acquired struct vm *acquired = NULL;
 
 	pthread_mutex_lock(&vm->daemon->lock);
-	int pidfd = process_has_exited(&vm->run.vmm) ? -1 : fcntl(vm->run.vmm.pidfd, F_DUPFD_CLOEXEC, 0);
+	int pidfd = process_has_exited(&vm->run.vmm) ? -1
+						     : fcntl(vm->run.vmm.pidfd, F_DUPFD_CLOEXEC, 0);
 	pthread_mutex_unlock(&vm->daemon->lock);
 	if (pidfd >= 0)
 		return pidfd;

@@ -102,7 +102,8 @@ int method_logs(struct call *call, struct error *err)
 	if (param_flag(call, "follow")) {
 		reader->changes = inotify_init1(IN_CLOEXEC);
 		if (reader->changes < 0 ||
-		    inotify_add_watch(reader->changes, fd_path(reader->log, NULL).text, IN_MODIFY) < 0)
+		    inotify_add_watch(reader->changes, fd_path(reader->log, NULL).text, IN_MODIFY) <
+			    0)
 			return error_errno(err, "following the log of %s", reader->vm->name);
 	}
 

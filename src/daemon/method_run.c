@@ -30,24 +30,29 @@ static int check_combination(const struct call *call, struct error *err)
 	if (param_flag(call, "attach") && !param(call, "command"))
 		return error_set(err, EINVAL, "attach needs a command");
 	if (param(call, "from")) {
-		name = FIRST_GIVEN(call, "rootfs", "cpus", "memory", "disk_size", "kernel", "initrd",
-				   "append", "init", "no_agent");
-		return name ? error_set(err, EINVAL, "%s cannot be given with from: the snapshot "
-						     "fixes the machine", name) : 0;
+		name = FIRST_GIVEN(call, "rootfs", "cpus", "memory", "disk_size", "kernel",
+				   "initrd", "append", "init", "no_agent");
+		return name ? error_set(err, EINVAL,
+					"%s cannot be given with from: the snapshot "
+					"fixes the machine",
+					name)
+			    : 0;
 	}
 	if (param_flag(call, "no_agent") &&
 	    (name = FIRST_GIVEN(call, "command", "env", "workdir", "user")))
 		return error_set(err, EINVAL, "%s cannot be given to a VM with no agent", name);
 	if (!param(call, "rootfs") && !param_flag(call, "no_agent"))
-		return error_set(err, EINVAL,
-				 "a VM needs a source: --rootfs, --from, or --kernel with --no-agent");
+		return error_set(
+			err, EINVAL,
+			"a VM needs a source: --rootfs, --from, or --kernel with --no-agent");
 	if (!param(call, "rootfs") && param(call, "disk_size"))
 		return error_set(err, EINVAL, "disk_size needs a rootfs to make the disk from");
 	return 0;
 }
 
 /* Applies to `json`, a spec, what the call says about processes and labels. */
-static int apply_options(struct spec *spec, json_t *json, const struct call *call, struct error *err)
+static int apply_options(struct spec *spec, json_t *json, const struct call *call,
+			 struct error *err)
 {
 	static const char *const replaced[] = {
 		"append", "init", "workdir", "user", "command", "stdin", "tty",
@@ -92,7 +97,8 @@ static int import_file(const struct call *call, int dir, const char *name, struc
 	struct stat status;
 	if (fstat(source, &status) < 0 || !S_ISREG(status.st_mode) ||
 	    (uint64_t)status.st_size > MAX_BOOT_FILE)
-		return error_set(err, EINVAL, "the %s %s is not a file of at most 2 GiB", name, path);
+		return error_set(err, EINVAL, "the %s %s is not a file of at most 2 GiB", name,
+				 path);
 	auto_fd int copy = file_duplicate(source, dir, name, err);
 	return copy < 0 ? error_wrap(err, "the %s %s", name, path) : 0;
 }
@@ -127,7 +133,8 @@ static int run_new(struct call *call, struct launch *launch, struct vm *vm, stru
 	    (param_flag(call, "require_reflink") && call_check_reflink(call, err) < 0) ||
 	    launch_init(launch, vm, &spec, false, err) < 0 ||
 	    import_file(call, launch->dir, FILE_KERNEL, err) < 0 ||
-	    import_file(call, launch->dir, FILE_INITRD, err) < 0 || make_disk(call, launch, err) < 0)
+	    import_file(call, launch->dir, FILE_INITRD, err) < 0 ||
+	    make_disk(call, launch, err) < 0)
 		return error_result(err);
 
 	const char *kernel = param_text(call, "kernel");
@@ -143,8 +150,9 @@ static int run_restored(struct call *call, struct launch *launch, struct vm *vm,
 		return error_result(err);
 
 	if (param(call, "command") && (snapshot.spec.command || !snapshot.spec.agent))
-		return error_set(err, EINVAL, "snapshot %s %s, so it takes no command", snapshot.name,
-				 snapshot.spec.agent ? "already has a main command" : "has no agent");
+		return error_set(
+			err, EINVAL, "snapshot %s %s, so it takes no command", snapshot.name,
+			snapshot.spec.agent ? "already has a main command" : "has no agent");
 
 	auto_spec struct spec spec = { 0 };
 	auto_json json_t *json = json_deep_copy(snapshot.spec.json);
@@ -230,7 +238,7 @@ int method_start(struct call *call, struct error *err)
 		return error_set(err, EBUSY, "cannot start %s: it is paused; use `vmctl resume`",
 				 vm->name);
 
-	vm_mark_starting(vm);
+	vm_set_starting(vm, true);
 	if (!vm_is_live(vm) && start(call, vm, err) < 0)
 		return error_wrap(err, "cannot start %s", vm->name);
 	call->result = vm_describe(vm);

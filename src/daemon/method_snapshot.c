@@ -9,9 +9,9 @@
 
 static int name_taken(const char *name, struct error *err)
 {
-	return error_set(err, EEXIST,
-			 "the name %s is taken; `vmctl rmsnapshot` removes the snapshot that has it",
-			 name);
+	return error_set(
+		err, EEXIST,
+		"the name %s is taken; `vmctl rmsnapshot` removes the snapshot that has it", name);
 }
 
 static int capture_snapshot(struct call *call, struct vm *vm, struct phases *phases,
@@ -62,8 +62,8 @@ static int add_to_listing(void *context, const char *name, struct error *err)
 
 	json_int_t created = json_integer_value(json_object_get(snapshot.record, "created_ns"));
 	size_t at = json_array_size(listing->entries);
-	while (at > 0 &&
-	       json_integer_value(json_array_get(json_array_get(listing->entries, at - 1), 0)) > created)
+	while (at > 0 && json_integer_value(json_array_get(json_array_get(listing->entries, at - 1),
+							   0)) > created)
 		at--;
 	json_array_insert_new(listing->entries, at, json_pack("[Io]", created, description));
 	return 0;
@@ -135,8 +135,8 @@ int method_snapshot_remove(struct call *call, struct error *err)
 	const char *name = param_text(call, "name");
 
 	if (store_remove(store, store->snapshots, name, err) < 0)
-		return err->code == ENOENT ? error_set(err, ENOENT, "no such snapshot: %s", name) :
-					     error_result(err);
+		return err->code == ENOENT ? error_set(err, ENOENT, "no such snapshot: %s", name)
+					   : error_result(err);
 	call->result = json_pack("{ss}", "name", name);
 	return 0;
 }
@@ -158,7 +158,8 @@ static int roll_back(struct call *call, struct vm *vm, const struct snapshot *sn
 	auto_launch struct launch launch = NO_LAUNCH;
 	auto_fd int dir = vm_open_dir(vm, err);
 	if (dir < 0 || rollback_spec(&spec, snapshot, vm, err) < 0 ||
-	    host_check(call->daemon, &spec, err) < 0 || launch_init(&launch, vm, &spec, false, err) < 0)
+	    host_check(call->daemon, &spec, err) < 0 ||
+	    launch_init(&launch, vm, &spec, false, err) < 0)
 		return error_result(err);
 
 	if (linkat(dir, FILE_LOG, launch.dir, FILE_LOG, 0) < 0 && errno != ENOENT)
@@ -166,7 +167,7 @@ static int roll_back(struct call *call, struct vm *vm, const struct snapshot *sn
 	if (snapshot_restore(snapshot, &launch, err) < 0 || launch_record(&launch, err) < 0)
 		return error_result(err);
 
-	vm_mark_starting(vm);
+	vm_set_starting(vm, true);
 	if (staging_replace(&launch.staging, call->daemon->store.vms, vm->id, err) < 0)
 		return error_result(err);
 

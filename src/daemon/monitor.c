@@ -34,8 +34,8 @@ void monitor_read_exit(struct vm_run *run, int dir)
 	else if (recorded)
 		(void)snprintf(run->error, sizeof(run->error), "%.255s", record.message);
 	else if (signal)
-		(void)snprintf(run->error, sizeof(run->error), "its VMM was killed by signal %d (%s)",
-			       signal, sigdescr_np(signal));
+		(void)snprintf(run->error, sizeof(run->error),
+			       "its VMM was killed by signal %d (%s)", signal, sigdescr_np(signal));
 	else
 		(void)snprintf(run->error, sizeof(run->error),
 			       "its VMM is gone: it was killed, or the host restarted");
@@ -108,6 +108,13 @@ static void *watch(void *argument)
 {
 	auto_free struct watcher *watcher = argument;
 	struct error ignored;
+
+	/* A child that outlives its first second gets its record synced; see vm_write_record(). */
+	if (wait_for(watcher->pidfd, POLLIN, now_ns() + NS_PER_S) < 0) {
+		auto_fd int dir = vm_open_dir(watcher->vm, &ignored);
+		auto_fd int record = openat(dir, FILE_RECORD, O_RDONLY | O_CLOEXEC);
+		(void)fsync(record);
+	}
 
 	wait_for(watcher->pidfd, POLLIN, NO_DEADLINE);
 	close(watcher->pidfd);

@@ -53,10 +53,11 @@ static int check_text(const struct param *param, const json_t *value, struct err
 				 (uintmax_t)param->max);
 	if (param->type == PARAM_NAME && !name_is_valid(text)) {
 		auto_free char *quoted = json_dumps(value, JSON_ENCODE_ANY);
-		return error_set(err, EINVAL,
-				 "%.100s is not a valid name: use 1 to %d letters, digits, _, . and -, "
-				 "starting with a letter or a digit",
-				 quoted ? quoted : "that", NAME_SIZE - 1);
+		return error_set(
+			err, EINVAL,
+			"%.100s is not a valid name: use 1 to %d letters, digits, _, . and -, "
+			"starting with a letter or a digit",
+			quoted ? quoted : "that", NAME_SIZE - 1);
 	}
 	if (param->type == PARAM_HOST_PATH && (text[0] != '/' || length >= PATH_MAX))
 		return error_set(err, EINVAL, "%s must be an absolute path of under %d bytes",
@@ -79,7 +80,8 @@ static int check_list(const struct param *param, const json_t *value, struct err
 	for (size_t i = 0; i < length; i++) {
 		const char *text = json_string_value(json_array_get(value, i));
 		if (!text)
-			return error_set(err, EINVAL, "%s must be an array of strings", param->name);
+			return error_set(err, EINVAL, "%s must be an array of strings",
+					 param->name);
 		if (param->type == PARAM_ENV && (text[0] == '=' || !strchr(text, '=')))
 			return error_set(err, EINVAL, "%s must hold KEY=VALUE, not %.100s",
 					 param->name, text);
@@ -93,7 +95,7 @@ static int check_labels(const struct param *param, json_t *value, struct error *
 	const json_t *label;
 	bool valid = json_is_object(value);
 
-	json_object_foreach(value, key, label)
+	json_object_foreach (value, key, label)
 		valid &= key[0] && json_is_string(label);
 	if (!valid)
 		return error_set(err, EINVAL, "%s must be an object of strings, with no empty key",
@@ -127,7 +129,7 @@ int params_check(json_t *params, const struct param *table, struct error *err)
 	json_t *value;
 	void *next;
 
-	json_object_foreach_safe(params, next, name, value) {
+	json_object_foreach_safe (params, next, name, value) {
 		const struct param *param = table;
 		while (param->name && strcmp(param->name, name) != 0)
 			param++;

@@ -41,7 +41,8 @@ static inline void phases_report(const struct phases *phases, json_t *result)
 {
 	json_t *object = json_object();
 	for (size_t i = 0; i < phases->count; i++)
-		json_object_set_new(object, phases->list[i].name, json_milliseconds(phases->list[i].ns));
+		json_object_set_new(object, phases->list[i].name,
+				    json_milliseconds(phases->list[i].ns));
 	json_object_set_new(result, "total_ms", json_milliseconds(now_ns() - phases->start));
 	json_object_set_new(result, "phases", object);
 }

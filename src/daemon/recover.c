@@ -59,7 +59,8 @@ static void mark_damaged(struct vm *vm, const struct error *cause)
 	vm->run = NEW_RUN;
 	vm->run.state = VM_FAILED;
 	memcpy(vm->name, vm->id, sizeof(vm->id));
-	(void)snprintf(vm->run.error, sizeof(vm->run.error), "it is damaged: %.200s", cause->message);
+	(void)snprintf(vm->run.error, sizeof(vm->run.error), "it is damaged: %.200s",
+		       cause->message);
 	daemon_log("VM %s: %s", vm->id, vm->run.error);
 }
 
@@ -102,7 +103,7 @@ static int recover_vm(void *context, const char *name, struct error *err)
 	monitor_watch(vm);
 
 	if (vm->run.state == VM_RUNNING && vm->run.awaits_identity) {
-		vm_mark_starting(vm);
+		vm_set_starting(vm, true);
 		if (daemon_thread(finish_identity, vm, err) == 0)
 			vm = NULL;
 	}

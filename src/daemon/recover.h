@@ -1,4 +1,5 @@
-/* At the daemon's start: finds the VMs that are in the store, and undoes what was left half done. */
+/* At the daemon's start: finds the VMs that are in the store, and undoes what was left half done.
+ */
 #pragma once
 
 #include "daemon/daemon.h"

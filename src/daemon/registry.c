@@ -5,7 +5,7 @@
 static struct vm *find_exact(struct daemon *daemon, const char *text)
 {
 	struct vm *vm;
-	TAILQ_FOREACH(vm, &daemon->vms, link)
+	TAILQ_FOREACH (vm, &daemon->vms, link)
 		if (strcmp(vm->name, text) == 0 || strcmp(vm->id, text) == 0)
 			return vm;
 	return NULL;
@@ -15,7 +15,7 @@ static struct vm *find_exact(struct daemon *daemon, const char *text)
 static void insert(struct daemon *daemon, struct vm *vm)
 {
 	struct vm *later;
-	TAILQ_FOREACH(later, &daemon->vms, link)
+	TAILQ_FOREACH (later, &daemon->vms, link)
 		if (later->created_ns > vm->created_ns)
 			break;
 
@@ -53,7 +53,8 @@ struct vm *registry_reserve(struct daemon *daemon, const char *name, struct erro
 	pthread_mutex_unlock(&daemon->lock);
 
 	if (taken) {
-		error_format(err, EEXIST, "the name %s is taken; remove that VM or choose another", name);
+		error_format(err, EEXIST, "the name %s is taken; remove that VM or choose another",
+			     name);
 		return NULL;
 	}
 	return take_ptr(vm);
@@ -73,7 +74,7 @@ struct vm *registry_find(struct daemon *daemon, const char *text, struct error *
 	size_t matches = 0;
 
 	pthread_mutex_lock(&daemon->lock);
-	TAILQ_FOREACH(vm, &daemon->vms, link) {
+	TAILQ_FOREACH (vm, &daemon->vms, link) {
 		if (vm->listed && strcmp(vm->name, text) == 0) {
 			found = vm;
 			matches = 1;
@@ -91,7 +92,8 @@ struct vm *registry_find(struct daemon *daemon, const char *text, struct error *
 	if (matches == 0)
 		error_format(err, ENOENT, "no such VM: %.100s; `vmctl ps -a` lists them", text);
 	else if (matches > 1)
-		error_format(err, EINVAL, "%s is ambiguous: it starts the ids of %zu VMs", text, matches);
+		error_format(err, EINVAL, "%s is ambiguous: it starts the ids of %zu VMs", text,
+			     matches);
 	return matches == 1 ? found : NULL;
 }
 
@@ -146,11 +148,11 @@ json_t *registry_describe(struct daemon *daemon, const char *key)
 	size_t count = 0;
 
 	pthread_mutex_lock(&daemon->lock);
-	TAILQ_FOREACH(vm, &daemon->vms, link)
+	TAILQ_FOREACH (vm, &daemon->vms, link)
 		count++;
 	auto_free struct vm **chosen = calloc(count + 1, sizeof(struct vm *));
 	count = 0;
-	TAILQ_FOREACH(vm, &daemon->vms, link) {
+	TAILQ_FOREACH (vm, &daemon->vms, link) {
 		if (chosen && vm->listed && (!key || (vm->key && strcmp(vm->key, key) == 0))) {
 			vm->references++;
 			chosen[count++] = vm;
@@ -194,9 +196,10 @@ void vm_release(struct vm **pointer)
 	vm_unref(pointer);
 }
 
-void vm_mark_starting(struct vm *vm)
+void vm_set_starting(struct vm *vm, bool starting)
 {
 	pthread_mutex_lock(&vm->daemon->lock);
-	vm->starting = true;
+	vm->starting = starting;
+	pthread_cond_broadcast(&vm->daemon->changed);
 	pthread_mutex_unlock(&vm->daemon->lock);
 }

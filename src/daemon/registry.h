@@ -12,7 +12,7 @@ struct vm *registry_reserve(struct daemon *daemon, const char *name, struct erro
 struct vm *registry_find(struct daemon *daemon, const char *text, struct error *err);
 
 struct vm *vm_ref(struct vm *vm);
-void vm_unref(struct vm **vm);
+void vm_unref(struct vm **pointer);
 #define auto_vm __attribute__((cleanup(vm_unref)))
 
 /* Takes over a VM that was read from the store. */
@@ -31,8 +31,8 @@ json_t *registry_describe(struct daemon *daemon, const char *key);
 int vm_acquire(struct vm *vm, struct error *err);
 
 /* Releases the VM and drops the reference. One that was never listed is forgotten. */
-void vm_release(struct vm **vm);
+void vm_release(struct vm **pointer);
 #define auto_acquired __attribute__((cleanup(vm_release)))
 
-/* Keeps execs away from an acquired VM until it is released. */
-void vm_mark_starting(struct vm *vm);
+/* Keeps execs waiting for an acquired VM, at the longest until it is released. */
+void vm_set_starting(struct vm *vm, bool starting);

@@ -35,7 +35,8 @@ static int rpc_code(int errno_code)
 /* Takes `body`. Returns false if the client has gone. */
 static bool reply(struct client *client, json_t *id, const char *kind, json_t *body, int fd)
 {
-	auto_json json_t *message = json_pack("{ss sO? so}", "jsonrpc", "2.0", "id", id, kind, body);
+	auto_json json_t *message =
+		json_pack("{ss sO? so}", "jsonrpc", "2.0", "id", id, kind, body);
 	auto_free char *line = json_dumps(message, JSON_COMPACT | JSON_REAL_PRECISION(12));
 	if (!line)
 		return false;
@@ -48,18 +49,19 @@ static bool reply(struct client *client, json_t *id, const char *kind, json_t *b
 static bool refuse(struct client *client, json_t *id, int code, const char *message, json_t *data)
 {
 	return reply(client, id, "error",
-		     json_pack("{si so so*}", "code", code, "message", json_printable(message), "data",
-			       data),
+		     json_pack("{si so so*}", "code", code, "message", json_printable(message),
+			       "data", data),
 		     -1);
 }
 
-static bool answer(struct client *client, json_t *id, struct call *call, const struct error *failure)
+static bool answer(struct client *client, json_t *id, struct call *call,
+		   const struct error *failure)
 {
 	if (failure)
 		return refuse(client, id, rpc_code(failure->code), failure->message,
-			      failure->code == ENOEXEC ?
-				      json_pack("{si}", "exit_status", call->exit_status) :
-				      NULL);
+			      failure->code == ENOEXEC
+				      ? json_pack("{si}", "exit_status", call->exit_status)
+				      : NULL);
 
 	json_t *result = call->result ? take_ptr(call->result) : json_object();
 	if (call->warnings)
@@ -80,9 +82,9 @@ static bool serve_call(struct client *client, json_t *id, const char *method, js
 		.exit_status = 125,
 	};
 
-	int result = params && !json_is_object(params) && !json_is_null(params) ?
-			     error_set(&err, EINVAL, "params must be an object") :
-			     methods_call(method, &call, &err);
+	int result = params && !json_is_object(params) && !json_is_null(params)
+			     ? error_set(&err, EINVAL, "params must be an object")
+			     : methods_call(method, &call, &err);
 	bool connected = !id || answer(client, id, &call, result < 0 ? &err : NULL);
 
 	if (call.holds_exit_gate)
@@ -120,10 +122,11 @@ static bool serve_line(struct client *client, const char *line, size_t length)
 	const char *method = json_string_value(json_object_get(request, "method"));
 	bool valid_id = !id || json_is_null(id) || json_is_string(id) || json_is_number(id);
 	if (!version || strcmp(version, "2.0") != 0 || !method || !valid_id)
-		return refuse(client, valid_id ? id : NULL, RPC_INVALID_REQUEST,
-			      "a request is one object, with \"jsonrpc\": \"2.0\", a \"method\", and a "
-			      "number or a string as its \"id\"",
-			      NULL);
+		return refuse(
+			client, valid_id ? id : NULL, RPC_INVALID_REQUEST,
+			"a request is one object, with \"jsonrpc\": \"2.0\", a \"method\", and a "
+			"number or a string as its \"id\"",
+			NULL);
 	return serve_call(client, id, method, json_object_get(request, "params"));
 }
 
@@ -210,7 +213,8 @@ void server_add_client(struct daemon *daemon, int socket)
 	struct timeval limit = { .tv_sec = SEND_TIMEOUT_S };
 	setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
 
-	if (peer_identify(&client->peer, socket, &err) < 0 || daemon_thread(serve, client, &err) < 0) {
+	if (peer_identify(&client->peer, socket, &err) < 0 ||
+	    daemon_thread(serve, client, &err) < 0) {
 		refuse(client, NULL, RPC_OTHER_FAILURE, err.message, NULL);
 		client_free(client);
 	}

@@ -59,10 +59,11 @@ int snapshot_commit(struct staging *staging, const char *name, struct vm *vm, in
 	json_t *working_set = working_set_to_json(&vm->working_set);
 	pthread_mutex_unlock(&vm->daemon->lock);
 
-	auto_json json_t *record = json_pack(
-		"{si sI ss ss ss* sO so sI sO}", "version", SNAPSHOT_VERSION, "created_ns",
-		(json_int_t)created_ns, "vm", vm->id, "vm_name", vm->name, "key", key, "spec",
-		vm->spec.json, "working_set", working_set, "sealed", (json_int_t)sealed, "sizes", sizes);
+	auto_json json_t *record =
+		json_pack("{si sI ss ss ss* sO so sI sO}", "version", SNAPSHOT_VERSION,
+			  "created_ns", (json_int_t)created_ns, "vm", vm->id, "vm_name", vm->name,
+			  "key", key, "spec", vm->spec.json, "working_set", working_set, "sealed",
+			  (json_int_t)sealed, "sizes", sizes);
 	json_object_set_new(record, "checksum", checksum(record));
 
 	if (json_write_file(staging->dir, FILE_DESCRIPTION, record, true, err) < 0 ||
@@ -96,9 +97,10 @@ static int read_description(struct snapshot *snapshot, struct error *err)
 
 	json_int_t version = json_integer_value(json_object_get(record, "version"));
 	if (version != SNAPSHOT_VERSION)
-		return error_set(err, ENOTSUP,
-				 "it has format %lld, and this vmfork reads format %d; upgrade vmfork",
-				 version, SNAPSHOT_VERSION);
+		return error_set(
+			err, ENOTSUP,
+			"it has format %lld, and this vmfork reads format %d; upgrade vmfork",
+			version, SNAPSHOT_VERSION);
 	return spec_parse(&snapshot->spec, json_object_get(record, "spec"), err);
 }
 
@@ -110,7 +112,8 @@ int snapshot_open(struct snapshot *snapshot, const struct store *store, const ch
 
 	snapshot->dir = openat(store->snapshots, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (snapshot->dir < 0 && errno == ENOENT)
-		return error_set(err, ENOENT, "no such snapshot: %s; `vmctl snapshots` lists them", name);
+		return error_set(err, ENOENT, "no such snapshot: %s; `vmctl snapshots` lists them",
+				 name);
 	if (snapshot->dir < 0)
 		return error_errno(err, "snapshot %s", name);
 	return read_description(snapshot, err) < 0 ? blame(snapshot, err) : 0;
@@ -119,11 +122,12 @@ int snapshot_open(struct snapshot *snapshot, const struct store *store, const ch
 static int check_seal(const struct snapshot *snapshot, const char *name, struct error *err)
 {
 	json_int_t sealed = json_integer_value(json_object_get(snapshot->record, "sealed"));
-	json_int_t size =
-		json_integer_value(json_object_get(json_object_get(snapshot->record, "sizes"), name));
+	json_int_t size = json_integer_value(
+		json_object_get(json_object_get(snapshot->record, "sizes"), name));
 	struct stat status;
 
-	if (fstatat(snapshot->dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
+	if (fstatat(snapshot->dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+	    !S_ISREG(status.st_mode))
 		return error_set(err, EBADMSG, "its %s file is missing", name);
 	if (status.st_size != size)
 		return error_set(err, EBADMSG, "its %s file has %jd bytes instead of %lld", name,
@@ -136,7 +140,8 @@ static int check_seal(const struct snapshot *snapshot, const char *name, struct 
 	return 0;
 }
 
-/* Returns the state file. It is read here as well as in the VMM, so as to fail before any copying. */
+/* Returns the state file. It is read here as well as in the VMM, so as to fail before any copying.
+ */
 static int check_files(const struct snapshot *snapshot, struct error *err)
 {
 	struct spec_files files = spec_files(&snapshot->spec);

@@ -22,11 +22,11 @@ int spec_parse(struct spec *spec, json_t *json, struct error *err)
 
 	if (json_unpack_ex(json, &problem, 0,
 			   "{sI sI sI sb sb sb s?s s?s s?s s?s s?o s?o s?o s?b s?b}", "cpus", &cpus,
-			   "memory", &memory, "disk_size", &disk_size, "agent", &agent, "own_kernel",
-			   &own_kernel, "own_initrd", &own_initrd, "append", &parsed.append, "init",
-			   &parsed.init, "workdir", &parsed.workdir, "user", &parsed.user, "command",
-			   &parsed.command, "env", &parsed.env, "labels", &parsed.labels, "stdin",
-			   &stdin_open, "tty", &tty) < 0)
+			   "memory", &memory, "disk_size", &disk_size, "agent", &agent,
+			   "own_kernel", &own_kernel, "own_initrd", &own_initrd, "append",
+			   &parsed.append, "init", &parsed.init, "workdir", &parsed.workdir, "user",
+			   &parsed.user, "command", &parsed.command, "env", &parsed.env, "labels",
+			   &parsed.labels, "stdin", &stdin_open, "tty", &tty) < 0)
 		return error_set(err, EBADMSG, "its description is invalid: %s", problem.text);
 
 	parsed.cpus = (uint32_t)cpus;

@@ -39,17 +39,18 @@ int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run 
 	json_t *working_set = working_set_to_json(&vm->working_set);
 	pthread_mutex_unlock(&vm->daemon->lock);
 
-	auto_json json_t *record = json_pack(
-		"{ss ss ss ss si sI ss* sb ss sO so ss si ss sb sb si so}", "id", vm->id, "name",
-		vm->name, "parent", vm->parent, "snapshot", vm->snapshot, "index", (int)vm->index,
-		"created_ns", (json_int_t)vm->created_ns, "key", vm->key, "auto_remove",
-		vm->auto_remove, "commits_with", vm->commits_with, "spec", spec->json, "working_set",
-		working_set, "state", state_names[run->state], "pid", run->vmm.pid, "birth",
-		run->vmm.birth, "awaits_identity", run->awaits_identity, "stop_requested",
-		run->stop_requested, "exit_code", run->exit_code, "error", json_printable(run->error));
+	auto_json json_t *record =
+		json_pack("{ss ss ss ss si sI ss* sb ss sO so ss si ss sb sb si so}", "id", vm->id,
+			  "name", vm->name, "parent", vm->parent, "snapshot", vm->snapshot, "index",
+			  (int)vm->index, "created_ns", (json_int_t)vm->created_ns, "key", vm->key,
+			  "auto_remove", vm->auto_remove, "commits_with", vm->commits_with, "spec",
+			  spec->json, "working_set", working_set, "state", state_names[run->state],
+			  "pid", run->vmm.pid, "birth", run->vmm.birth, "awaits_identity",
+			  run->awaits_identity, "stop_requested", run->stop_requested, "exit_code",
+			  run->exit_code, "error", json_printable(run->error));
 
-	/* A live VM does not survive a power cut anyway, and a sync would slow down every fork. */
-	bool durable = run->state == VM_STOPPED || run->state == VM_FAILED;
+	/* A sync would slow down every fork: a new child's record is left to its watcher. */
+	bool durable = vm->listed || !vm->parent[0];
 	return json_write_file(dir, FILE_RECORD, record, durable, err);
 }
 
@@ -95,8 +96,8 @@ int vm_load(struct vm *vm, int dir, struct error *err)
 	json_int_t created_ns;
 	json_t *spec;
 	json_error_t problem;
-	if (json_unpack_ex(record, &problem, 0, "{ss ss ss ss si sI s?s sb ss so}", "id", &id, "name",
-			   &name, "parent", &parent, "snapshot", &snapshot, "index", &index,
+	if (json_unpack_ex(record, &problem, 0, "{ss ss ss ss si sI s?s sb ss so}", "id", &id,
+			   "name", &name, "parent", &parent, "snapshot", &snapshot, "index", &index,
 			   "created_ns", &created_ns, "key", &key, "auto_remove", &auto_remove,
 			   "commits_with", &commits_with, "spec", &spec) < 0)
 		return error_set(err, EBADMSG, "its " FILE_RECORD " is invalid: %s", problem.text);
@@ -158,12 +159,12 @@ json_t *vm_describe(struct vm *vm)
 	auto_fd int dir = failed ? vm_open_dir(vm, &ignored) : -1;
 
 	return json_pack(
-		"{ss ss ss ss? ss? so ss si sI sI sb so? sn so sO? so ss? ss? sb so? so? so?}", "id",
-		vm->id, "name", vm->name, "state", state_names[run.state], "parent",
+		"{ss ss ss ss? ss? so ss si sI sI sb so? sn so sO? so ss? ss? sb so? so? so?}",
+		"id", vm->id, "name", vm->name, "state", state_names[run.state], "parent",
 		unless_empty(vm->parent), "snapshot", unless_empty(vm->snapshot), "created",
 		json_timestamp(vm->created_ns), "ram", "own", "cpus", (int)spec.cpus, "memory",
-		(json_int_t)spec.memory, "disk_size", (json_int_t)spec.disk_size, "agent", spec.agent,
-		"pid", run.vmm.pid ? json_integer(run.vmm.pid) : NULL, "ip", "labels",
+		(json_int_t)spec.memory, "disk_size", (json_int_t)spec.disk_size, "agent",
+		spec.agent, "pid", run.vmm.pid ? json_integer(run.vmm.pid) : NULL, "ip", "labels",
 		spec.labels ? json_incref(spec.labels) : json_object(), "command", spec.command,
 		"env", spec.env ? json_incref(spec.env) : json_array(), "workdir", spec.workdir,
 		"user", spec.user, "auto_remove", vm->auto_remove, "exit_code",

@@ -60,7 +60,8 @@ struct vm {
 	unsigned references;
 	bool listed; /* False while it is being made, and once it is removed. */
 	bool acquired;
-	bool starting; /* Whoever acquired it is making it ready: others must not reach the guest. */
+	bool starting; /* Whoever acquired it is making it ready: others must not reach the guest.
+			*/
 };
 
 const char *vm_state_name(enum vm_state state);

@@ -39,8 +39,8 @@ int vmm_send(int vmm, struct vmm_call *call, struct error *err)
 	call->request.version = VMM_PROTOCOL_VERSION;
 	if (send_with_fds(vmm, &call->request, sizeof(call->request), fds, count) == 0)
 		return 0;
-	return errno == EPIPE || errno == ECONNRESET ? gone(err) :
-						       error_errno(err, "writing to its VMM");
+	return errno == EPIPE || errno == ECONNRESET ? gone(err)
+						     : error_errno(err, "writing to its VMM");
 }
 
 int vmm_receive(int vmm, struct vmm_reply *reply, struct error *err)
@@ -48,7 +48,8 @@ int vmm_receive(int vmm, struct vmm_reply *reply, struct error *err)
 	struct vmm_reply received = { 0 };
 
 	if (wait_for(vmm, POLLIN, now_ns() + REPLY_TIMEOUT_S * NS_PER_S) < 0)
-		return error_set(err, ETIMEDOUT, "its VMM has not answered in %d s; `vmctl rm -f` ends it",
+		return error_set(err, ETIMEDOUT,
+				 "its VMM has not answered in %d s; `vmctl rm -f` ends it",
 				 REPLY_TIMEOUT_S);
 	if (recv(vmm, &received, sizeof(received), 0) <= 0)
 		return gone(err);

@@ -46,7 +46,8 @@ static void *prefetch_chunks(void *argument)
 {
 	struct prefetch *job = argument;
 
-	for (uint32_t i; (i = __atomic_fetch_add(&job->next, 1, __ATOMIC_RELAXED)) < job->set->count;)
+	for (uint32_t i;
+	     (i = __atomic_fetch_add(&job->next, 1, __ATOMIC_RELAXED)) < job->set->count;)
 		if (job->set->chunks[i] < job->size / CHUNK)
 			(void)madvise(job->base + job->set->chunks[i] * CHUNK, CHUNK,
 				      MADV_POPULATE_READ);
@@ -84,7 +85,8 @@ json_t *working_set_to_json(const struct working_set *set)
 
 struct working_set working_set_from_json(const json_t *array)
 {
-	struct working_set set = { .count = (uint32_t)MIN(json_array_size(array), WORKING_SET_MAX) };
+	struct working_set set = { .count =
+					   (uint32_t)MIN(json_array_size(array), WORKING_SET_MAX) };
 	for (uint32_t i = 0; i < set.count; i++)
 		set.chunks[i] = (uint32_t)json_integer_value(json_array_get(array, i));
 	return set;

@@ -56,7 +56,8 @@ static void complete(struct blk *blk, struct disk_request *io)
 static bool within_disk(const struct blk *blk, uint64_t sector, uint64_t size)
 {
 	return size % SECTOR_SIZE == 0 && size <= MAX_REQUEST_SIZE &&
-	       sector <= blk->config.capacity && size / SECTOR_SIZE <= blk->config.capacity - sector;
+	       sector <= blk->config.capacity &&
+	       size / SECTOR_SIZE <= blk->config.capacity - sector;
 }
 
 /* Returns VIRTIO_BLK_S_OK if the request is now in flight, and otherwise its status. */

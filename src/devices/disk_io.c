@@ -77,7 +77,8 @@ void disk_io_queue(struct disk_io *io, struct disk_request *request)
 	if (request->op == DISK_READ)
 		io_uring_prep_readv(sqe, io->fd, request->iov, request->iov_count, request->offset);
 	else if (request->op == DISK_WRITE)
-		io_uring_prep_writev(sqe, io->fd, request->iov, request->iov_count, request->offset);
+		io_uring_prep_writev(sqe, io->fd, request->iov, request->iov_count,
+				     request->offset);
 	else
 		io_uring_prep_fsync(sqe, io->fd, IORING_FSYNC_DATASYNC);
 	io_uring_sqe_set_data(sqe, request);

@@ -1,4 +1,5 @@
-/* A 16550A UART that is never busy. Its output goes to the log, and to a console if one is joined. */
+/* A 16550A UART that is never busy. Its output goes to the log, and to a console if one is joined.
+ */
 #pragma once
 
 #include "devices/device.h"
@@ -24,7 +25,8 @@ struct serial {
 void serial_init(struct serial *serial, struct device_host *host, uint32_t irq);
 void serial_io(struct serial *serial, uint16_t offset, uint8_t *byte, bool write);
 
-/* Takes the socket `fd`, in place of any earlier console. One that does not keep up loses output. */
+/* Takes the socket `fd`, in place of any earlier console. One that does not keep up loses output.
+ */
 int serial_join(struct serial *serial, int fd, struct error *err);
 
 void serial_transfer(struct serial *serial, struct state *state);

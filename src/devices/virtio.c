@@ -99,7 +99,8 @@ static void set_status(struct virtio_device *device, uint32_t status)
 		status &= ~(VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK);
 	device->status |= status;
 
-	for (uint32_t i = 0; status & VIRTIO_CONFIG_S_DRIVER_OK && i < device->ops->queue_count; i++)
+	for (uint32_t i = 0; status & VIRTIO_CONFIG_S_DRIVER_OK && i < device->ops->queue_count;
+	     i++)
 		virtio_kick(device, i);
 }
 

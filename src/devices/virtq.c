@@ -30,7 +30,8 @@ bool virtq_enable(struct virtq *queue, struct guest_memory *memory, bool event_i
 
 	queue->memory = memory;
 	queue->event_idx = event_idx;
-	queue->desc = guest_memory_at(memory, queue->desc_address, size * sizeof(struct vring_desc));
+	queue->desc =
+		guest_memory_at(memory, queue->desc_address, size * sizeof(struct vring_desc));
 	queue->avail = guest_memory_at(memory, queue->avail_address, 6 + size * sizeof(uint16_t));
 	queue->used = guest_memory_at(memory, queue->used_address,
 				      6 + size * sizeof(struct vring_used_elem));

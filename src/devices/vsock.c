@@ -33,7 +33,7 @@ static struct vsock_connection *accept_from_guest(struct vsock *vsock, struct vs
 
 	/* The guest may not crowd the host's connections out of the table. */
 	uint32_t accepted = 0;
-	for_each_connection(c, vsock)
+	for_each_connection (c, vsock)
 		accepted += c->kind == VSOCK_LOG || c->kind == VSOCK_EXIT_STATUS;
 	if (accepted >= 16)
 		return NULL;
@@ -152,7 +152,8 @@ static struct vsock_connection *next_sender(struct vsock *vsock)
 	return NULL;
 }
 
-/* Fills in the connection's next packet, whose data goes to `room`, unless it has none after all. */
+/* Fills in the connection's next packet, whose data goes to `room`, unless it has none after all.
+ */
 static bool compose(struct vsock_connection *c, struct virtio_vsock_hdr *header,
 		    struct buffers *room)
 {
@@ -248,7 +249,7 @@ int vsock_connect(struct vsock *vsock, int fd, uint32_t port, struct error *err)
 
 void vsock_reset_inherited(struct vsock *vsock)
 {
-	for_each_connection(c, vsock)
+	for_each_connection (c, vsock)
 		if (c->kind == VSOCK_INHERITED)
 			connection_reset(c);
 	virtio_kick(&vsock->virtio, VSOCK_QUEUE_RX);
@@ -259,7 +260,7 @@ static void reset(struct virtio_device *device)
 {
 	struct vsock *vsock = to_vsock(device);
 
-	for_each_connection(c, vsock)
+	for_each_connection (c, vsock)
 		if (c->kind != VSOCK_FREE && !(c->owed & OWED(REQUEST)))
 			connection_free(c);
 	vsock->refusal_count = 0;
@@ -307,7 +308,7 @@ static void transfer(struct virtio_device *device, struct state *state)
 		state_field(state, vsock->refusals[i].host);
 		state_field(state, vsock->refusals[i].guest);
 	}
-	for_each_connection(c, vsock) {
+	for_each_connection (c, vsock) {
 		if (state->loading)
 			*c = (struct vsock_connection){ .vsock = vsock, .socket.fd = -1 };
 		transfer_connection(c, state);

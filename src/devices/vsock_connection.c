@@ -30,7 +30,7 @@ struct vsock_connection *connection_new(struct vsock *vsock, enum vsock_kind kin
 
 struct vsock_connection *connection_find(struct vsock *vsock, struct vsock_ports ports)
 {
-	for_each_connection(c, vsock)
+	for_each_connection (c, vsock)
 		if (c->kind != VSOCK_FREE && c->host_port == ports.host &&
 		    c->guest_port == ports.guest)
 			return c;
@@ -53,7 +53,8 @@ void connection_free(struct vsock_connection *c)
 	c->kind = VSOCK_FREE;
 	c->owed = 0;
 	c->established = false;
-	while (vsock->slots_used > 0 && vsock->connections[vsock->slots_used - 1].kind == VSOCK_FREE)
+	while (vsock->slots_used > 0 &&
+	       vsock->connections[vsock->slots_used - 1].kind == VSOCK_FREE)
 		vsock->slots_used--;
 }
 

@@ -11,9 +11,11 @@
 
 #define OWED(op) (1U << VIRTIO_VSOCK_OP_##op)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): c is a declarator. */
 #define for_each_connection(c, device)                                                             \
 	for (struct vsock_connection *c = (device)->connections;                                   \
 	     c < (device)->connections + (device)->slots_used; c++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* These return NULL if the table is full, or has no such connection. */
 struct vsock_connection *connection_new(struct vsock *vsock, enum vsock_kind kind,

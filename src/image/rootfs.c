@@ -67,8 +67,9 @@ static int from_directory(const struct peer *peer, int source, int dir, const ch
 
 	/* The file is all hole: neither mke2fs nor, later, the guest need zero anything in it. */
 	const char *const argv[] = {
-		"/sbin/mke2fs", "-qF", "-t", "ext4", "-b", "4096", "-m", "0", "-E",
-		"assume_storage_prezeroed=1,nodiscard", "-d", SOURCE, DISK, NULL,
+		"/sbin/mke2fs", "-qF",	"-t", "ext4", "-b",
+		"4096",		"-m",	"0",  "-E",   "assume_storage_prezeroed=1,nodiscard",
+		"-d",		SOURCE, DISK, NULL,
 	};
 	if (run_on_disk(peer, argv, disk, source, 0, err) < 0)
 		return error_wrap(err, "making a disk of %ju MiB (see --disk-size)",
@@ -97,7 +98,8 @@ static int from_file(const struct peer *peer, int source, uint64_t file_size, in
 	if (*size == 0)
 		*size = file_size;
 	if (*size < file_size)
-		return error_set(err, EINVAL, "it has %ju MiB, which a disk size of %ju MiB cannot hold",
+		return error_set(err, EINVAL,
+				 "it has %ju MiB, which a disk size of %ju MiB cannot hold",
 				 (uintmax_t)(file_size / MIB), (uintmax_t)(*size / MIB));
 
 	auto_fd int disk = file_duplicate(source, dir, name, err);
@@ -128,9 +130,9 @@ int rootfs_make_disk(const struct peer *peer, const char *path, int dir, const c
 	struct stat status;
 	if (fstat(source, &status) < 0)
 		return error_errno(err, "rootfs %s", path);
-	if (S_ISDIR(status.st_mode) ?
-		    from_directory(peer, source, dir, name, size, err) < 0 :
-		    from_file(peer, source, (uint64_t)status.st_size, dir, name, size, err) < 0)
+	if (S_ISDIR(status.st_mode)
+		    ? from_directory(peer, source, dir, name, size, err) < 0
+		    : from_file(peer, source, (uint64_t)status.st_size, dir, name, size, err) < 0)
 		return error_wrap(err, "rootfs %s", path);
 	return 0;
 }

@@ -22,6 +22,7 @@ struct vmfork_request {
 
 	char *line;
 	size_t line_size, sent;
+	bool resent;
 	char *reply;
 	size_t reply_capacity, received;
 	int passed_fd;
@@ -102,6 +103,23 @@ static int grow_reply(struct vmfork_request *request, struct error *err)
 	return 0;
 }
 
+/*
+ * A reset, unlike an end of file, means that the request was never read: it waited at the socket of
+ * a daemon that was going. So it is safe to send to the next one.
+ */
+static int resend(struct vmfork_request *request, struct error *err)
+{
+	if (request->resent || request->received > 0)
+		return connection_lost(request, err);
+	request->resent = true;
+	request->sent = 0;
+
+	epoll_ctl(request->store->epoll, EPOLL_CTL_DEL, request->connection, NULL);
+	close_fd(&request->connection);
+	request->connection = store_connect(request->store, err);
+	return request->connection < 0 ? error_result(err) : watch(request, EPOLL_CTL_ADD, err);
+}
+
 /* Finishes the request if that completes its reply. */
 static int receive_some(struct vmfork_request *request, struct error *err)
 {
@@ -113,7 +131,9 @@ static int receive_some(struct vmfork_request *request, struct error *err)
 	ssize_t size = recv_with_fds(request->connection, fresh,
 				     request->reply_capacity - request->received,
 				     &request->passed_fd, &fd_count);
-	if (size == 0 || (size < 0 && errno == ECONNRESET))
+	if (size < 0 && errno == ECONNRESET)
+		return resend(request, err);
+	if (size == 0)
 		return connection_lost(request, err);
 	if (size < 0)
 		return errno == EAGAIN ? 0 : error_errno(err, "receiving from vmforkd");

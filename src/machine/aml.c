@@ -56,28 +56,28 @@ void aml_close(struct aml *aml, size_t opened)
 	aml->bytes[opened + 2] = (uint8_t)(length >> 12);
 }
 
-static void name(struct aml *aml, const char *text)
+static void open_name(struct aml *aml, const char *name)
 {
 	aml_raw(aml, AML_NAME, 1);
-	aml_path(aml, text);
+	aml_path(aml, name);
 }
 
-void aml_name_integer(struct aml *aml, const char *text, uint32_t value)
+void aml_name_integer(struct aml *aml, const char *name, uint32_t value)
 {
-	name(aml, text);
+	open_name(aml, name);
 	aml_integer(aml, value);
 }
 
-void aml_name_string(struct aml *aml, const char *text, const char *value)
+void aml_name_string(struct aml *aml, const char *name, const char *value)
 {
-	name(aml, text);
+	open_name(aml, name);
 	aml_raw(aml, AML_STRING_PREFIX, 1);
 	aml_bytes(aml, value, strlen(value) + 1);
 }
 
-void aml_name_pair(struct aml *aml, const char *text, uint32_t first, uint32_t second)
+void aml_name_pair(struct aml *aml, const char *name, uint32_t first, uint32_t second)
 {
-	name(aml, text);
+	open_name(aml, name);
 	size_t package = aml_open(aml, AML_PACKAGE);
 	aml_raw(aml, 2, 1);
 	aml_integer(aml, first);
@@ -112,7 +112,7 @@ void aml_resources(struct aml *aml, struct aml_resources resources)
 	aml_raw(&list, resources.irq, 4);
 	aml_raw(&list, RESOURCE_END, 2);
 
-	name(aml, "_CRS");
+	open_name(aml, "_CRS");
 	size_t buffer = aml_open(aml, AML_BUFFER);
 	aml_integer(aml, (uint32_t)list.size);
 	aml_bytes(aml, list.bytes, list.size);

@@ -81,7 +81,7 @@ static void adjust(struct kvm_cpuid_entry2 *entry, uint32_t cpus)
 static void add_topology(struct cpuid *cpuid, uint32_t cpus)
 {
 	const struct kvm_cpuid_entry2 levels[] = {
-		{ .index = 0, .eax = 0, .ebx = 1, .ecx = 1 << 8 },		    /* Threads. */
+		{ .index = 0, .eax = 0, .ebx = 1, .ecx = 1 << 8 }, /* Threads. */
 		{ .index = 1, .eax = core_bits(cpus), .ebx = cpus, .ecx = 2 << 8 | 1 }, /* Cores. */
 		{ .index = 2, .ecx = 2 },
 	};
@@ -128,7 +128,12 @@ int cpuid_apply(const struct cpuid *cpuid, const struct vcpu *vcpu, struct error
 	return kvm_call(vcpu->fd, KVM_SET_CPUID2, &own, err);
 }
 
-enum { EAX, EBX, ECX, EDX };
+enum {
+	EAX,
+	EBX,
+	ECX,
+	EDX
+};
 
 /* The registers whose bits announce instructions or their state. */
 static const struct feature_register {
@@ -136,9 +141,15 @@ static const struct feature_register {
 	uint32_t index;
 	int reg;
 } feature_registers[] = {
-	{ LEAF_FEATURES, 0, ECX }, { LEAF_FEATURES, 0, EDX },	  { 0x7, 0, EBX },
-	{ 0x7, 0, ECX },	   { 0x7, 1, EAX },		  { 0xd, 0, EAX },
-	{ 0xd, 1, EAX },	   { LEAF_EXT_FEATURES, 0, ECX }, { LEAF_EXT_FEATURES, 0, EDX },
+	{ LEAF_FEATURES, 0, ECX },
+	{ LEAF_FEATURES, 0, EDX },
+	{ 0x7, 0, EBX },
+	{ 0x7, 0, ECX },
+	{ 0x7, 1, EAX },
+	{ 0xd, 0, EAX },
+	{ 0xd, 1, EAX },
+	{ LEAF_EXT_FEATURES, 0, ECX },
+	{ LEAF_EXT_FEATURES, 0, EDX },
 };
 
 static uint32_t feature_bits(const struct cpuid *cpuid, const struct feature_register *where)
@@ -158,11 +169,12 @@ int cpuid_check_features(const struct cpuid *wanted, const struct cpuid *host, s
 		const struct feature_register *where = &feature_registers[i];
 		uint32_t missing = feature_bits(wanted, where) & ~feature_bits(host, where);
 		if (missing)
-			return error_set(err, ENOTSUP,
-					 "it was saved on a CPU with a feature that this one lacks: "
-					 "CPUID leaf %#x.%u, E%cX bit %d",
-					 where->function, where->index, 'A' + where->reg,
-					 __builtin_ctz(missing));
+			return error_set(
+				err, ENOTSUP,
+				"it was saved on a CPU with a feature that this one lacks: "
+				"CPUID leaf %#x.%u, E%cX bit %d",
+				where->function, where->index, 'A' + where->reg,
+				__builtin_ctz(missing));
 	}
 	return 0;
 }

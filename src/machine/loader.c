@@ -26,10 +26,11 @@ struct loaded_kernel {
 
 static int too_small(uint64_t needed, struct error *err)
 {
-	return error_set(err, EINVAL,
-			 "the kernel and its initramfs need more than %ju MiB of memory below 3 GiB; "
-			 "give the VM more",
-			 (uintmax_t)(needed / MIB));
+	return error_set(
+		err, EINVAL,
+		"the kernel and its initramfs need more than %ju MiB of memory below 3 GiB; "
+		"give the VM more",
+		(uintmax_t)(needed / MIB));
 }
 
 /* Reads `file_size` bytes to `address`, where `size` bytes must be RAM. */
@@ -38,15 +39,16 @@ static int load_range(struct guest_memory *memory, uint64_t address, uint64_t si
 {
 	if (address < HIGH_RAM_START || address >= MEMORY_HOLE_START || size > MEMORY_HOLE_START ||
 	    file_size > size)
-		return error_set(err, EINVAL, "the kernel asks to be loaded at an impossible address");
+		return error_set(err, EINVAL,
+				 "the kernel asks to be loaded at an impossible address");
 
 	void *target = guest_memory_at(memory, address, size);
 	if (!target)
 		return too_small(address + size, err);
 	if (pread_full(fd, target, file_size, offset) < 0)
-		return errno == ENODATA || errno == EINVAL ?
-			       error_set(err, EINVAL, "the kernel file is truncated") :
-			       error_errno(err, "reading the kernel");
+		return errno == ENODATA || errno == EINVAL
+			       ? error_set(err, EINVAL, "the kernel file is truncated")
+			       : error_errno(err, "reading the kernel");
 	return 0;
 }
 
@@ -87,7 +89,8 @@ static int load_bzimage(struct guest_memory *memory, int fd, const struct setup_
 	if (header->version < SETUP_MIN_VERSION || !(header->xloadflags & XLF_KERNEL_64))
 		return error_set(err, EINVAL, "this bzImage is not a 64-bit kernel");
 
-	uint64_t offset = ((header->setup_sects ? header->setup_sects : 4) + UINT64_C(1)) * SECTOR_SIZE;
+	uint64_t offset =
+		((header->setup_sects ? header->setup_sects : 4) + UINT64_C(1)) * SECTOR_SIZE;
 	uint64_t file_size = (uint64_t)header->syssize * 16;
 	struct stat status;
 	if (fstat(fd, &status) < 0)
@@ -96,9 +99,12 @@ static int load_bzimage(struct guest_memory *memory, int fd, const struct setup_
 	if (offset + file_size - (uint64_t)status.st_size < 16)
 		file_size = (uint64_t)status.st_size - offset;
 
+	if (file_size <= BZIMAGE_ENTRY_64)
+		return error_set(err, EINVAL, "the kernel's entry point is not in its code");
 	kernel->entry = header->pref_address + BZIMAGE_ENTRY_64;
 	kernel->end = header->pref_address + header->init_size;
-	return load_range(memory, header->pref_address, header->init_size, fd, offset, file_size, err);
+	return load_range(memory, header->pref_address, header->init_size, fd, offset, file_size,
+			  err);
 }
 
 static int load_kernel(struct guest_memory *memory, int fd, struct setup_header *setup,
@@ -139,7 +145,8 @@ static int load_initrd(struct guest_memory *memory, int fd, uint64_t kernel_end,
 
 	uint64_t size = (uint64_t)status.st_size;
 	uint64_t room = roundup(size, 4096);
-	uint64_t top = MIN(memory->low_size, (setup->initrd_addr_max + UINT64_C(1)) & ~UINT64_C(4095));
+	uint64_t top =
+		MIN(memory->low_size, (setup->initrd_addr_max + UINT64_C(1)) & ~UINT64_C(4095));
 	if (size == 0)
 		return 0;
 	if (kernel_end + room > top)
@@ -155,8 +162,9 @@ static int load_initrd(struct guest_memory *memory, int fd, uint64_t kernel_end,
 static void add_e820(struct boot_params *params, uint64_t start, uint64_t end, uint32_t type)
 {
 	if (end > start)
-		params->e820_table[params->e820_entries++] =
-			(struct boot_e820_entry){ .addr = start, .size = end - start, .type = type };
+		params->e820_table[params->e820_entries++] = (struct boot_e820_entry){
+			.addr = start, .size = end - start, .type = type
+		};
 }
 
 int loader_load(struct guest_memory *memory, const struct boot_source *source, uint64_t *entry,

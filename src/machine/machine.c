@@ -9,7 +9,10 @@ static const struct {
 	int number;
 	const char *name;
 } required_capabilities[] = {
-#define CAPABILITY(name) { name, #name }
+#define CAPABILITY(name)                                                                           \
+	{                                                                                          \
+		name, #name                                                                        \
+	}
 	CAPABILITY(KVM_CAP_IRQCHIP),	     CAPABILITY(KVM_CAP_IOEVENTFD),
 	CAPABILITY(KVM_CAP_IMMEDIATE_EXIT),  CAPABILITY(KVM_CAP_TSC_DEADLINE_TIMER),
 	CAPABILITY(KVM_CAP_VCPU_ATTRIBUTES), CAPABILITY(KVM_CAP_XSAVE2),
@@ -75,7 +78,8 @@ int machine_create(struct machine *machine, int kvm, struct guest_memory *memory
 	if (register_memory(machine, 0, err) < 0 ||
 	    kvm_call(machine->fd, KVM_SET_TSS_ADDR, (unsigned long)KVM_TSS_ADDRESS, err) < 0 ||
 	    kvm_call(machine->fd, KVM_CREATE_IRQCHIP, 0, err) < 0 ||
-	    cpuid_from_host(&machine->cpuid, kvm, cpus, err) < 0 || msrs_list(machine, kvm, err) < 0)
+	    cpuid_from_host(&machine->cpuid, kvm, cpus, err) < 0 ||
+	    msrs_list(machine, kvm, err) < 0)
 		return error_result(err);
 
 	machine->xsave_size = (uint32_t)ioctl(machine->fd, KVM_CHECK_EXTENSION, KVM_CAP_XSAVE2);
@@ -130,7 +134,8 @@ int machine_take_writes(struct machine *machine, uint64_t *bitmap, struct error 
 {
 	for (uint32_t slot = 0; slot < slot_count(machine); slot++) {
 		uint64_t first_page = slot ? machine->memory->low_size / DIRTY_RAM_UNIT : 0;
-		struct kvm_dirty_log log = { .slot = slot, .dirty_bitmap = bitmap + first_page / 64 };
+		struct kvm_dirty_log log = { .slot = slot,
+					     .dirty_bitmap = bitmap + first_page / 64 };
 		if (kvm_call(machine->fd, KVM_GET_DIRTY_LOG, &log, err) < 0)
 			return error_result(err);
 	}

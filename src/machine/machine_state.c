@@ -2,6 +2,7 @@
 #include "base/util.h"
 #include "machine/internal.h"
 
+#define CLOCK_READINGS 4
 #define IRQCHIP_COUNT 3 /* Two PICs and the IOAPIC. */
 
 struct saved_machine {
@@ -39,6 +40,31 @@ static int read_tsc(const struct vcpu *vcpu, uint64_t *tsc, struct error *err)
 	return 0;
 }
 
+/*
+ * The TSC and kvmclock at one instant. Linux compares the two, and gives up on a TSC that has
+ * slipped, so take the tightest of a few readings: this thread may be preempted during one.
+ */
+static int read_clocks(const struct machine *machine, uint64_t *tsc, uint64_t *ns,
+		       struct error *err)
+{
+	uint64_t before, after, tightest = UINT64_MAX;
+	if (read_tsc(&machine->vcpus[0], &before, err) < 0)
+		return error_result(err);
+
+	for (int i = 0; i < CLOCK_READINGS; i++, before = after) {
+		struct kvm_clock_data clock = { 0 };
+		if (kvm_call(machine->fd, KVM_GET_CLOCK, &clock, err) < 0 ||
+		    read_tsc(&machine->vcpus[0], &after, err) < 0)
+			return error_result(err);
+		if (i == 0 || after - before < tightest) {
+			tightest = after - before;
+			*tsc = before + tightest / 2;
+			*ns = clock.clock;
+		}
+	}
+	return 0;
+}
+
 int machine_save(struct machine *machine, struct state *state, struct error *err)
 {
 	struct saved_machine saved = {
@@ -60,20 +86,20 @@ int machine_save(struct machine *machine, struct state *state, struct error *err
 	int khz = ioctl(machine->vcpus[0].fd, KVM_GET_TSC_KHZ, 0);
 	if (khz < 0)
 		return error_errno(err, "KVM_GET_TSC_KHZ");
-	struct kvm_clock_data clock = { 0 };
-	if (read_tsc(&machine->vcpus[0], &saved.tsc, err) < 0 ||
-	    kvm_call(machine->fd, KVM_GET_CLOCK, &clock, err) < 0)
-		return error_result(err);
 	saved.tsc_khz = (uint32_t)khz;
-	saved.clock_ns = clock.clock;
+	if (read_clocks(machine, &saved.tsc, &saved.clock_ns, err) < 0)
+		return error_result(err);
 
 	transfer(state, &saved);
 	return 0;
 }
 
-/* One offset for all vCPUs. Writing the MSR of each would leave KVM to guess that they agree. */
-static int restore_tsc(struct machine *machine, const struct saved_machine *saved,
-		       struct error *err)
+/*
+ * Both clocks go on from where they stopped; the agent sets the date. All vCPUs get one TSC offset:
+ * writing the MSR of each would leave KVM to guess that they agree.
+ */
+static int restore_clocks(struct machine *machine, const struct saved_machine *saved,
+			  struct error *err)
 {
 	for (uint32_t i = 0; i < machine->vcpu_count; i++) {
 		int fd = machine->vcpus[i].fd;
@@ -84,17 +110,20 @@ static int restore_tsc(struct machine *machine, const struct saved_machine *save
 	}
 
 	uint64_t offset = 0;
-	uint64_t tsc;
+	uint64_t tsc, ns;
+	struct kvm_clock_data clock = { .clock = saved->clock_ns };
 	struct kvm_device_attr attribute = {
 		.group = KVM_VCPU_TSC_CTRL,
 		.attr = KVM_VCPU_TSC_OFFSET,
 		.addr = (uintptr_t)&offset,
 	};
-	if (read_tsc(&machine->vcpus[0], &tsc, err) < 0 ||
+	if (kvm_call(machine->fd, KVM_SET_CLOCK, &clock, err) < 0 ||
+	    read_clocks(machine, &tsc, &ns, err) < 0 ||
 	    kvm_call(machine->vcpus[0].fd, KVM_GET_DEVICE_ATTR, &attribute, err) < 0)
 		return error_result(err);
 
-	offset += saved->tsc - tsc;
+	uint64_t elapsed = ns > saved->clock_ns ? ns - saved->clock_ns : 0;
+	offset += saved->tsc + elapsed * saved->tsc_khz / NS_PER_MS - tsc;
 	for (uint32_t i = 0; i < machine->vcpu_count; i++)
 		if (kvm_call(machine->vcpus[i].fd, KVM_SET_DEVICE_ATTR, &attribute, err) < 0)
 			return error_result(err);
@@ -116,7 +145,7 @@ int machine_restore(struct machine *machine, struct state *state, struct error *
 		if (cpuid_apply(&machine->cpuid, &machine->vcpus[i], err) < 0)
 			return error_result(err);
 
-	if (restore_tsc(machine, &saved, err) < 0)
+	if (restore_clocks(machine, &saved, err) < 0)
 		return error_result(err);
 	for (uint32_t i = 0; i < machine->vcpu_count; i++)
 		if (vcpu_restore(&machine->vcpus[i], state, saved.tsc, err) < 0)
@@ -126,7 +155,5 @@ int machine_restore(struct machine *machine, struct state *state, struct error *
 		if (kvm_call(machine->fd, KVM_SET_IRQCHIP, &saved.irqchips[i], err) < 0)
 			return error_result(err);
 
-	/* With no flags, the clock goes on from where it stopped; the agent sets the date. */
-	struct kvm_clock_data clock = { .clock = saved.clock_ns };
-	return kvm_call(machine->fd, KVM_SET_CLOCK, &clock, err);
+	return 0;
 }

@@ -45,7 +45,8 @@ static void handle_exit(struct vcpu *vcpu)
 	case KVM_EXIT_MMIO:
 		/* KVM emulates an access to RAM that it could not fault in as one to a device. */
 		if (guest_memory_at(machine->memory, run->mmio.phys_addr, 1))
-			fail(vcpu, "the memory file failed; is the store full?", run->mmio.phys_addr);
+			fail(vcpu, "the memory file failed; is the store full?",
+			     run->mmio.phys_addr);
 		machine->ops->mmio(machine, run->mmio.phys_addr, run->mmio.data, run->mmio.len,
 				   run->mmio.is_write);
 		break;
@@ -135,7 +136,8 @@ void machine_pause(struct machine *machine)
 	pthread_mutex_lock(&machine->run_lock);
 	machine->should_run = false;
 	for (uint32_t i = 0; i < machine->vcpu_count; i++) {
-		/* The flag stops a vCPU that is about to enter the guest, the signal one that has. */
+		/* The flag stops a vCPU that is about to enter the guest, the signal one that has.
+		 */
 		__atomic_store_n(&machine->vcpus[i].run->immediate_exit, 1, __ATOMIC_SEQ_CST);
 		pthread_kill(machine->vcpus[i].thread, KICK_SIGNAL);
 	}

@@ -14,7 +14,8 @@ int guest_memory_map(struct guest_memory *memory, int fd, struct error *err)
 
 	uint64_t size = (uint64_t)status.st_size;
 	if (size < VM_MIN_MEMORY || size > VM_MAX_MEMORY || size % VM_MEMORY_ALIGN != 0)
-		return error_set(err, EINVAL, "a memory file cannot have %ju bytes", (uintmax_t)size);
+		return error_set(err, EINVAL, "a memory file cannot have %ju bytes",
+				 (uintmax_t)size);
 
 	void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (base == MAP_FAILED)

@@ -26,5 +26,6 @@ int guest_memory_map(struct guest_memory *memory, int fd, struct error *err);
 /* A pointer to `size` bytes at guest-physical `address`, or NULL unless all of them are RAM. */
 void *guest_memory_at(const struct guest_memory *memory, uint64_t address, uint64_t size);
 
-/* KVM's dirty log misses the VMM's own writes: report each, after making it, under the VM's lock. */
+/* KVM's dirty log misses the VMM's own writes: report each, after making it, under the VM's lock.
+ */
 void guest_memory_written(struct guest_memory *memory, const void *pointer, uint64_t size);

@@ -7,7 +7,8 @@
 #include "base/io.h"
 #include "base/util.h"
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "fields are stored as they are in memory");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+	       "fields are stored as they are in memory");
 
 #define STATE_MAGIC "VMFKSTAT"
 #define STATE_MAX_SIZE (16 * MIB)
@@ -77,7 +78,8 @@ int state_read(struct state *state, int fd, struct error *err)
 		return error_set(err, EBADMSG,
 				 "its state file has version %u, and this vmfork reads version %d",
 				 header.version, STATE_VERSION);
-	if (header.size > STATE_MAX_SIZE || (uint64_t)status.st_size != sizeof(header) + header.size)
+	if (header.size > STATE_MAX_SIZE ||
+	    (uint64_t)status.st_size != sizeof(header) + header.size)
 		return error_set(err, EBADMSG, "its state file has %jd bytes instead of %zu",
 				 (intmax_t)status.st_size, sizeof(header) + header.size);
 

@@ -103,8 +103,8 @@ int file_fill(int source, int target, bool reflink, struct error *err)
 
 		uint64_t start = (uint64_t)data / BLOCK * BLOCK;
 		end = MIN((start / CLONE_STEP + 1) * CLONE_STEP, size);
-		if (reflink ? clone_range(source, target, start, end, &flushed, err) < 0 :
-			      copy_range(source, target, start, end, true, err) < 0)
+		if (reflink ? clone_range(source, target, start, end, &flushed, err) < 0
+			    : copy_range(source, target, start, end, true, err) < 0)
 			return error_result(err);
 	}
 	return 0;

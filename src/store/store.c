@@ -83,9 +83,10 @@ static int check_format(int root, struct error *err)
 
 	long version = strtol(text + strlen(FORMAT_PREFIX), NULL, 10);
 	if (version != STORE_VERSION)
-		return error_set(err, ENOTSUP,
-				 "it has format %ld, and this vmfork reads format %d; upgrade vmfork",
-				 version, STORE_VERSION);
+		return error_set(
+			err, ENOTSUP,
+			"it has format %ld, and this vmfork reads format %d; upgrade vmfork",
+			version, STORE_VERSION);
 	return 0;
 }
 
@@ -184,9 +185,13 @@ int store_remove(const struct store *store, int parent, const char *name, struct
 
 	char doomed[17];
 	random_hex(doomed, sizeof(doomed));
-	if (renameat(parent, name, tmp, doomed) < 0)
-		return error_errno(err, "removing %s", name);
-	return remove_entry(&tmp, doomed, err);
+	if (renameat(parent, name, tmp, doomed) == 0)
+		return remove_entry(&tmp, doomed, err);
+
+	/* Even a rename can need space, and this is how space is made. */
+	if (errno == ENOSPC || errno == EDQUOT)
+		return remove_entry(&parent, name, err);
+	return error_errno(err, "removing %s", name);
 }
 
 int staging_create(struct staging *staging, const struct store *store, struct error *err)

@@ -214,7 +214,8 @@ static void on_client(struct watch *watch, uint32_t events)
 	bool connected = receive(&call);
 	if (connected && dispatch(&call, &err) < 0) {
 		call.reply.error = (uint32_t)err.code;
-		(void)snprintf(call.reply.message, sizeof(call.reply.message), "%.500s", err.message);
+		(void)snprintf(call.reply.message, sizeof(call.reply.message), "%.500s",
+			       err.message);
 	}
 	for (size_t i = 0; i < VMM_FD_COUNT; i++)
 		close_fd(&call.fds[i]);

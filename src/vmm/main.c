@@ -31,7 +31,8 @@ int main(int argc, char **argv)
 
 	struct stat status;
 	if (fstat(VMM_START_FD, &status) < 0 || !S_ISSOCK(status.st_mode)) {
-		(void)fputs("vmfork-vmm: only vmforkd starts this program; see vmctl --help\n", stderr);
+		(void)fputs("vmfork-vmm: only vmforkd starts this program; see vmctl --help\n",
+			    stderr);
 		return EXIT_FAILURE;
 	}
 

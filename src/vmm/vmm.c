@@ -19,7 +19,8 @@ static _Noreturn void end(struct vmm *vmm, enum vmm_exit_reason reason, const ch
 {
 	struct vmm_exit record = { .reason = reason, .exit_status = vmm->vsock.exit_status };
 	(void)snprintf(record.message, sizeof(record.message), "%s", message);
-	_exit(pwrite_full(vmm->exit_fd, &record, sizeof(record), 0) < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+	_exit(pwrite_full(vmm->exit_fd, &record, sizeof(record), 0) < 0 ? EXIT_FAILURE
+									: EXIT_SUCCESS);
 }
 
 static void on_failure(struct machine *machine, const char *reason)
@@ -123,7 +124,8 @@ int vmm_create(struct vmm *vmm, uint32_t cpus, int *fds, struct error *err)
 	vmm->host.interrupt = on_interrupt;
 
 	if (guest_memory_map(&vmm->memory, fds[VMM_FD_RAM], err) < 0 ||
-	    machine_create(&vmm->machine, fds[VMM_FD_KVM], &vmm->memory, cpus, &machine_ops, err) < 0)
+	    machine_create(&vmm->machine, fds[VMM_FD_KVM], &vmm->memory, cpus, &machine_ops, err) <
+		    0)
 		return error_result(err);
 	return create_devices(vmm, take_fd(&fds[VMM_FD_DISK]), err);
 }

@@ -69,7 +69,7 @@ def test_a_kernel_or_initrd_that_is_no_file_is_named(store, tmp_path, option, ma
 
 
 def test_a_missing_root_filesystem_is_named(store, tmp_path):
-    kernel = ("--kernel", program("vmfork-probe"))
+    kernel = ("--no-agent", "--kernel", program("vmfork-probe"))
     store.refuses("run", "-d", *kernel, "--rootfs", tmp_path / "absent", saying=["absent"])
 
 

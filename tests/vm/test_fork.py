@@ -65,7 +65,9 @@ def test_all_children_come_from_one_instant(probe):
     start_load(probe)
     children = probe.fork_many(4, "--paused")
     assert {child.state for child in children} == {"paused"}
-    assert len({hash((child.directory / "ram").read_bytes()) for child in children}) == 1
+    # The first MiB holds each child's own VM generation id.
+    memories = {hash((child.directory / "ram").read_bytes()[1 << 20 :]) for child in children}
+    assert len(memories) == 1
     for child in children:
         child.do("resume")
         assert_load_is_intact(child)
