@@ -1,5 +1,6 @@
 """Loads and checks for a Linux guest. The programs come from tests/guest."""
 
+import os
 import re
 import time
 
@@ -8,8 +9,12 @@ CLOCK_TOLERANCE = 5
 
 KERNEL_COMPLAINT = re.compile(
     r"soft lockup|detected stall|BUG:|Oops|WARNING: CPU|Call Trace|I/O error|EXT4-fs error"
-    r"|is not a head|nobody cared"
+    r"|is not a head|nobody cared|Marking TSC unstable"
 )
+
+# QEMU 7.2 does not let the emulated host's KVM intercept XSETBV. Linux notices as it boots, and
+# does without XSAVE.
+XSETBV_WARNING = re.compile(r"WARNING: CPU[^\n]*fpu__init_system_xstate.*?end trace", re.DOTALL)
 
 LOADS = {
     "timers": "timer-load /run/timers",
@@ -34,7 +39,10 @@ def assert_loads_go_on(vm, *names):
 def assert_kernel_log_is_clean(vm):
     log = vm.exec("dmesg").out
     assert log, "the kernel's log is empty"
-    assert not KERNEL_COMPLAINT.search(log), f"the guest's kernel complained:\n{log[-4000:]}"
+    if os.environ.get("VMFORK_LAB") == "emulated":
+        log = XSETBV_WARNING.sub("", log, count=1)
+    complaint = KERNEL_COMPLAINT.search(log)
+    assert not complaint, f"the guest's kernel complained:\n{log[complaint.start() :][:2000]}"
 
 
 def assert_clock_is_right(vm):
