@@ -59,7 +59,10 @@ def describe_series(samples: list[Sample]) -> dict[str, Any]:
 
 
 def format_ratio(ratio: float | Fraction) -> str:
-    return f"1/{float(1 / ratio):.3g}" if 0 < ratio < 0.5 else f"{float(ratio):.2f}"
+    if not 0 < ratio < 0.5:
+        return f"{float(ratio):.2f}"
+    inverse = float(1 / ratio)
+    return f"1/{inverse:.0f}" if inverse >= 100 else f"1/{inverse:.3g}"
 
 
 @dataclass
