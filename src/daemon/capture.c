@@ -171,12 +171,13 @@ int capture_run(struct capture *capture, const struct working_set *prefetch, str
 		return error_result(err);
 	phase_end(phases, "prepare");
 
-	if (capture->disk.size &&
-	    file_fill(capture->disk.source, capture->disk.target, reflink, err) < 0)
+	if (capture->disk.size && file_fill(capture->disk.source, capture->disk.target,
+					    reflink ? FILL_REFLINK : FILL_COPY, err) < 0)
 		return error_wrap(err, "cloning its disk");
 	phase_end(phases, "clone_disk");
 
-	if (file_fill(capture->ram.source, capture->ram.target, reflink, err) < 0)
+	if (file_fill(capture->ram.source, capture->ram.target,
+		      reflink ? FILL_REFLINK_COMPACT : FILL_COPY, err) < 0)
 		return error_wrap(err, "cloning its memory");
 	phase_end(phases, "clone_ram");
 

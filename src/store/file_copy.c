@@ -1,6 +1,7 @@
 #include "store/file_copy.h"
 
 #include <fcntl.h>
+#include <linux/fiemap.h>
 #include <linux/fs.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -12,7 +13,7 @@
 #define EXTENT_SIZE (2 * MIB)
 #define CLONE_STEP (8 * MIB)
 #define FLUSH_AHEAD (32 * MIB)
-#define BUFFER_SIZE (256 * KIB)
+#define MAX_EXTENTS_PER_STEP 48
 #define BLOCK (64 * KIB)
 
 /* The time of a reflink follows the number of extents. Only XFS takes this hint. */
@@ -44,7 +45,7 @@ static bool is_zero(const char *bytes, size_t size)
 static int copy_range(int source, int target, uint64_t offset, uint64_t end, bool skip_zeros,
 		      struct error *err)
 {
-	size_t step = MIN(skip_zeros ? BLOCK : BUFFER_SIZE, end - offset);
+	size_t step = MIN(skip_zeros ? BLOCK : EXTENT_SIZE, end - offset);
 	auto_free char *buffer = malloc(step);
 	if (!buffer)
 		return error_errno(err, "copying");
@@ -88,7 +89,13 @@ static int clone_range(int source, int target, uint64_t offset, uint64_t end, ui
 	return ioctl(target, FICLONERANGE, &range) < 0 ? error_errno(err, "making a reflink") : 0;
 }
 
-int file_fill(int source, int target, bool reflink, struct error *err)
+static bool is_fragmented(int fd, uint64_t offset, uint64_t end)
+{
+	struct fiemap map = { .fm_start = offset, .fm_length = end - offset };
+	return ioctl(fd, FS_IOC_FIEMAP, &map) == 0 && map.fm_mapped_extents > MAX_EXTENTS_PER_STEP;
+}
+
+int file_fill(int source, int target, enum fill_mode mode, struct error *err)
 {
 	struct stat status;
 	if (fstat(source, &status) < 0)
@@ -103,8 +110,15 @@ int file_fill(int source, int target, bool reflink, struct error *err)
 
 		uint64_t start = (uint64_t)data / BLOCK * BLOCK;
 		end = MIN((start / CLONE_STEP + 1) * CLONE_STEP, size);
-		if (reflink ? clone_range(source, target, start, end, &flushed, err) < 0
-			    : copy_range(source, target, start, end, true, err) < 0)
+
+		int result;
+		if (mode == FILL_COPY)
+			result = copy_range(source, target, start, end, true, err);
+		else if (mode == FILL_REFLINK_COMPACT && is_fragmented(source, start, end))
+			result = copy_range(source, target, start, end, false, err);
+		else
+			result = clone_range(source, target, start, end, &flushed, err);
+		if (result < 0)
 			return error_result(err);
 	}
 	return 0;
@@ -119,7 +133,7 @@ int file_duplicate(int source, int dir, const char *name, struct error *err)
 	auto_fd int target = file_create(dir, name, (uint64_t)status.st_size, err);
 	if (target < 0)
 		return target;
-	if (ioctl(target, FICLONE, source) < 0 && file_fill(source, target, false, err) < 0)
+	if (ioctl(target, FICLONE, source) < 0 && file_fill(source, target, FILL_COPY, err) < 0)
 		return error_result(err);
 	return take_fd(&target);
 }

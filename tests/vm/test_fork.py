@@ -1,9 +1,10 @@
 """What a fork makes, and that memory is right in every clone."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import GIB, LONG, MIB, WAYS_TO_CLONE, immutable, wait_for
+from harness import GIB, LONG, MIB, WAYS_TO_CLONE, immutable, run, wait_for
 from probe import Probe, start_probe
 
 pytestmark = [pytest.mark.probe, pytest.mark.weight(0.5)]
@@ -72,6 +73,26 @@ def test_all_children_come_from_one_instant(probe):
         child.do("resume")
         assert_load_is_intact(child)
         child.remove()
+
+
+def extents(path):
+    return len(re.findall(r"^ *\d+:", run("/sbin/filefrag", "-sv", path).out, re.MULTILINE))
+
+
+def test_a_child_does_not_inherit_the_fragments_of_its_parents_memory_file(probe):
+    probe.do("pause")
+    ram = probe.directory / "ram"
+    # Zeros over RAM that the probe has not used, then holes in them.
+    with open(ram, "r+b") as file:
+        file.seek(32 << 20)
+        file.write(bytes(2 << 20))
+    for offset in range(32 << 20, 34 << 20, 16 << 10):
+        run("fallocate", "--punch-hole", "--offset", offset, "--length", 4096, ram)
+    assert extents(ram) >= 128
+
+    child = probe.fork()
+    assert extents(child.directory / "ram") < 32
+    assert child.count() == 1
 
 
 def test_a_paused_parent_stays_paused_and_its_children_run(probe):
