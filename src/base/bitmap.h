@@ -20,19 +20,31 @@ static inline void bitmap_mark(uint64_t *bitmap, uint64_t unit, uint64_t offset,
 		bitmap[bit / 64] |= UINT64_C(1) << (bit % 64);
 }
 
+static inline uint64_t bitmap_count(const uint64_t *bitmap, uint64_t words)
+{
+	uint64_t count = 0;
+	for (uint64_t i = 0; i < words; i++)
+		count += bitmap[i] ? (uint64_t)__builtin_popcountll(bitmap[i]) : 0;
+	return count;
+}
+
+/* The first bit from `bit` on that is set once XORed with `flip`, or else `bits`. */
+static inline uint64_t bitmap_find(const uint64_t *bitmap, uint64_t bits, uint64_t bit,
+				   uint64_t flip)
+{
+	for (; bit < bits; bit = (bit / 64 + 1) * 64) {
+		uint64_t rest = (bitmap[bit / 64] ^ flip) >> (bit % 64);
+		if (rest)
+			return MIN(bit + (uint64_t)__builtin_ctzll(rest), bits);
+	}
+	return bits;
+}
+
 /* Finds the first run of set bits at or after *end and before `bits`, as [*start, *end). */
 static inline bool bitmap_next_run(const uint64_t *bitmap, uint64_t bits, uint64_t *start,
 				   uint64_t *end)
 {
-	uint64_t bit = *end;
-	while (bit < bits && !bitmap_test(bitmap, bit))
-		bit = bitmap[bit / 64] ? bit + 1 : (bit / 64 + 1) * 64;
-	if (bit >= bits)
-		return false;
-
-	*start = bit;
-	while (bit < bits && bitmap_test(bitmap, bit))
-		bit++;
-	*end = bit;
-	return true;
+	*start = bitmap_find(bitmap, bits, *end, 0);
+	*end = bitmap_find(bitmap, bits, *start, UINT64_MAX);
+	return *start < bits;
 }

@@ -21,12 +21,27 @@
 #define VM_MEMORY_ALIGN (UINT64_C(2) << 20)
 #define VM_MAX_CMDLINE 2048
 
-/* The bytes of the RAM and disk files that one bit of a dirty bitmap stands for. */
-#define DIRTY_RAM_UNIT UINT64_C(4096)
+/* The bytes of RAM and of the disk that one bit of a dirty bitmap stands for. */
+#define RAM_PAGE UINT64_C(4096)
 #define DIRTY_DISK_UNIT UINT64_C(65536)
 
+enum ram_mode {
+	RAM_OWN = 1,
+	RAM_BORROWED = 2,
+};
+
+#define PAGE_RUNS_MAX 512
+
+struct page_runs {
+	uint32_t count;
+	struct page_run {
+		uint32_t first;
+		uint32_t pages;
+	} list[PAGE_RUNS_MAX];
+};
+
 enum vmm_op {
-	/* Makes the machine, without reading RAM or disk. KVM, RAM, LOG, EXIT, LISTENER; DISK. */
+	/* Makes the machine, with no RAM yet. KVM, LOG, EXIT, LISTENER; DISK. */
 	VMM_CREATE = 1,
 	/* Give the machine its first state, and leave it paused. KERNEL; INITRD. Or STATE. */
 	VMM_BOOT = 2,
@@ -56,6 +71,15 @@ enum vmm_op {
 	VMM_RESET_INHERITED = 13,
 	/* Joins STREAM to the serial port. */
 	VMM_CONSOLE = 14,
+
+	/*
+	 * Replace all of RAM, or some runs of borrowed RAM, with the same offsets of the file RAM,
+	 * while the VM is not running. Once it is loaded, they must hold what it already has.
+	 */
+	VMM_MAP_RAM = 15,
+	VMM_MAP_LAYER = 16,
+	/* Copies runs of RAM to the same offsets of the file RAM. */
+	VMM_SAVE_RAM = 17,
 };
 
 enum vmm_fd {
@@ -76,17 +100,24 @@ enum vmm_fd {
 struct vmm_request {
 	uint32_t version;
 	uint32_t op;
-	uint32_t fd_mask;	      /* Which of enum vmm_fd are attached, in that order. */
-	uint32_t cpus;		      /* CREATE */
-	uint32_t port;		      /* CONNECT */
-	char cmdline[VM_MAX_CMDLINE]; /* BOOT */
+	uint32_t fd_mask;   /* Which of enum vmm_fd are attached, in that order. */
+	uint32_t cpus;	    /* CREATE */
+	uint64_t memory;    /* CREATE */
+	uint32_t port;	    /* CONNECT */
+	uint32_t ram_mode;  /* MAP_RAM */
+	uint32_t disk_only; /* TRACK: the guest's writes to RAM do not matter. */
+	union {
+		char cmdline[VM_MAX_CMDLINE]; /* BOOT */
+		struct page_runs runs;	      /* MAP_LAYER, SAVE_RAM */
+	};
 };
 
 struct vmm_reply {
 	uint32_t error; /* 0, or an errno that `message` explains. */
 	uint32_t paused;
-	uint64_t ram_address; /* Where the VMM has RAM mapped. */
-	uint64_t frozen_ns;   /* THAW: for how long the vCPUs were stopped. */
+	uint64_t ram_address; /* Where the VMM has RAM mapped, and how. */
+	uint32_t ram_mode;
+	uint64_t frozen_ns; /* THAW: for how long the vCPUs were stopped. */
 	char message[512];
 };
 

@@ -1,9 +1,20 @@
 #include "daemon/call.h"
 
+#include <string.h>
+
 #include "daemon/monitor.h"
 #include "daemon/phases.h"
 
 #define REFLINK_CURE "make a store that has them with `vmctl store create DIR --size 50G`"
+
+enum ram_mode param_ram_mode(const struct call *call, enum ram_mode automatic)
+{
+	const char *text = param_text(call, "ram");
+
+	if (!text || strcmp(text, "auto") == 0)
+		return automatic;
+	return strcmp(text, "own") == 0 ? RAM_OWN : RAM_BORROWED;
+}
 
 struct vm *call_find(const struct call *call, struct error *err)
 {
@@ -51,9 +62,8 @@ int call_check_reflink(struct call *call, struct error *err)
 	if (param_flag(call, "require_reflink"))
 		return error_set(err, ENOTSUP, "the store %s has no reflinks; " REFLINK_CURE,
 				 store->path);
-	call->warnings =
-		json_pack("[s]", "the store has no reflinks, so memory and disk are made by a "
-				 "slow, sparse copy; " REFLINK_CURE);
+	call->warnings = json_pack("[s]", "the store has no reflinks, so disks and own memory "
+					  "are made by a slow, sparse copy; " REFLINK_CURE);
 	return 0;
 }
 

@@ -41,6 +41,9 @@ static inline uint64_t param_number(const struct call *call, const char *name, u
 	return param(call, name) ? (uint64_t)json_integer_value(param(call, name)) : otherwise;
 }
 
+/* The parameter `ram`, or `automatic` if that is absent or "auto". */
+enum ram_mode param_ram_mode(const struct call *call, enum ram_mode automatic);
+
 /* The VM that `vm` names, or NULL: as a reference, or acquired and with its state up to date. */
 struct vm *call_find(const struct call *call, struct error *err);
 struct vm *call_acquire(const struct call *call, struct error *err);
@@ -51,7 +54,7 @@ int call_acquire_found(struct vm **vm, struct error *err);
 /* Fails unless the VM is running or paused. `verb` is what could not be done. */
 int call_need_live(const struct vm *vm, const char *verb, struct error *err);
 
-/* Without reflinks, warns; or fails, if the call has `require_reflink`. */
+/* Without reflinks, warns; or fails, if it has `require_reflink`. */
 int call_check_reflink(struct call *call, struct error *err);
 
 /* Adds `clone` and `pause_ms` to the result. */
@@ -62,6 +65,9 @@ int lifecycle_resume(struct vm *vm, struct error *err);
 
 /* A pidfd of the VM's VMM, or -1 once the VM has stopped and its state says so. */
 int lifecycle_hold_vmm(struct vm *vm);
+
+/* The body of vm.fork, for a parent that the caller has acquired. */
+int fork_acquired(struct call *call, struct vm *parent, struct error *err);
 
 /* The methods, by file. */
 typedef int method_fn(struct call *call, struct error *err);
@@ -77,6 +83,8 @@ method_fn method_list, method_inspect, method_pause, method_resume, method_stop,
 	method_remove;
 /* method_snapshot.c */
 method_fn method_snapshot, method_rollback, method_snapshot_list, method_snapshot_remove;
+/* method_update.c */
+method_fn method_update;
 /* method_guest.c */
 method_fn method_exec, method_put, method_get, method_console;
 /* method_logs.c */

@@ -12,6 +12,7 @@
 #include "daemon/host.h"
 #include "daemon/monitor.h"
 #include "daemon/vmm_client.h"
+#include "store/file_copy.h"
 
 #define BOOT_TIMEOUT_S 180
 
@@ -69,9 +70,8 @@ int launch_spawn(struct launch *launch, struct error *err)
 	if (kvm < 0 || start_process(launch, err) < 0)
 		return error_result(err);
 
-	auto_fd int ram = -1, disk = -1, log = -1, exit = -1;
-	if (open_file(&ram, dir, FILE_RAM, O_RDWR, err) < 0 ||
-	    (launch->spec.disk_size && open_file(&disk, dir, FILE_DISK, O_RDWR, err) < 0) ||
+	auto_fd int disk = -1, log = -1, exit = -1;
+	if ((launch->spec.disk_size && open_file(&disk, dir, FILE_DISK, O_RDWR, err) < 0) ||
 	    open_file(&log, dir, FILE_LOG, O_WRONLY | O_CREAT | O_APPEND, err) < 0 ||
 	    open_file(&exit, dir, FILE_EXIT, O_WRONLY | O_CREAT | O_TRUNC, err) < 0)
 		return error_result(err);
@@ -86,9 +86,10 @@ int launch_spawn(struct launch *launch, struct error *err)
 	if (listener < 0)
 		return error_errno(err, "making its control socket");
 
-	struct vmm_call call = { .request = { .op = VMM_CREATE, .cpus = launch->spec.cpus } };
+	struct vmm_call call = { .request = { .op = VMM_CREATE,
+					      .cpus = launch->spec.cpus,
+					      .memory = launch->spec.memory } };
 	vmm_attach(&call, VMM_FD_KVM, kvm);
-	vmm_attach(&call, VMM_FD_RAM, ram);
 	vmm_attach(&call, VMM_FD_DISK, disk);
 	vmm_attach(&call, VMM_FD_LOG, log);
 	vmm_attach(&call, VMM_FD_EXIT, exit);
@@ -96,14 +97,63 @@ int launch_spawn(struct launch *launch, struct error *err)
 	return vmm_send(launch->vmm, &call, err);
 }
 
-/* Collects the answer to VMM_CREATE first. */
-static int load(struct launch *launch, struct vmm_call *call, struct error *err)
+static int await_machine(struct launch *launch, enum ram_mode mode, struct error *err)
 {
 	struct vmm_reply reply;
 	if (vmm_receive(launch->vmm, &reply, err) < 0)
 		return error_result(err);
+	launch->run.ram = mode;
 	launch->run.ram_address = reply.ram_address;
-	return vmm_call(launch->vmm, call, NULL, err);
+	return 0;
+}
+
+int launch_own_ram(struct launch *launch, struct error *err)
+{
+	auto_fd int ram = -1;
+	if (open_file(&ram, launch->dir, FILE_RAM, O_RDWR, err) < 0 ||
+	    await_machine(launch, RAM_OWN, err) < 0)
+		return error_result(err);
+	return vmm_map_ram(launch->vmm, ram, RAM_OWN, err);
+}
+
+static int borrow(struct launch *launch, const struct frozen *frozen, struct error *err)
+{
+	if (await_machine(launch, RAM_BORROWED, err) < 0)
+		return error_result(err);
+	return frozen_lend(frozen, launch->vmm, err);
+}
+
+int launch_frozen_ram(struct launch *launch, const struct frozen *frozen, enum ram_mode mode,
+		      struct error *err)
+{
+	if (frozen_give(frozen, &launch->vm->daemon->store, launch->dir, mode, err) < 0)
+		return error_result(err);
+	return mode == RAM_OWN ? launch_own_ram(launch, err) : borrow(launch, frozen, err);
+}
+
+int launch_empty_ram(struct launch *launch, enum ram_mode mode, struct error *err)
+{
+	vm_remove_ram(launch->dir);
+	int ram = file_create(launch->dir, FILE_RAM, launch->spec.memory, err);
+	if (ram < 0)
+		return ram;
+	close(ram);
+	if (mode == RAM_OWN)
+		return launch_own_ram(launch, err);
+
+	auto_frozen struct frozen frozen = NO_FROZEN;
+	if (frozen_make(launch->dir, err) < 0 ||
+	    frozen_open(&frozen, launch->dir, launch->spec.memory, err) < 0)
+		return error_result(err);
+	return borrow(launch, &frozen, err);
+}
+
+void launch_prefetch(const struct launch *launch, const struct working_set *set)
+{
+	if (launch->run.ram != RAM_OWN)
+		return;
+	auto_fd int ram = openat(launch->dir, FILE_RAM, O_RDONLY | O_CLOEXEC);
+	working_set_prefetch(set, ram, launch->spec.memory);
 }
 
 int launch_restore(struct launch *launch, int state, struct error *err)
@@ -111,7 +161,7 @@ int launch_restore(struct launch *launch, int state, struct error *err)
 	struct vmm_call call = { .request.op = VMM_RESTORE };
 	vmm_attach(&call, VMM_FD_STATE, state);
 	launch->run.awaits_identity = true;
-	return load(launch, &call, err);
+	return vmm_call(launch->vmm, &call, NULL, err);
 }
 
 static int load_kernel(struct launch *launch, struct error *err)
@@ -128,7 +178,7 @@ static int load_kernel(struct launch *launch, struct error *err)
 
 	vmm_attach(&call, VMM_FD_KERNEL, kernel);
 	vmm_attach(&call, VMM_FD_INITRD, initramfs);
-	return load(launch, &call, err);
+	return vmm_call(launch->vmm, &call, NULL, err);
 }
 
 static int await_agent(struct launch *launch, struct error *err)

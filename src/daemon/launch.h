@@ -1,13 +1,15 @@
 /*
  * The one way to start a VMM, for a boot, a fork, a restore or a rollback:
  *
- *     launch_init, [put files in launch->dir], launch_spawn, launch_boot or launch_restore,
- *     [make the guest ready], launch_record, [commit the directory], launch_hand_over.
+ *     launch_init, [put files in launch->dir], launch_spawn, one of launch_*_ram,
+ *     launch_boot or launch_restore, [make the guest ready], launch_record,
+ *     [commit the directory], launch_hand_over.
  *
  * Until that last step the VM itself is untouched, and launch_drop() leaves nothing behind.
  */
 #pragma once
 
+#include "daemon/frozen.h"
 #include "daemon/vm.h"
 
 struct launch {
@@ -27,8 +29,21 @@ void launch_drop(struct launch *launch);
 int launch_init(struct launch *launch, struct vm *vm, const struct spec *spec, bool in_place,
 		struct error *err);
 
-/* Needs the RAM and disk files at their sizes. They can be filled while the VMM sets itself up. */
+/* Needs the disk file at its size. It can be filled while the VMM sets itself up. */
 int launch_spawn(struct launch *launch, struct error *err);
+
+/* The VM's RAM is the file that is in its directory. */
+int launch_own_ram(struct launch *launch, struct error *err);
+
+/* It is `frozen`: borrowed, or copied to a file of its own. */
+int launch_frozen_ram(struct launch *launch, const struct frozen *frozen, enum ram_mode mode,
+		      struct error *err);
+
+/* It is new, and all zeros. */
+int launch_empty_ram(struct launch *launch, enum ram_mode mode, struct error *err);
+
+/* Reads `set` into the cold page cache of a copy. Borrowed RAM is as warm as its lender's. */
+void launch_prefetch(const struct launch *launch, const struct working_set *set);
 
 /* Boots the guest, and waits until it can exec. */
 int launch_boot(struct launch *launch, struct error *err);

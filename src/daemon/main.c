@@ -154,6 +154,7 @@ static int prepare_process(struct error *err)
 	close_range(3, ~0U, 0);
 	umask(0077);
 	(void)signal(SIGPIPE, SIG_IGN);
+	(void)signal(SIGIO, SIG_IGN); /* From a lease that is broken in the moment it is held. */
 	(void)signal(SIGCHLD, SIG_DFL);
 
 	struct rlimit files;

@@ -1,13 +1,14 @@
-/* vm.fork: the parent is captured straight into its first child, and the others are copies of that.
- */
-#include <fcntl.h>
+/* vm.fork: the parent is captured once, into its first child, and the others copy from that. */
 #include <string.h>
 
 #include "daemon/call.h"
+#include "daemon/capacity.h"
 #include "daemon/capture.h"
 #include "daemon/identity.h"
 #include "daemon/launch.h"
 #include "daemon/monitor.h"
+#include "daemon/parallel.h"
+#include "store/file_copy.h"
 
 struct child {
 	struct launch launch;
@@ -16,6 +17,7 @@ struct child {
 
 struct fork {
 	struct vm *parent;
+	enum ram_mode mode; /* The children's. */
 	struct working_set working_set;
 	struct capture capture;
 	struct phases phases;
@@ -83,33 +85,64 @@ static int add_children(struct fork *fork, const struct call *call, struct error
 	return 0;
 }
 
-static int make_files(struct fork *fork, struct error *err)
+static int capture(struct fork *fork, struct error *err)
 {
 	struct launch *first = &fork->children[0].launch;
+	enum ram_goal goal = fork->mode == RAM_OWN ? RAM_KEEP : RAM_FREEZE;
 
-	if (capture_init(&fork->capture, fork->parent, first->dir, err) < 0 ||
-	    launch_spawn(first, err) < 0 ||
-	    capture_run(&fork->capture, &fork->working_set, &fork->phases, err) < 0)
+	if (capture_init(&fork->capture, fork->parent, goal, first->dir, err) < 0 ||
+	    launch_spawn(first, err) < 0)
 		return error_result(err);
+	return capture_run(&fork->capture, &fork->working_set, &fork->phases, err);
+}
 
-	for (size_t i = 1; i < fork->count; i++) {
-		struct launch *launch = &fork->children[i].launch;
-		if (capture_copy_files(&launch->spec, first->dir, launch->dir, err) < 0 ||
-		    launch_spawn(launch, err) < 0)
+static int give_ram(struct fork *fork, struct launch *launch, struct error *err)
+{
+	const struct ram_capture *ram = &fork->capture.ram;
+	const struct launch *first = &fork->children[0].launch;
+
+	if (!ram->is_frozen && launch == first)
+		return launch_own_ram(launch, err);
+
+	if (ram->is_frozen) {
+		if (launch_frozen_ram(launch, &ram->frozen, fork->mode, err) < 0)
 			return error_result(err);
-		auto_fd int ram = openat(launch->dir, FILE_RAM, O_RDONLY | O_CLOEXEC);
-		working_set_prefetch(&fork->working_set, ram, launch->spec.memory);
+	} else if (file_copy_named(first->dir, launch->dir, FILE_RAM, err) < 0 ||
+		   launch_own_ram(launch, err) < 0) {
+		return error_result(err);
 	}
-	if (fork->count > 1)
-		phase_end(&fork->phases, "siblings");
+	launch_prefetch(launch, &fork->working_set);
 	return 0;
 }
 
+static int restore_child(struct fork *fork, struct launch *launch, struct error *err)
+{
+	if (give_ram(fork, launch, err) < 0)
+		return error_result(err);
+	return launch_restore(launch, fork->capture.state, err);
+}
+
+static int make_sibling(void *context, size_t index, struct error *err)
+{
+	struct fork *fork = context;
+	struct launch *launch = &fork->children[index + 1].launch;
+
+	if (spec_copy_files(&launch->spec, fork->children[0].launch.dir, launch->dir, err) < 0 ||
+	    launch_spawn(launch, err) < 0)
+		return error_result(err);
+	return restore_child(fork, launch, err);
+}
+
+/* The first child comes last, because the others copy its files. */
 static int restore(struct fork *fork, struct error *err)
 {
-	for (size_t i = 0; i < fork->count; i++)
-		if (launch_restore(&fork->children[i].launch, fork->capture.state, err) < 0)
-			return error_result(err);
+	if (parallel_for(fork->count - 1, make_sibling, fork, err) < 0)
+		return error_result(err);
+	if (fork->count > 1)
+		phase_end(&fork->phases, "siblings");
+
+	if (restore_child(fork, &fork->children[0].launch, err) < 0)
+		return error_result(err);
 	phase_end(&fork->phases, "restore");
 	return 0;
 }
@@ -163,50 +196,70 @@ static int commit(struct fork *fork, struct error *err)
 	return 0;
 }
 
-/* Takes `children`. */
-static void report(struct call *call, const struct fork *fork, json_t *children)
+static void report(struct call *call, const struct fork *fork, const json_t *children,
+		   const char *ram, const char *parent_ram)
 {
 	call->result =
-		json_pack("{so ss ss}", "children", children, "ram", "own", "parent_ram", "own");
+		json_pack("{sO ss ss}", "children", children, "ram", ram, "parent_ram", parent_ram);
 	call_report_capture(call, fork->capture.pause_ns);
 	phases_report(&fork->phases, call->result);
 }
 
-static bool replay(struct call *call, const struct fork *fork)
+int fork_acquired(struct call *call, struct vm *parent, struct error *err)
+{
+	size_t count = param_number(call, "count", 1);
+	bool stays_own = count == 1 && parent->run.ram == RAM_OWN && call->daemon->store.reflink;
+	__attribute__((cleanup(fork_drop))) struct fork fork = {
+		.parent = parent,
+		.mode = param_ram_mode(call, stays_own ? RAM_OWN : RAM_BORROWED),
+		.capture = NO_CAPTURE,
+		.phases = phases_start(),
+	};
+	if (call_need_live(parent, "fork", err) < 0 || call_check_reflink(call, err) < 0)
+		return error_result(err);
+
+	if (capacity_check(parent, count, fork.mode, err) < 0 ||
+	    add_children(&fork, call, err) < 0 || capture(&fork, err) < 0 ||
+	    restore(&fork, err) < 0 || (!param_flag(call, "paused") && run(&fork, err) < 0) ||
+	    commit(&fork, err) < 0)
+		return error_wrap(err, "cannot fork %s", parent->name);
+
+	auto_json json_t *ids = json_array();
+	for (size_t i = 0; i < fork.count; i++)
+		json_array_append_new(ids, json_string(fork.vms[i]->id));
+	report(call, &fork, ids, ram_mode_name(fork.mode), ram_mode_name(parent->run.ram));
+	return 0;
+}
+
+static const char *ram_of(const json_t *description)
+{
+	return json_string_value(json_object_get(description, "ram"));
+}
+
+static bool replay(struct call *call)
 {
 	auto_json json_t *made = call->key ? registry_describe(call->daemon, call->key) : NULL;
 	if (json_array_size(made) == 0)
 		return false;
 
-	json_t *ids = json_array();
+	auto_json json_t *ids = json_array();
 	for (size_t i = 0; i < json_array_size(made); i++)
 		json_array_append(ids, json_object_get(json_array_get(made, i), "id"));
-	report(call, fork, ids);
+
+	/* The parent may have gone since. */
+	struct error ignored;
+	auto_vm struct vm *parent = call_find(call, &ignored);
+	auto_json json_t *described = parent ? vm_describe(parent) : NULL;
+	const char *ram = ram_of(json_array_get(made, 0));
+	report(call, &(struct fork){ .phases = phases_start() }, ids, ram,
+	       described ? ram_of(described) : ram);
 	return true;
 }
 
 int method_fork(struct call *call, struct error *err)
 {
-	auto_acquired struct vm *parent = NULL;
-	__attribute__((cleanup(fork_drop))) struct fork fork = {
-		.capture = NO_CAPTURE,
-		.phases = phases_start(),
-	};
-	if (replay(call, &fork))
+	if (replay(call))
 		return 0;
-
-	fork.parent = parent = call_acquire(call, err);
-	if (!parent || call_need_live(parent, "fork", err) < 0 || call_check_reflink(call, err) < 0)
-		return error_result(err);
-
-	if (add_children(&fork, call, err) < 0 || make_files(&fork, err) < 0 ||
-	    restore(&fork, err) < 0 || (!param_flag(call, "paused") && run(&fork, err) < 0) ||
-	    commit(&fork, err) < 0)
-		return error_wrap(err, "cannot fork %s", parent->name);
-
-	json_t *ids = json_array();
-	for (size_t i = 0; i < fork.count; i++)
-		json_array_append_new(ids, json_string(fork.vms[i]->id));
-	report(call, &fork, ids);
-	return 0;
+	auto_acquired struct vm *parent = call_acquire(call, err);
+	return parent ? fork_acquired(call, parent, err) : error_result(err);
 }

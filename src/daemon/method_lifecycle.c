@@ -36,12 +36,6 @@ int method_inspect(struct call *call, struct error *err)
 	return 0;
 }
 
-static int connect_to(const struct vm *vm, struct error *err)
-{
-	auto_fd int dir = vm_open_dir(vm, err);
-	return dir < 0 ? dir : vmm_connect(dir, err);
-}
-
 /* A failure does not undo the change, and a new daemon asks the VMM before it trusts the record. */
 static void note_state(struct vm *vm)
 {
@@ -56,7 +50,7 @@ int method_pause(struct call *call, struct error *err)
 	if (!vm || call_need_live(vm, "pause", err) < 0)
 		return error_result(err);
 
-	auto_fd int vmm = connect_to(vm, err);
+	auto_fd int vmm = vm_connect(vm, err);
 	if (vmm < 0 || vmm_do(vmm, VMM_PAUSE, NULL, err) < 0)
 		return error_wrap(err, "cannot pause %s", vm->name);
 
@@ -70,7 +64,7 @@ int method_pause(struct call *call, struct error *err)
 
 int lifecycle_resume(struct vm *vm, struct error *err)
 {
-	auto_fd int vmm = connect_to(vm, err);
+	auto_fd int vmm = vm_connect(vm, err);
 	if (vmm < 0)
 		return vmm;
 
@@ -98,7 +92,7 @@ int method_resume(struct call *call, struct error *err)
 
 static int shut_down(struct vm *vm, uint64_t grace_ms, struct error *err)
 {
-	auto_fd int vmm = lifecycle_resume(vm, err) < 0 ? -1 : connect_to(vm, err);
+	auto_fd int vmm = lifecycle_resume(vm, err) < 0 ? -1 : vm_connect(vm, err);
 	if (vmm < 0)
 		return error_result(err);
 

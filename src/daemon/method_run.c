@@ -114,11 +114,9 @@ static int make_disk(const struct call *call, struct launch *launch, struct erro
 	return make_spec(&launch->spec, call, size, err);
 }
 
-static int boot(struct launch *launch, struct error *err)
+static int boot(struct launch *launch, enum ram_mode mode, struct error *err)
 {
-	(void)unlinkat(launch->dir, FILE_RAM, 0);
-	auto_fd int ram = file_create(launch->dir, FILE_RAM, launch->spec.memory, err);
-	if (ram < 0 || launch_spawn(launch, err) < 0)
+	if (launch_spawn(launch, err) < 0 || launch_empty_ram(launch, mode, err) < 0)
 		return error_result(err);
 	return launch_boot(launch, err);
 }
@@ -138,7 +136,7 @@ static int run_new(struct call *call, struct launch *launch, struct vm *vm, stru
 		return error_result(err);
 
 	const char *kernel = param_text(call, "kernel");
-	if (boot(launch, err) < 0)
+	if (boot(launch, param_ram_mode(call, RAM_OWN), err) < 0)
 		return error_wrap(err, "booting %s", kernel ? kernel : "the VM");
 	return 0;
 }
@@ -156,10 +154,11 @@ static int run_restored(struct call *call, struct launch *launch, struct vm *vm,
 
 	auto_spec struct spec spec = { 0 };
 	auto_json json_t *json = json_deep_copy(snapshot.spec.json);
+	enum ram_mode mode = param_ram_mode(call, RAM_BORROWED);
 	(void)snprintf(vm->snapshot, sizeof(vm->snapshot), "%s", snapshot.name);
 	if (apply_options(&spec, json, call, err) < 0 || host_check(call->daemon, &spec, err) < 0 ||
 	    call_check_reflink(call, err) < 0 || launch_init(launch, vm, &spec, false, err) < 0 ||
-	    snapshot_restore(&snapshot, launch, err) < 0)
+	    snapshot_restore(&snapshot, launch, mode, err) < 0)
 		return error_result(err);
 
 	if (identity_resume(vm, spec.agent, &launch->run, launch->vmm, err) < 0)
@@ -219,10 +218,10 @@ static int start(struct call *call, struct vm *vm, struct error *err)
 	    launch_init(&launch, vm, &vm->spec, true, err) < 0)
 		return error_result(err);
 
-	if (boot(&launch, err) < 0 ||
+	if (boot(&launch, RAM_OWN, err) < 0 ||
 	    launch_main_command(&launch, options, NULL, &call->exit_status, err) < 0 ||
 	    launch_record(&launch, err) < 0) {
-		(void)unlinkat(launch.dir, FILE_RAM, 0);
+		vm_remove_ram(launch.dir);
 		return error_result(err);
 	}
 	launch_hand_over(&launch);

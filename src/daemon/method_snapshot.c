@@ -6,29 +6,30 @@
 #include "daemon/capture.h"
 #include "daemon/host.h"
 #include "daemon/snapshot.h"
-
-static int name_taken(const char *name, struct error *err)
-{
-	return error_set(
-		err, EEXIST,
-		"the name %s is taken; `vmctl rmsnapshot` removes the snapshot that has it", name);
-}
+#include "store/file_copy.h"
 
 static int capture_snapshot(struct call *call, struct vm *vm, struct phases *phases,
 			    uint64_t *pause_ns, struct error *err)
 {
 	const char *name = param_text(call, "name");
+	const struct store *store = &call->daemon->store;
 	auto_staging struct staging staging = NO_STAGING;
 	auto_capture struct capture capture = NO_CAPTURE;
 
-	if (staging_create(&staging, &call->daemon->store, err) < 0 ||
-	    capture_init(&capture, vm, staging.dir, err) < 0 ||
+	if (staging_create(&staging, store, err) < 0 ||
+	    capture_init(&capture, vm, RAM_KEEP, staging.dir, err) < 0 ||
 	    capture_run(&capture, NULL, phases, err) < 0)
 		return error_result(err);
 	close_fd(&capture.vmm);
 
-	if (snapshot_commit(&staging, name, vm, capture.state, call->key, err) < 0)
-		return err->code == EEXIST ? name_taken(name, err) : error_result(err);
+	auto_json json_t *origin = snapshot_origin(vm, call->key);
+	auto_fd int state = file_duplicate(capture.state, staging.dir, FILE_STATE, err);
+	if (state < 0 ||
+	    (capture.ram.is_frozen
+		     ? frozen_give(&capture.ram.frozen, store, staging.dir, RAM_BORROWED, err)
+		     : frozen_make(staging.dir, err)) < 0 ||
+	    snapshot_seal(staging.dir, origin, err) < 0 || snapshot_commit(&staging, name, err) < 0)
+		return error_result(err);
 	phase_end(phases, "sync");
 	*pause_ns = capture.pause_ns;
 	return 0;
@@ -90,10 +91,9 @@ static int make_snapshot(struct call *call, struct phases *phases, uint64_t *pau
 	const char *name = param_text(call, "name");
 
 	auto_acquired struct vm *vm = call_acquire(call, err);
-	if (!vm || call_need_live(vm, "snapshot", err) < 0 || call_check_reflink(call, err) < 0)
+	if (!vm || call_need_live(vm, "snapshot", err) < 0 || call_check_reflink(call, err) < 0 ||
+	    snapshot_check_name(store, name, err) < 0)
 		return error_result(err);
-	if (faccessat(store->snapshots, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
-		return name_taken(name, err);
 	if (capture_snapshot(call, vm, phases, pause_ns, err) < 0)
 		return error_wrap(err, "cannot snapshot %s as %s", vm->name, name);
 
@@ -164,7 +164,8 @@ static int roll_back(struct call *call, struct vm *vm, const struct snapshot *sn
 
 	if (linkat(dir, FILE_LOG, launch.dir, FILE_LOG, 0) < 0 && errno != ENOENT)
 		return error_errno(err, "keeping its log");
-	if (snapshot_restore(snapshot, &launch, err) < 0 || launch_record(&launch, err) < 0)
+	if (snapshot_restore(snapshot, &launch, vm->run.ram, err) < 0 ||
+	    launch_record(&launch, err) < 0)
 		return error_result(err);
 
 	vm_set_starting(vm, true);

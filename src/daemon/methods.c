@@ -54,6 +54,8 @@ static const struct method {
 	{ "vm.resume", method_resume, CHANGES, PARAMS(VM) },
 	{ "vm.start", method_start, CHANGES, PARAMS(VM) },
 	{ "vm.stop", method_stop, CHANGES, PARAMS(VM, TIMEOUT) },
+	{ "vm.update", method_update, CHANGES, PARAMS(
+		VM, { "ram", PARAM_RAM_MODE }, FLAG("require_reflink")) },
 	{ "vm.remove", method_remove, CHANGES, PARAMS(VM, FLAG("force")) },
 
 	{ "vm.snapshot", method_snapshot, CHANGES, PARAMS(

@@ -89,7 +89,7 @@ void monitor_settle(struct vm *vm)
 	auto_fd int dir = vm_open_dir(vm, &err);
 	struct vm_run run = take_run(vm);
 	monitor_read_exit(&run, dir);
-	(void)unlinkat(dir, FILE_RAM, 0);
+	vm_remove_ram(dir);
 	(void)unlinkat(dir, FILE_CONTROL, 0);
 	vm_set_run(vm, &run);
 

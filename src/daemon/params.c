@@ -62,8 +62,10 @@ static int check_text(const struct param *param, const json_t *value, struct err
 	if (param->type == PARAM_HOST_PATH && (text[0] != '/' || length >= PATH_MAX))
 		return error_set(err, EINVAL, "%s must be an absolute path of under %d bytes",
 				 param->name, PATH_MAX);
-	if (param->type == PARAM_RAM_MODE && strcmp(text, "auto") != 0 && strcmp(text, "own") != 0)
-		return error_set(err, EINVAL, "ram must be auto or own, not %.100s", text);
+	if (param->type == PARAM_RAM_MODE && strcmp(text, "auto") != 0 &&
+	    strcmp(text, "own") != 0 && strcmp(text, "borrowed") != 0)
+		return error_set(err, EINVAL, "ram must be auto, own or borrowed, not %.100s",
+				 text);
 	return 0;
 }
 

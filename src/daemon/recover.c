@@ -6,6 +6,7 @@
 
 #include "base/io.h"
 #include "daemon/call.h"
+#include "daemon/frozen.h"
 #include "daemon/monitor.h"
 #include "daemon/vmm_client.h"
 
@@ -35,21 +36,23 @@ static int discard_staged(void *context, const char *name, struct error *err)
 	return 0;
 }
 
-/* One that does not answer promptly is taken to be as its record says. */
+/* One that does not answer promptly is taken to be as its files say. */
 static void ask_vmm(struct vm *vm, int dir)
 {
 	struct error err;
 	struct vmm_reply reply;
+	struct vm_run run = vm->run;
 	auto_fd int vmm = vmm_connect(dir, &err);
 
+	run.ram = faccessat(dir, FILE_LAYER_MAP, F_OK, 0) == 0 ? RAM_BORROWED : RAM_OWN;
 	if (vmm >= 0 && vmm_send(vmm, &(struct vmm_call){ .request.op = VMM_STATUS }, &err) == 0 &&
 	    wait_for(vmm, POLLIN, now_ns() + STATUS_TIMEOUT_MS * NS_PER_MS) == 0 &&
 	    vmm_receive(vmm, &reply, &err) == 0) {
-		struct vm_run run = vm->run;
 		run.state = reply.paused ? VM_PAUSED : VM_RUNNING;
 		run.ram_address = reply.ram_address;
-		vm_set_run(vm, &run);
+		run.ram = reply.ram_mode == RAM_OWN ? RAM_OWN : RAM_BORROWED;
 	}
+	vm_set_run(vm, &run);
 }
 
 /* It stays in the store, disk and all, until its owner removes it. */

@@ -3,6 +3,8 @@
 
 #include "daemon/launch.h"
 
+#define FILE_STATE "state"
+
 struct snapshot {
 	char name[NAME_SIZE];
 	int dir;
@@ -14,19 +16,32 @@ struct snapshot {
 void snapshot_close(struct snapshot *snapshot);
 #define auto_snapshot __attribute__((cleanup(snapshot_close)))
 
-/*
- * Completes the captured files in `staging` with the state file and a description, and commits
- * them. When this returns, the snapshot survives a power cut.
- */
-int snapshot_commit(struct staging *staging, const char *name, struct vm *vm, int state,
-		    const char *key, struct error *err);
+/* Fails with EEXIST if there is a snapshot of that name. */
+int snapshot_check_name(const struct store *store, const char *name, struct error *err);
+
+/* What a snapshot says of the VM: `created_ns`, `vm`, `vm_name`, `spec`, `working_set`, `key`. */
+json_t *snapshot_origin(struct vm *vm, const char *key);
+
+/* Seals and syncs a directory that has frozen RAM, the state and the spec's files; describes it. */
+int snapshot_seal(int dir, json_t *origin, struct error *err);
+
+/* When this returns, the sealed snapshot survives a power cut. */
+int snapshot_commit(struct staging *staging, const char *name, struct error *err);
 
 /* Reads its description. Fails with ENOENT, or with EBADMSG if that is damaged. */
 int snapshot_open(struct snapshot *snapshot, const struct store *store, const char *name,
 		  struct error *err);
 
-/* Checks its files, copies them into the launch, and leaves a paused VMM at that instant. */
-int snapshot_restore(const struct snapshot *snapshot, struct launch *launch, struct error *err);
+/* The same for the entry `entry` of `parent`, such as a sealed directory in tmp/. */
+int snapshot_open_at(struct snapshot *snapshot, int parent, const char *entry, const char *name,
+		     struct error *err);
+
+/* Checks that its files are as they were sealed, and opens its RAM. Returns the state file. */
+int snapshot_check(const struct snapshot *snapshot, struct frozen *frozen, struct error *err);
+
+/* Checks its files, gives them to the launch, and leaves a paused VMM at that instant. */
+int snapshot_restore(const struct snapshot *snapshot, struct launch *launch, enum ram_mode mode,
+		     struct error *err);
 
 /* As docs/socket.md describes it. */
 json_t *snapshot_describe(const struct snapshot *snapshot);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/vmm_protocol.h"
+#include "store/file_copy.h"
 
 static bool is_texts(const json_t *array)
 {
@@ -61,8 +62,8 @@ void spec_free(struct spec *spec)
 
 struct spec_files spec_files(const struct spec *spec)
 {
-	struct spec_files files = { { FILE_RAM } };
-	size_t count = 1;
+	struct spec_files files = { { NULL } };
+	size_t count = 0;
 
 	if (spec->disk_size)
 		files.names[count++] = FILE_DISK;
@@ -71,6 +72,20 @@ struct spec_files spec_files(const struct spec *spec)
 	if (spec->own_initrd)
 		files.names[count++] = FILE_INITRD;
 	return files;
+}
+
+int spec_copy_boot_files(const struct spec *spec, int source_dir, int target_dir, struct error *err)
+{
+	if (spec->own_kernel && file_copy_named(source_dir, target_dir, FILE_KERNEL, err) < 0)
+		return error_result(err);
+	return spec->own_initrd ? file_copy_named(source_dir, target_dir, FILE_INITRD, err) : 0;
+}
+
+int spec_copy_files(const struct spec *spec, int source_dir, int target_dir, struct error *err)
+{
+	if (spec->disk_size && file_copy_named(source_dir, target_dir, FILE_DISK, err) < 0)
+		return error_result(err);
+	return spec_copy_boot_files(spec, source_dir, target_dir, err);
 }
 
 bool name_is_valid(const char *name)

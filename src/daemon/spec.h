@@ -38,12 +38,17 @@ struct spec spec_share(const struct spec *spec);
 void spec_free(struct spec *spec);
 #define auto_spec __attribute__((cleanup(spec_free)))
 
-/* The names of the files that a VM of this kind has, then NULL. */
+/* The names of the files that a VM of this kind has besides its RAM, then NULL. */
 struct spec_files {
-	const char *names[5];
+	const char *names[4];
 };
 
 struct spec_files spec_files(const struct spec *spec);
+
+/* Gives `target_dir` copies of those files: of all of them, or of all but the disk. */
+int spec_copy_files(const struct spec *spec, int source_dir, int target_dir, struct error *err);
+int spec_copy_boot_files(const struct spec *spec, int source_dir, int target_dir,
+			 struct error *err);
 
 bool name_is_valid(const char *name);
 #define NAME_SIZE 64

@@ -3,6 +3,9 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "daemon/frozen.h"
+#include "daemon/vmm_client.h"
+
 #define TAIL_BYTES 3000
 #define TAIL_LINES 40
 
@@ -22,6 +25,18 @@ int vm_open_dir(const struct vm *vm, struct error *err)
 {
 	int dir = openat(vm->daemon->store.vms, vm->id, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	return dir < 0 ? error_errno(err, "opening the directory of VM %s", vm->name) : dir;
+}
+
+int vm_connect(const struct vm *vm, struct error *err)
+{
+	auto_fd int dir = vm_open_dir(vm, err);
+	return dir < 0 ? dir : vmm_connect(dir, err);
+}
+
+void vm_remove_ram(int dir)
+{
+	(void)unlinkat(dir, FILE_RAM, 0);
+	frozen_sweep(dir, 0, true);
 }
 
 void vm_set_run(struct vm *vm, const struct vm_run *run)
@@ -162,9 +177,10 @@ json_t *vm_describe(struct vm *vm)
 		"{ss ss ss ss? ss? so ss si sI sI sb so? sn so sO? so ss? ss? sb so? so? so?}",
 		"id", vm->id, "name", vm->name, "state", state_names[run.state], "parent",
 		unless_empty(vm->parent), "snapshot", unless_empty(vm->snapshot), "created",
-		json_timestamp(vm->created_ns), "ram", "own", "cpus", (int)spec.cpus, "memory",
-		(json_int_t)spec.memory, "disk_size", (json_int_t)spec.disk_size, "agent",
-		spec.agent, "pid", run.vmm.pid ? json_integer(run.vmm.pid) : NULL, "ip", "labels",
+		json_timestamp(vm->created_ns), "ram", ram_mode_name(run.ram), "cpus",
+		(int)spec.cpus, "memory", (json_int_t)spec.memory, "disk_size",
+		(json_int_t)spec.disk_size, "agent", spec.agent, "pid",
+		run.vmm.pid ? json_integer(run.vmm.pid) : NULL, "ip", "labels",
 		spec.labels ? json_incref(spec.labels) : json_object(), "command", spec.command,
 		"env", spec.env ? json_incref(spec.env) : json_array(), "workdir", spec.workdir,
 		"user", spec.user, "auto_remove", vm->auto_remove, "exit_code",

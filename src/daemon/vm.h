@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/process.h"
+#include "base/vmm_protocol.h"
 #include "daemon/spec.h"
 #include "daemon/working_set.h"
 
@@ -29,6 +30,7 @@ enum vm_state {
 struct vm_run {
 	enum vm_state state;
 	struct process vmm;
+	enum ram_mode ram;
 	uint64_t ram_address;
 	bool awaits_identity; /* A clone whose agent has not been told so yet. */
 	bool stop_requested;
@@ -36,7 +38,8 @@ struct vm_run {
 	char error[256];
 };
 
-#define NEW_RUN ((struct vm_run){ .state = VM_PAUSED, .vmm = NO_PROCESS, .exit_code = -1 })
+#define NEW_RUN                                                                                    \
+	((struct vm_run){ .state = VM_PAUSED, .vmm = NO_PROCESS, .ram = RAM_OWN, .exit_code = -1 })
 
 struct vm {
 	struct daemon *daemon;
@@ -71,7 +74,18 @@ static inline bool vm_is_live(const struct vm *vm)
 	return vm->run.state == VM_RUNNING || vm->run.state == VM_PAUSED;
 }
 
+static inline const char *ram_mode_name(enum ram_mode mode)
+{
+	return mode == RAM_OWN ? "own" : "borrowed";
+}
+
 int vm_open_dir(const struct vm *vm, struct error *err);
+
+/* Returns a connection to its VMM. */
+int vm_connect(const struct vm *vm, struct error *err);
+
+/* Removes every file of RAM from a VM's directory. */
+void vm_remove_ram(int dir);
 
 /* Sets vm->run, and wakes those who wait for a change. */
 void vm_set_run(struct vm *vm, const struct vm_run *run);

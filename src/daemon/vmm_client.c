@@ -73,6 +73,13 @@ int vmm_do(int vmm, enum vmm_op op, struct vmm_reply *reply, struct error *err)
 	return vmm_call(vmm, &(struct vmm_call){ .request.op = op }, reply, err);
 }
 
+int vmm_map_ram(int vmm, int fd, enum ram_mode mode, struct error *err)
+{
+	struct vmm_call call = { .request = { .op = VMM_MAP_RAM, .ram_mode = mode } };
+	vmm_attach(&call, VMM_FD_RAM, fd);
+	return vmm_call(vmm, &call, NULL, err);
+}
+
 int vmm_open_stream(int vmm, enum vmm_op op, uint32_t port, struct error *err)
 {
 	int pair[2];

@@ -29,5 +29,7 @@ int vmm_call(int vmm, struct vmm_call *call, struct vmm_reply *reply, struct err
 /* For an operation that has no arguments. */
 int vmm_do(int vmm, enum vmm_op op, struct vmm_reply *reply, struct error *err);
 
+int vmm_map_ram(int vmm, int fd, enum ram_mode mode, struct error *err);
+
 /* For VMM_CONNECT and VMM_CONSOLE. Returns our end of the stream. */
 int vmm_open_stream(int vmm, enum vmm_op op, uint32_t port, struct error *err);

@@ -1,27 +1,24 @@
 #include "daemon/working_set.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 
 #include "base/io.h"
 #include "base/vmm_protocol.h"
+#include "daemon/pagemap.h"
+#include "daemon/parallel.h"
 
 #define CHUNK VM_MEMORY_ALIGN
-#define PAGE_SIZE 4096
-#define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 #define MAX_OBSERVED (16 * GIB)
-#define PREFETCH_THREADS 4
 
 struct working_set working_set_observe(pid_t pid, uint64_t address, uint64_t size)
 {
 	struct working_set set = { 0 };
-	char path[32];
-	(void)snprintf(path, sizeof(path), "/proc/%d/pagemap", pid);
-	auto_fd int pagemap = open(path, O_RDONLY | O_CLOEXEC);
+	struct error ignored;
+	auto_fd int pagemap = pagemap_open(pid, &ignored);
 
 	for (uint32_t chunk = 0; chunk < MIN(size, MAX_OBSERVED) / CHUNK; chunk++) {
-		uint64_t entries[CHUNK / PAGE_SIZE];
-		uint64_t first = (address + chunk * CHUNK) / PAGE_SIZE;
+		uint64_t entries[CHUNK / RAM_PAGE];
+		uint64_t first = (address + chunk * CHUNK) / RAM_PAGE;
 		if (set.count == WORKING_SET_MAX ||
 		    pread_full(pagemap, entries, sizeof(entries), first * sizeof(entries[0])) < 0)
 			break;
@@ -39,19 +36,17 @@ struct prefetch {
 	const struct working_set *set;
 	char *base;
 	uint64_t size;
-	uint32_t next;
 };
 
-static void *prefetch_chunks(void *argument)
+static int prefetch_chunk(void *context, size_t index, struct error *err)
 {
-	struct prefetch *job = argument;
+	(void)err;
+	const struct prefetch *job = context;
+	uint64_t chunk = job->set->chunks[index];
 
-	for (uint32_t i;
-	     (i = __atomic_fetch_add(&job->next, 1, __ATOMIC_RELAXED)) < job->set->count;)
-		if (job->set->chunks[i] < job->size / CHUNK)
-			(void)madvise(job->base + job->set->chunks[i] * CHUNK, CHUNK,
-				      MADV_POPULATE_READ);
-	return NULL;
+	if (chunk < job->size / CHUNK)
+		(void)madvise(job->base + chunk * CHUNK, CHUNK, MADV_POPULATE_READ);
+	return 0;
 }
 
 /* By faults, as in the VMM. WILLNEED needs no threads, but fills the cache with small folios. */
@@ -64,14 +59,8 @@ void working_set_prefetch(const struct working_set *set, int ram, uint64_t size)
 	(void)madvise(job.base, size, MADV_HUGEPAGE);
 	(void)madvise(job.base, size, MADV_RANDOM);
 
-	pthread_t helpers[PREFETCH_THREADS - 1];
-	size_t started = 0;
-	while (started < ARRAY_SIZE(helpers) &&
-	       pthread_create(&helpers[started], NULL, prefetch_chunks, &job) == 0)
-		started++;
-	prefetch_chunks(&job);
-	while (started > 0)
-		pthread_join(helpers[--started], NULL);
+	struct error ignored;
+	parallel_for(set->count, prefetch_chunk, &job, &ignored);
 	munmap(job.base, size);
 }
 

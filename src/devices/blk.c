@@ -179,6 +179,7 @@ static void transfer(struct virtio_device *device, struct state *state)
 static const struct virtio_ops blk_ops = {
 	.id = VIRTIO_ID_BLOCK,
 	.queue_count = 1,
+	.busy_queues = 1,
 	.features = 1 << VIRTIO_BLK_F_SEG_MAX | 1 << VIRTIO_BLK_F_FLUSH,
 	.notify = notify,
 	.drain = drain,

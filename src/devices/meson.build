@@ -1,4 +1,5 @@
 devices_sources = files(
+  'balloon.c',
   'blk.c',
   'disk_io.c',
   'guest_log.c',

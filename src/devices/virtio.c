@@ -163,7 +163,6 @@ static void write_queue_register(struct virtio_device *device, uint64_t offset, 
 	}
 }
 
-/* A valid QUEUE_NOTIFY never gets here: KVM signals the queue's eventfd. */
 static void write_register(struct virtio_device *device, uint64_t offset, uint32_t value)
 {
 	switch (offset) {
@@ -179,6 +178,10 @@ static void write_register(struct virtio_device *device, uint64_t offset, uint32
 		break;
 	case VIRTIO_MMIO_QUEUE_SEL:
 		device->selected_queue = value;
+		break;
+	case VIRTIO_MMIO_QUEUE_NOTIFY:
+		if (value < device->ops->queue_count)
+			virtio_kick(device, value);
 		break;
 	case VIRTIO_MMIO_INTERRUPT_ACK:
 		device->interrupt_status &= ~value;

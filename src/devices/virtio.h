@@ -11,6 +11,8 @@ struct virtio_device;
 struct virtio_ops {
 	uint32_t id;
 	uint32_t queue_count;
+	/* How many of them, from the first, are worth an ioeventfd, which slows the VM's start. */
+	uint32_t busy_queues;
 	uint64_t features; /* Beyond the transport's. */
 
 	/* There may be new requests. Serves a bounded number, and kicks itself if more remain. */

@@ -318,6 +318,7 @@ static void transfer(struct virtio_device *device, struct state *state)
 static const struct virtio_ops vsock_ops = {
 	.id = VIRTIO_ID_VSOCK,
 	.queue_count = 3, /* The third, for events, is never used. */
+	.busy_queues = 2,
 	.notify = notify,
 	.reset = reset,
 	.transfer = transfer,

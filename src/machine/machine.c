@@ -127,13 +127,17 @@ int machine_new_generation(struct machine *machine, struct error *err)
 
 int machine_log_writes(struct machine *machine, bool enable, struct error *err)
 {
-	return register_memory(machine, enable ? KVM_MEM_LOG_DIRTY_PAGES : 0, err);
+	if (enable != machine->logs_writes &&
+	    register_memory(machine, enable ? KVM_MEM_LOG_DIRTY_PAGES : 0, err) < 0)
+		return error_result(err);
+	machine->logs_writes = enable;
+	return 0;
 }
 
 int machine_take_writes(struct machine *machine, uint64_t *bitmap, struct error *err)
 {
 	for (uint32_t slot = 0; slot < slot_count(machine); slot++) {
-		uint64_t first_page = slot ? machine->memory->low_size / DIRTY_RAM_UNIT : 0;
+		uint64_t first_page = slot ? machine->memory->low_size / RAM_PAGE : 0;
 		struct kvm_dirty_log log = { .slot = slot,
 					     .dirty_bitmap = bitmap + first_page / 64 };
 		if (kvm_call(machine->fd, KVM_GET_DIRTY_LOG, &log, err) < 0)

@@ -44,6 +44,7 @@ struct machine {
 	const struct machine_ops *ops;
 	struct guest_memory *memory;
 	int fd;
+	bool logs_writes;
 
 	struct cpuid cpuid; /* As every vCPU has it, but for the APIC id. */
 	uint32_t xsave_size;

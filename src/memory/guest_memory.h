@@ -1,14 +1,16 @@
 /*
- * Guest RAM: one shared mapping of the VM's own file, and the only way from a guest address to a
- * pointer. The guest sees the first 3 GiB of the file at address 0 and the rest at 4 GiB.
+ * Guest RAM, and the only way from a guest address to a pointer. The guest sees its first 3 GiB at
+ * address 0 and the rest at 4 GiB. It is either the VM's own file, mapped shared, or borrowed from
+ * frozen files, mapped private (docs/design.md). Its place in this process never changes.
  *
  * The guest can change its RAM at any time: copy a value out once, then check the copy.
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "base/vmm_protocol.h"
 
 #define MEMORY_HOLE_START UINT64_C(0xc0000000)
 #define MEMORY_HOLE_END UINT64_C(0x100000000)
@@ -17,11 +19,31 @@ struct guest_memory {
 	uint8_t *base;
 	uint64_t size;
 	uint64_t low_size; /* The part below the hole. */
-	uint64_t *dirty;   /* While tracking, the pages that the VMM has written; otherwise NULL. */
+	enum ram_mode mode;
+	void *retired;	 /* A former mapping, for guest_memory_settle(), or NULL. */
+	uint64_t *dirty; /* While tracking, the pages that the VMM has written; otherwise NULL. */
 };
 
-/* Maps all of `fd`, which the caller may then close, for the life of the process. */
-int guest_memory_map(struct guest_memory *memory, int fd, struct error *err);
+/* Sets aside the addresses, for the life of the process. There is no RAM behind them yet. */
+int guest_memory_reserve(struct guest_memory *memory, uint64_t size, struct error *err);
+
+/*
+ * These replace all of RAM, or some runs of borrowed RAM, with the same offsets of `fd`, which the
+ * caller may then close. Nothing may be using RAM meanwhile.
+ */
+int guest_memory_map(struct guest_memory *memory, int fd, enum ram_mode mode, struct error *err);
+int guest_memory_map_layer(struct guest_memory *memory, int fd, const struct page_runs *runs,
+			   struct error *err);
+
+/* What those leave until the guest runs again. Afterwards no former file is mapped. */
+void guest_memory_settle(struct guest_memory *memory);
+
+/* Copies runs of RAM to the same offsets of `fd`. */
+int guest_memory_save(const struct guest_memory *memory, int fd, const struct page_runs *runs,
+		      struct error *err);
+
+/* Gives the whole pages of a range back to the host. What they then read as is undefined. */
+void guest_memory_discard(const struct guest_memory *memory, void *pointer, uint64_t size);
 
 /* A pointer to `size` bytes at guest-physical `address`, or NULL unless all of them are RAM. */
 void *guest_memory_at(const struct guest_memory *memory, uint64_t address, uint64_t size);

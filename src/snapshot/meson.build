@@ -1,3 +1,4 @@
 snapshot_sources = files(
+  'layer_map.c',
   'state.c',
 )

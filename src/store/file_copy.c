@@ -7,8 +7,8 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include "base/bitmap.h"
 #include "base/io.h"
-#include "base/util.h"
 
 #define EXTENT_SIZE (2 * MIB)
 #define CLONE_STEP (8 * MIB)
@@ -27,14 +27,20 @@ static void ask_for_large_extents(int fd)
 	(void)ioctl(fd, FS_IOC_FSSETXATTR, &attributes);
 }
 
-int file_create(int dir, const char *name, uint64_t size, struct error *err)
+int file_create_scattered(int dir, const char *name, uint64_t size, struct error *err)
 {
 	auto_fd int fd = openat(dir, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (fd >= 0 && size >= EXTENT_SIZE)
-		ask_for_large_extents(fd);
-	if (fd < 0 || ftruncate(fd, (off_t)size) < 0)
+	if (fd < 0 || (size && ftruncate(fd, (off_t)size) < 0))
 		return error_errno(err, "creating the file %s", name);
 	return take_fd(&fd);
+}
+
+int file_create(int dir, const char *name, uint64_t size, struct error *err)
+{
+	int fd = file_create_scattered(dir, name, size, err);
+	if (fd >= 0 && size >= EXTENT_SIZE)
+		ask_for_large_extents(fd);
+	return fd;
 }
 
 static bool is_zero(const char *bytes, size_t size)
@@ -64,6 +70,17 @@ static int copy_range(int source, int target, uint64_t offset, uint64_t end, boo
 int file_patch(int source, int target, uint64_t offset, uint64_t size, struct error *err)
 {
 	return copy_range(source, target, offset, offset + size, false, err);
+}
+
+int file_patch_marked(int source, int target, const uint64_t *bitmap, uint64_t unit, uint64_t size,
+		      struct error *err)
+{
+	uint64_t bits = DIV_ROUND_UP(size, unit);
+
+	for (uint64_t first, end = 0; bitmap_next_run(bitmap, bits, &first, &end);)
+		if (copy_range(source, target, first * unit, MIN(end * unit, size), false, err) < 0)
+			return error_result(err);
+	return 0;
 }
 
 /*
@@ -136,4 +153,13 @@ int file_duplicate(int source, int dir, const char *name, struct error *err)
 	if (ioctl(target, FICLONE, source) < 0 && file_fill(source, target, FILL_COPY, err) < 0)
 		return error_result(err);
 	return take_fd(&target);
+}
+
+int file_copy_named(int source_dir, int target_dir, const char *name, struct error *err)
+{
+	auto_fd int source = openat(source_dir, name, O_RDONLY | O_CLOEXEC);
+	if (source < 0)
+		return error_errno(err, "opening its %s", name);
+	auto_fd int target = file_duplicate(source, target_dir, name, err);
+	return target < 0 ? error_wrap(err, "copying its %s", name) : 0;
 }

@@ -1,4 +1,5 @@
 store_sources = files(
   'file_copy.c',
+  'seal.c',
   'store.c',
 )

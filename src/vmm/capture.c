@@ -52,7 +52,7 @@ int vmm_restore(struct vmm *vmm, int fd, struct error *err)
 
 static uint64_t ram_words(const struct vmm *vmm)
 {
-	return bitmap_words(vmm->memory.size, DIRTY_RAM_UNIT);
+	return bitmap_words(vmm->memory.size, RAM_PAGE);
 }
 
 static uint64_t all_words(const struct vmm *vmm)
@@ -69,8 +69,25 @@ static int log_writes(struct vmm *vmm, bool enable, struct error *err)
 	return result;
 }
 
-int vmm_track_writes(struct vmm *vmm, struct error *err)
+int vmm_save_ram(struct vmm *vmm, int fd, const struct page_runs *runs, struct error *err)
 {
+	pthread_mutex_unlock(&vmm->lock);
+	int result = guest_memory_save(&vmm->memory, fd, runs, err);
+	pthread_mutex_lock(&vmm->lock);
+	return result;
+}
+
+void vmm_settle_ram(struct vmm *vmm)
+{
+	pthread_mutex_unlock(&vmm->lock);
+	guest_memory_settle(&vmm->memory);
+	pthread_mutex_lock(&vmm->lock);
+}
+
+int vmm_track_writes(struct vmm *vmm, bool by_guest, struct error *err)
+{
+	if (by_guest && log_writes(vmm, true, err) < 0)
+		return error_result(err);
 	if (vmm->memory.dirty)
 		return 0;
 
@@ -78,8 +95,6 @@ int vmm_track_writes(struct vmm *vmm, struct error *err)
 	auto_free uint64_t *dirty = calloc(all_words(vmm), sizeof(*dirty));
 	if (!dirty)
 		return error_errno(err, "allocating the dirty bitmaps");
-	if (log_writes(vmm, true, err) < 0)
-		return error_result(err);
 
 	vmm->blk.dirty = dirty + ram_words(vmm);
 	vmm->memory.dirty = take_ptr(dirty);
@@ -91,10 +106,10 @@ int vmm_collect_writes(struct vmm *vmm, int fd, struct error *err)
 	uint64_t *dirty = vmm->memory.dirty;
 	size_t size = all_words(vmm) * sizeof(*dirty);
 
-	auto_free uint64_t *by_guest = malloc(ram_words(vmm) * sizeof(*dirty));
+	auto_free uint64_t *by_guest = calloc(ram_words(vmm), sizeof(*dirty));
 	if (!by_guest)
 		return error_errno(err, "allocating a dirty bitmap");
-	if (machine_take_writes(&vmm->machine, by_guest, err) < 0)
+	if (vmm->machine.logs_writes && machine_take_writes(&vmm->machine, by_guest, err) < 0)
 		return error_result(err);
 	for (uint64_t i = 0; i < ram_words(vmm); i++)
 		dirty[i] |= by_guest[i];

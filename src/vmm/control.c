@@ -33,7 +33,7 @@ static int do_create(struct call *call, struct error *err)
 {
 	struct control *control = call->control;
 
-	if (vmm_create(control->vmm, call->request.cpus, call->fds, err) < 0)
+	if (vmm_create(control->vmm, call->request.cpus, call->request.memory, call->fds, err) < 0)
 		return error_result(err);
 	control->listener.fd = take_fd(&call->fds[VMM_FD_LISTENER]);
 	return loop_add(control->loop.fd, &control->listener, EPOLLIN, err);
@@ -51,10 +51,28 @@ static int do_restore(struct call *call, struct error *err)
 	return vmm_restore(call->control->vmm, call->fds[VMM_FD_STATE], err);
 }
 
+static int do_map_ram(struct call *call, struct error *err)
+{
+	enum ram_mode mode = call->request.ram_mode == RAM_OWN ? RAM_OWN : RAM_BORROWED;
+	return guest_memory_map(&call->control->vmm->memory, call->fds[VMM_FD_RAM], mode, err);
+}
+
+static int do_map_layer(struct call *call, struct error *err)
+{
+	return guest_memory_map_layer(&call->control->vmm->memory, call->fds[VMM_FD_RAM],
+				      &call->request.runs, err);
+}
+
+static int do_save_ram(struct call *call, struct error *err)
+{
+	return vmm_save_ram(call->control->vmm, call->fds[VMM_FD_RAM], &call->request.runs, err);
+}
+
 static int do_detach(struct call *call, struct error *err)
 {
 	(void)err;
 	call->control->starter = NULL;
+	vmm_settle_ram(call->control->vmm);
 	return 0;
 }
 
@@ -68,7 +86,7 @@ static int do_pause_or_resume(struct call *call, struct error *err)
 
 static int do_track(struct call *call, struct error *err)
 {
-	if (vmm_track_writes(call->control->vmm, err) < 0)
+	if (vmm_track_writes(call->control->vmm, !call->request.disk_only, err) < 0)
 		return error_result(err);
 	call->control->tracker = call->client;
 	return 0;
@@ -95,12 +113,18 @@ static int do_freeze(struct call *call, struct error *err)
 	return do_collect(call, err);
 }
 
+static void thaw(struct control *control)
+{
+	control->freezer = NULL;
+	update_running(control);
+	vmm_settle_ram(control->vmm);
+}
+
 static int do_thaw(struct call *call, struct error *err)
 {
 	(void)err;
 	call->reply.frozen_ns = now_ns() - call->control->frozen_at;
-	call->control->freezer = NULL;
-	update_running(call->control);
+	thaw(call->control);
 	return 0;
 }
 
@@ -123,27 +147,34 @@ static int do_console(struct call *call, struct error *err)
 }
 
 #define FD(name) (1U << VMM_FD_##name)
+#define IN(stage) (1U << STAGE_##stage)
+#define NOT_RUNNING (IN(MAPPED) | IN(STILL))
+#define LOADED (IN(STILL) | IN(RUNNING))
 
 static const struct operation {
 	int (*run)(struct call *call, struct error *err);
-	enum control_stage stage; /* The one that it needs; success leads on to the next. */
+	uint32_t stages; /* Those in which it is allowed. */
 	uint32_t needed_fds;
+	enum control_stage reaches;
 } operations[] = {
-	[VMM_CREATE] = { do_create, STAGE_EMPTY,
-			 FD(KVM) | FD(RAM) | FD(LOG) | FD(EXIT) | FD(LISTENER) },
-	[VMM_BOOT] = { do_boot, STAGE_CREATED, FD(KERNEL) },
-	[VMM_RESTORE] = { do_restore, STAGE_CREATED, FD(STATE) },
-	[VMM_DETACH] = { do_detach, STAGE_LOADED },
-	[VMM_STATUS] = { NULL, STAGE_LOADED },
-	[VMM_PAUSE] = { do_pause_or_resume, STAGE_LOADED },
-	[VMM_RESUME] = { do_pause_or_resume, STAGE_LOADED },
-	[VMM_TRACK] = { do_track, STAGE_LOADED },
-	[VMM_COLLECT] = { do_collect, STAGE_LOADED, FD(DIRTY) },
-	[VMM_FREEZE] = { do_freeze, STAGE_LOADED, FD(DIRTY) | FD(STATE) },
-	[VMM_THAW] = { do_thaw, STAGE_LOADED },
-	[VMM_CONNECT] = { do_connect, STAGE_LOADED, FD(STREAM) },
-	[VMM_RESET_INHERITED] = { do_reset_inherited, STAGE_LOADED },
-	[VMM_CONSOLE] = { do_console, STAGE_LOADED, FD(STREAM) },
+	[VMM_CREATE] = { do_create, IN(EMPTY), FD(KVM) | FD(LOG) | FD(EXIT) | FD(LISTENER),
+			 STAGE_CREATED },
+	[VMM_MAP_RAM] = { do_map_ram, IN(CREATED) | IN(STILL), FD(RAM), STAGE_MAPPED },
+	[VMM_MAP_LAYER] = { do_map_layer, NOT_RUNNING, FD(RAM) },
+	[VMM_BOOT] = { do_boot, IN(MAPPED), FD(KERNEL), STAGE_STILL },
+	[VMM_RESTORE] = { do_restore, IN(MAPPED), FD(STATE), STAGE_STILL },
+	[VMM_DETACH] = { do_detach, LOADED },
+	[VMM_STATUS] = { NULL, LOADED },
+	[VMM_PAUSE] = { do_pause_or_resume, LOADED },
+	[VMM_RESUME] = { do_pause_or_resume, LOADED },
+	[VMM_TRACK] = { do_track, LOADED },
+	[VMM_COLLECT] = { do_collect, LOADED, FD(DIRTY) },
+	[VMM_SAVE_RAM] = { do_save_ram, LOADED, FD(RAM) },
+	[VMM_FREEZE] = { do_freeze, LOADED, FD(DIRTY) | FD(STATE) },
+	[VMM_THAW] = { do_thaw, LOADED },
+	[VMM_CONNECT] = { do_connect, LOADED, FD(STREAM) },
+	[VMM_RESET_INHERITED] = { do_reset_inherited, LOADED },
+	[VMM_CONSOLE] = { do_console, LOADED, FD(STREAM) },
 };
 
 static int dispatch(struct call *call, struct error *err)
@@ -157,13 +188,14 @@ static int dispatch(struct call *call, struct error *err)
 				 VMM_PROTOCOL_VERSION, request->op);
 
 	const struct operation *operation = &operations[request->op];
-	if (operation->stage != control->stage || operation->needed_fds & ~request->fd_mask)
+	enum control_stage stage = control->vmm->running ? STAGE_RUNNING : control->stage;
+	if (!(operation->stages & 1U << stage) || operation->needed_fds & ~request->fd_mask)
 		return error_set(err, EINVAL, "operation %u is out of turn or lacks a descriptor",
 				 request->op);
 	if (operation->run && operation->run(call, err) < 0)
 		return error_result(err);
 
-	control->stage = MIN(control->stage + 1, STAGE_LOADED);
+	control->stage = MAX(control->stage, operation->reaches);
 	return 0;
 }
 
@@ -192,10 +224,8 @@ static void drop_client(struct client *client)
 
 	if (control->starter == client)
 		_exit(EXIT_FAILURE);
-	if (control->freezer == client) {
-		control->freezer = NULL;
-		update_running(control);
-	}
+	if (control->freezer == client)
+		thaw(control);
 	if (control->tracker == client) {
 		control->tracker = NULL;
 		vmm_stop_tracking(control->vmm);
@@ -221,6 +251,7 @@ static void on_client(struct watch *watch, uint32_t events)
 		close_fd(&call.fds[i]);
 
 	call.reply.paused = call.control->paused;
+	call.reply.ram_mode = call.control->vmm->memory.mode;
 	call.reply.ram_address = (uintptr_t)call.control->vmm->memory.base;
 	if (!connected ||
 	    send(watch->fd, &call.reply, sizeof(call.reply), MSG_DONTWAIT | MSG_NOSIGNAL) < 0)

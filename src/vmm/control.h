@@ -6,7 +6,9 @@
 enum control_stage {
 	STAGE_EMPTY,
 	STAGE_CREATED,
-	STAGE_LOADED,
+	STAGE_MAPPED,
+	STAGE_STILL,   /* Booted or restored. */
+	STAGE_RUNNING, /* The same, while vmm->running; never stored. */
 };
 
 struct control {

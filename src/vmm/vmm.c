@@ -89,7 +89,7 @@ static int plug(struct vmm *vmm, enum virtio_slot slot, struct virtio_device *de
 {
 	uint64_t doorbell = VIRTIO_MMIO_BASE + slot * VIRTIO_MMIO_SIZE + VIRTIO_MMIO_QUEUE_NOTIFY;
 
-	for (uint32_t i = 0; i < device->ops->queue_count; i++)
+	for (uint32_t i = 0; i < device->ops->busy_queues; i++)
 		if (machine_notify_on_write(&vmm->machine, doorbell, i, device->kicks[i].watch.fd,
 					    err) < 0)
 			return error_result(err);
@@ -105,7 +105,9 @@ static int create_devices(struct vmm *vmm, int disk, struct error *err)
 	if (vsock_init(&vmm->vsock, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_VSOCK, err) < 0 ||
 	    plug(vmm, VIRTIO_SLOT_VSOCK, &vmm->vsock.virtio, err) < 0 ||
 	    rng_init(&vmm->rng, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_RNG, err) < 0 ||
-	    plug(vmm, VIRTIO_SLOT_RNG, &vmm->rng, err) < 0)
+	    plug(vmm, VIRTIO_SLOT_RNG, &vmm->rng, err) < 0 ||
+	    balloon_init(&vmm->balloon, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_BALLOON, err) < 0 ||
+	    plug(vmm, VIRTIO_SLOT_BALLOON, &vmm->balloon.virtio, err) < 0)
 		return error_result(err);
 
 	if (disk < 0)
@@ -115,7 +117,7 @@ static int create_devices(struct vmm *vmm, int disk, struct error *err)
 	return plug(vmm, VIRTIO_SLOT_BLK, &vmm->blk.virtio, err);
 }
 
-int vmm_create(struct vmm *vmm, uint32_t cpus, int *fds, struct error *err)
+int vmm_create(struct vmm *vmm, uint32_t cpus, uint64_t memory, int *fds, struct error *err)
 {
 	vmm->exit_fd = take_fd(&fds[VMM_FD_EXIT]);
 	guest_log_open(&vmm->log, take_fd(&fds[VMM_FD_LOG]));
@@ -123,7 +125,7 @@ int vmm_create(struct vmm *vmm, uint32_t cpus, int *fds, struct error *err)
 	vmm->host.log = &vmm->log;
 	vmm->host.interrupt = on_interrupt;
 
-	if (guest_memory_map(&vmm->memory, fds[VMM_FD_RAM], err) < 0 ||
+	if (guest_memory_reserve(&vmm->memory, memory, err) < 0 ||
 	    machine_create(&vmm->machine, fds[VMM_FD_KVM], &vmm->memory, cpus, &machine_ops, err) <
 		    0)
 		return error_result(err);

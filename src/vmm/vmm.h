@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "devices/balloon.h"
 #include "devices/blk.h"
 #include "devices/serial.h"
 #include "devices/vsock.h"
@@ -22,12 +23,13 @@ struct vmm {
 	struct serial serial;
 	struct virtio_device *virtio[VIRTIO_SLOT_COUNT]; /* NULL where a slot is empty. */
 	struct virtio_device rng;
+	struct balloon balloon;
 	struct vsock vsock;
 	struct blk blk;
 };
 
 /* Takes those of `fds`, indexed by enum vmm_fd, that it keeps. */
-int vmm_create(struct vmm *vmm, uint32_t cpus, int *fds, struct error *err);
+int vmm_create(struct vmm *vmm, uint32_t cpus, uint64_t memory, int *fds, struct error *err);
 int vmm_boot(struct vmm *vmm, int kernel, int initrd, const char *cmdline, struct error *err);
 
 /* After vmm_pause(), neither RAM nor the disk changes until vmm_resume(). */
@@ -37,6 +39,8 @@ void vmm_resume(struct vmm *vmm);
 /* capture.c. Saving needs a paused VM, and restoring one that has never run. */
 int vmm_save(struct vmm *vmm, int fd, struct error *err);
 int vmm_restore(struct vmm *vmm, int fd, struct error *err);
-int vmm_track_writes(struct vmm *vmm, struct error *err);
+int vmm_save_ram(struct vmm *vmm, int fd, const struct page_runs *runs, struct error *err);
+void vmm_settle_ram(struct vmm *vmm);
+int vmm_track_writes(struct vmm *vmm, bool by_guest, struct error *err);
 int vmm_collect_writes(struct vmm *vmm, int fd, struct error *err);
 void vmm_stop_tracking(struct vmm *vmm);

@@ -42,8 +42,9 @@ static inline void ram_create(struct guest_memory *memory, uint64_t size)
 {
 	struct error err;
 	auto_fd int fd = sparse_file(size);
-	assert_int_equal(guest_memory_map(memory, fd, &err), 0);
-	memory->dirty = calloc(bitmap_words(size, DIRTY_RAM_UNIT), sizeof(uint64_t));
+	assert_int_equal(guest_memory_reserve(memory, size, &err), 0);
+	assert_int_equal(guest_memory_map(memory, fd, RAM_OWN, &err), 0);
+	memory->dirty = calloc(bitmap_words(size, RAM_PAGE), sizeof(uint64_t));
 }
 
 static inline void ram_destroy(struct guest_memory *memory)
@@ -54,7 +55,7 @@ static inline void ram_destroy(struct guest_memory *memory)
 
 static inline bool ram_is_dirty(const struct guest_memory *memory, uint64_t offset)
 {
-	return bitmap_test(memory->dirty, offset / DIRTY_RAM_UNIT);
+	return bitmap_test(memory->dirty, offset / RAM_PAGE);
 }
 
 /* Lays out empty rings, and returns their size and addresses as a device holds them. */

@@ -105,7 +105,7 @@ static void the_devices_writes_are_marked_dirty(void **state)
 	(void)state;
 	const struct driver_buffer buffers[] = {
 		{ DATA, 4 },
-		{ MEMORY_HOLE_END + DIRTY_RAM_UNIT - 2, 4, VRING_DESC_F_WRITE },
+		{ MEMORY_HOLE_END + RAM_PAGE - 2, 4, VRING_DESC_F_WRITE },
 	};
 	driver_add(&driver, buffers, 2);
 	assert_true(virtq_pop(&queue, &chain));
@@ -113,10 +113,10 @@ static void the_devices_writes_are_marked_dirty(void **state)
 	assert_false(ram_is_dirty(&memory, queue.used_address));
 	virtq_push(&queue, chain.head, 4);
 
-	assert_memory_equal(memory.base + memory.low_size + DIRTY_RAM_UNIT - 2, "abcd", 4);
+	assert_memory_equal(memory.base + memory.low_size + RAM_PAGE - 2, "abcd", 4);
 	assert_true(ram_is_dirty(&memory, memory.low_size));
-	assert_true(ram_is_dirty(&memory, memory.low_size + DIRTY_RAM_UNIT));
-	assert_false(ram_is_dirty(&memory, memory.low_size + 2 * DIRTY_RAM_UNIT));
+	assert_true(ram_is_dirty(&memory, memory.low_size + RAM_PAGE));
+	assert_false(ram_is_dirty(&memory, memory.low_size + 2 * RAM_PAGE));
 	assert_true(ram_is_dirty(&memory, queue.used_address));
 	assert_false(ram_is_dirty(&memory, DATA));
 }

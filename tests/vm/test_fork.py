@@ -41,7 +41,7 @@ def test_a_child_inherits_limits_and_labels_and_names_its_parent(store):
 def test_fork_with_json_reports_what_it_did(store, probe):
     report = store.json("fork", "-n", 2, probe)
     assert report["children"] == store.ids()[1:]
-    assert (report["ram"], report["parent_ram"]) == ("own", "own")
+    assert (report["ram"], report["parent_ram"]) == ("borrowed", "borrowed")
     assert report["clone"] == ("reflink" if store.call("host.doctor")["reflink"] else "copy")
     assert 0 <= report["pause_ms"] <= report["total_ms"]
     assert report["phases"]
@@ -64,7 +64,7 @@ def test_children_are_numbered_and_share_nothing(probe):
 
 def test_all_children_come_from_one_instant(probe):
     start_load(probe)
-    children = probe.fork_many(4, "--paused")
+    children = probe.fork_many(4, "--paused", "--ram", "own")
     assert {child.state for child in children} == {"paused"}
     # The first MiB holds each child's own VM generation id.
     memories = {hash((child.directory / "ram").read_bytes()[1 << 20 :]) for child in children}

@@ -132,7 +132,7 @@ def assert_refused_as_damaged(store, vm):
     assert store.snapshots() == []
 
 
-@pytest.mark.parametrize("name", ["snapshot.json", "state", "ram"])
+@pytest.mark.parametrize("name", ["snapshot.json", "state", "ram", "layers"])
 @pytest.mark.parametrize("damage", [truncate, alter, os.unlink])
 def test_a_damaged_snapshot_is_refused_by_name_and_can_be_removed(store, probe, name, damage):
     probe.do("snapshot", "point")
@@ -152,15 +152,25 @@ def test_a_new_daemon_starts_despite_a_damaged_snapshot(store):
     assert_refused_as_damaged(store, vm)
 
 
-@pytest.mark.parametrize("damage", [truncate, overwrite, os.unlink])
-def test_restored_vms_live_on_when_their_snapshot_is_destroyed(store, probe, damage):
+def replace(path):
+    path.unlink()
+    path.write_bytes(b"other")
+
+
+# A borrower maps the snapshot's very files, so only their mode protects it from a write in place.
+@pytest.mark.parametrize(
+    ("ram", "damage"),
+    [("own", truncate), ("own", overwrite), ("borrowed", os.unlink), ("borrowed", replace)],
+)
+def test_restored_vms_live_on_when_their_snapshot_is_destroyed(store, probe, ram, damage):
     probe.tell("fill 32 1")
     digest = probe.number("hash")
     probe.do("snapshot", "point")
-    restored = probe.restore("point")
+    restored = probe.restore("point", "--ram", ram)
     probe.do("rollback", "point")
 
     for path in list((store.path / "snapshots/point").iterdir()):
+        assert path.name == "snapshot.json" or path.stat().st_mode & 0o222 == 0
         damage(path)
     for vm in (probe, restored, restored.fork()):
         assert vm.number("hash") == digest

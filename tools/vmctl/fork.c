@@ -9,7 +9,8 @@ static const struct option options[] = {
 	{ "count", 'n', "N", "Make N children, named NAME-1, NAME-2, ...",
 	  .count = &request.count },
 	{ "name", 0, "NAME", "Name the child", .text = &request.name },
-	{ "ram", 0, "auto|own", "How the children's RAM is kept (auto)", .text = &request.ram },
+	{ "ram", 0, "auto|own|borrowed", "How the children's RAM is kept (auto)",
+	  .text = &request.ram },
 	{ "paused", 0, NULL, "Leave the children paused", .flag = &paused },
 	{ 0 },
 };

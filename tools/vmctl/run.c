@@ -23,7 +23,7 @@ static const struct option options[] = {
 	{ "cpus", 0, "N", "The number of CPUs (1)", .count = &cpus },
 	{ "memory", 'm', "SIZE", "The size of RAM (512M)", .size = &request.memory },
 	{ "disk-size", 0, "SIZE", "The size of the disk", .size = &request.disk_size },
-	{ "ram", 0, "auto|own", "How RAM is kept (auto)", .text = &request.ram },
+	{ "ram", 0, "auto|own|borrowed", "How RAM is kept (auto)", .text = &request.ram },
 	PROCESS_OPTIONS(process),
 	{ "kernel", 0, "FILE", "Boot this ELF or bzImage kernel", .text = &request.kernel },
 	{ "initrd", 0, "FILE", "Load this initramfs", .text = &request.initrd },

@@ -1,0 +1,303 @@
+/*
+ * A VM's directory changes before its VMM does, and both within the pause, when the old files and
+ * the new hold the same. So wherever a daemon dies, the VM's RAM is its directory's plus its
+ * private pages. Only the VMM knows for certain which mode it is in.
+ */
+#include "daemon/capture_ram.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/bitmap.h"
+#include "daemon/pagemap.h"
+#include "daemon/vmm_client.h"
+#include "store/file_copy.h"
+#include "store/seal.h"
+
+/* The VMM serves its devices between two requests. */
+#define SAVE_STEP_PAGES (4 * MIB / RAM_PAGE)
+
+/* Layers that make up less than this share of RAM are merged, which leaves the base shared. */
+#define MERGE_SHARE 8
+
+typedef int step_fn(struct ram_capture *ram, struct error *err);
+
+/* Any step may be NULL. */
+struct ram_way {
+	const char *phase;
+	step_fn *ahead;
+	int (*patch)(struct ram_capture *ram, uint64_t *dirty, struct error *err);
+	step_fn *move;
+	enum ram_mode leaves;
+};
+
+/* Own RAM. */
+
+static int clone_file(struct ram_capture *ram, struct error *err)
+{
+	bool reflink = ram->vm->daemon->store.reflink;
+	return file_fill(ram->source, ram->target, reflink ? FILL_REFLINK_COMPACT : FILL_COPY, err);
+}
+
+static int patch_from_file(struct ram_capture *ram, uint64_t *dirty, struct error *err)
+{
+	return file_patch_marked(ram->source, ram->target, dirty, RAM_PAGE, ram->pages * RAM_PAGE,
+				 err);
+}
+
+static int borrow_base(struct ram_capture *ram, struct error *err)
+{
+	if (frozen_make(ram->dir, err) < 0)
+		return error_result(err);
+	auto_fd int base = seal_open(ram->dir, FILE_RAM, ram->pages * RAM_PAGE, err);
+	return base < 0 ? base : vmm_map_ram(ram->vmm, base, RAM_BORROWED, err);
+}
+
+/* Borrowed RAM, whose private pages only the VMM can read. */
+
+static int patch_from_vmm(struct ram_capture *ram, uint64_t *dirty, struct error *err)
+{
+	struct vmm_call call = { .request.op = VMM_SAVE_RAM };
+	struct page_runs *batch = &call.request.runs;
+	vmm_attach(&call, VMM_FD_RAM, ram->target);
+
+	for (uint64_t first, end = 0;;) {
+		uint64_t room = SAVE_STEP_PAGES;
+		for (batch->count = 0; room && batch->count < PAGE_RUNS_MAX &&
+				       bitmap_next_run(dirty, ram->pages, &first, &end);) {
+			end = MIN(end, first + room);
+			room -= end - first;
+			batch->list[batch->count++] =
+				(struct page_run){ (uint32_t)first, (uint32_t)(end - first) };
+		}
+		if (batch->count == 0)
+			return 0;
+		if (vmm_call(ram->vmm, &call, NULL, err) < 0)
+			return error_result(err);
+	}
+}
+
+static int patch_private_pages(struct ram_capture *ram, struct error *err)
+{
+	if (pagemap_mark_private(ram->vm->run.vmm.pid, ram->address, ram->pages, ram->held, err) <
+	    0)
+		return error_result(err);
+	return ram->way->patch(ram, ram->held, err);
+}
+
+/* A name that is left over from a crash may be a link to a relative's file. */
+static int create_target(struct ram_capture *ram, const char *name, file_create_fn *create,
+			 struct error *err)
+{
+	(void)unlinkat(ram->dir, name, 0);
+	ram->target = create(ram->dir, name, ram->pages * RAM_PAGE, err);
+	return MIN(ram->target, 0);
+}
+
+/* The last layer takes in the others, so that there is always room for one more. */
+static int begin_layer(struct ram_capture *ram, struct error *err)
+{
+	const struct layer_map *map = &ram->frozen.map;
+
+	if (layer_map_depth(map) == LAYERS_MAX - 1)
+		layer_map_mark(map, ram->held);
+	ram->layer = layer_map_unused(map);
+	if (create_target(ram, layer_name(ram->layer).text, file_create_scattered, err) < 0)
+		return error_result(err);
+	return patch_private_pages(ram, err);
+}
+
+static int patch_layer(struct ram_capture *ram, uint64_t *dirty, struct error *err)
+{
+	layer_grow(ram->held, dirty, ram->pages);
+	return patch_from_vmm(ram, dirty, err);
+}
+
+static int borrow_layer(struct ram_capture *ram, struct error *err)
+{
+	struct layer_name name = layer_name(ram->layer);
+	struct layer_map *map = &ram->frozen.map;
+
+	if (seal_file(ram->target, name.text, err) < 0)
+		return error_result(err);
+	auto_fd int layer = seal_open(ram->dir, name.text, ram->pages * RAM_PAGE, err);
+	if (layer < 0 || layer_map_add(map, ram->layer, ram->held, ram->pages, err) < 0 ||
+	    frozen_write_map(ram->dir, map, err) < 0)
+		return error_result(err);
+	return frozen_lend_layer(map, ram->layer, layer, ram->vmm, err);
+}
+
+static int flatten(struct ram_capture *ram, struct error *err)
+{
+	if (create_target(ram, FILE_NEW_BASE, file_create, err) < 0 ||
+	    frozen_flatten(&ram->frozen, &ram->vm->daemon->store, ram->target, err) < 0)
+		return error_result(err);
+	return patch_private_pages(ram, err);
+}
+
+/* Sealed in either mode: should the daemon die now, it is a borrower's base. */
+static int replace_base(struct ram_capture *ram, struct error *err)
+{
+	if (seal_file(ram->target, FILE_RAM, err) < 0)
+		return error_result(err);
+	if (renameat(ram->dir, FILE_NEW_BASE, ram->dir, FILE_RAM) < 0)
+		return error_errno(err, "replacing its " FILE_RAM " file");
+	return 0;
+}
+
+static int borrow_new_base(struct ram_capture *ram, struct error *err)
+{
+	return replace_base(ram, err) < 0 ? error_result(err) : borrow_base(ram, err);
+}
+
+static int own_new_base(struct ram_capture *ram, struct error *err)
+{
+	if (replace_base(ram, err) < 0 || vmm_map_ram(ram->vmm, ram->target, RAM_OWN, err) < 0)
+		return error_result(err);
+	(void)fchmod(ram->target, 0600);
+	return 0;
+}
+
+/* clang-format off */
+static const struct ram_way
+	live_clone      = { "clone_ram", clone_file,  patch_from_file, NULL,            RAM_OWN },
+	freeze_in_place = { NULL,        NULL,        NULL,            borrow_base,     RAM_BORROWED },
+	add_layer       = { "layer",     begin_layer, patch_layer,     borrow_layer,    RAM_BORROWED },
+	new_base        = { "flatten",   flatten,     patch_from_vmm,  borrow_new_base, RAM_BORROWED },
+	own_again       = { "flatten",   flatten,     patch_from_vmm,  own_new_base,    RAM_OWN };
+/* clang-format on */
+
+/* This is what bounds a borrower's mappings, its files, and the store that it takes. */
+static bool needs_new_base(const struct layer_map *map, uint64_t pages)
+{
+	uint64_t stored = 0, visible = 0;
+	for (uint32_t i = 0; i < LAYERS_MAX; i++)
+		stored += map->stored[i];
+	for (uint32_t i = 0; i < map->count; i++)
+		visible += map->runs[i].pages;
+
+	uint32_t depth = layer_map_depth(map);
+	return map->count > LAYER_RUNS_MAX || stored > pages || depth == LAYERS_MAX ||
+	       (depth == LAYERS_MAX - 1 && visible > pages / MERGE_SHARE);
+}
+
+static int prepare_own(struct ram_capture *ram, enum ram_goal goal, int target_dir,
+		       struct error *err)
+{
+	ram->way = goal == RAM_FREEZE ? &freeze_in_place : &live_clone;
+	if (ram->way != &live_clone)
+		return 0;
+
+	ram->source = openat(ram->dir, FILE_RAM, O_RDONLY | O_CLOEXEC);
+	if (ram->source < 0)
+		return error_errno(err, "opening its " FILE_RAM " file");
+	ram->target = file_create(target_dir, FILE_RAM, ram->pages * RAM_PAGE, err);
+	return MIN(ram->target, 0);
+}
+
+static int prepare_borrowed(struct ram_capture *ram, enum ram_goal goal, struct error *err)
+{
+	ram->held = calloc(bitmap_words(ram->pages, 1), sizeof(*ram->held));
+	if (!ram->held)
+		return error_errno(err, "preparing to copy it");
+	if (frozen_open(&ram->frozen, ram->dir, ram->pages * RAM_PAGE, err) < 0)
+		return error_result(err);
+
+	if (goal == RAM_MAKE_OWN)
+		ram->way = &own_again;
+	else
+		ram->way = needs_new_base(&ram->frozen.map, ram->pages) ? &new_base : &add_layer;
+	return 0;
+}
+
+static void note_mode(struct vm *vm, enum ram_mode mode)
+{
+	struct vm_run run = vm->run;
+	run.ram = mode;
+	if (mode != vm->run.ram)
+		vm_set_run(vm, &run);
+}
+
+int ram_capture_init(struct ram_capture *ram, struct vm *vm, int vmm, enum ram_goal goal,
+		     int target_dir, struct error *err)
+{
+	struct vmm_reply status;
+
+	ram->vm = vm;
+	ram->vmm = vmm;
+	ram->pages = vm->spec.memory / RAM_PAGE;
+	ram->dir = vm_open_dir(vm, err);
+	if (ram->dir < 0 || vmm_do(vmm, VMM_STATUS, &status, err) < 0)
+		return error_result(err);
+	ram->address = status.ram_address;
+
+	bool own = status.ram_mode == RAM_OWN;
+	note_mode(vm, own ? RAM_OWN : RAM_BORROWED);
+	struct vmm_call track = {
+		.request = { .op = VMM_TRACK, .disk_only = own && goal == RAM_FREEZE },
+	};
+	if (vmm_send(vmm, &track, err) < 0)
+		return error_result(err);
+	return own ? prepare_own(ram, goal, target_dir, err) : prepare_borrowed(ram, goal, err);
+}
+
+int ram_capture_ahead(struct ram_capture *ram, const struct working_set *prefetch,
+		      struct phases *phases, struct error *err)
+{
+	if (!ram->way->ahead)
+		return 0;
+	if (ram->way->ahead(ram, err) < 0)
+		return error_wrap(err, "copying its memory");
+	phase_end(phases, ram->way->phase);
+
+	/* Before patching, which would otherwise split these chunks into small folios. */
+	if (prefetch && ram->way == &live_clone) {
+		working_set_prefetch(prefetch, ram->target, ram->pages * RAM_PAGE);
+		phase_end(phases, "prefetch");
+	}
+	return 0;
+}
+
+int ram_capture_patch(struct ram_capture *ram, uint64_t *dirty, struct error *err)
+{
+	if (ram->way->patch && ram->way->patch(ram, dirty, err) < 0)
+		return error_wrap(err, "copying its memory");
+	return 0;
+}
+
+int ram_capture_switch(struct ram_capture *ram, struct error *err)
+{
+	if (!ram->way->move)
+		return 0;
+	if (ram->way->move(ram, err) < 0)
+		return error_wrap(err, "moving its memory");
+
+	note_mode(ram->vm, ram->way->leaves);
+	return 0;
+}
+
+int ram_capture_finish(struct ram_capture *ram, struct error *err)
+{
+	close_fd(&ram->target);
+	frozen_close(&ram->frozen);
+	if (ram->way->leaves == RAM_OWN)
+		return 0;
+
+	if (frozen_open(&ram->frozen, ram->dir, ram->pages * RAM_PAGE, err) < 0)
+		return error_result(err);
+	ram->is_frozen = true;
+	return 0;
+}
+
+void ram_capture_drop(struct ram_capture *ram)
+{
+	close_fd(&ram->source);
+	close_fd(&ram->target);
+	frozen_close(&ram->frozen);
+	if (ram->way && ram->way != &live_clone)
+		frozen_sweep(ram->dir, ram->pages * RAM_PAGE,
+			     ram->way == &own_again && ram->vm->run.ram == RAM_OWN);
+	close_fd(&ram->dir);
+	free(ram->held);
+	*ram = NO_RAM_CAPTURE;
+}

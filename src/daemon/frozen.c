@@ -1,0 +1,161 @@
+#include "daemon/frozen.h"
+
+#include <fcntl.h>
+
+#include "daemon/spec.h"
+#include "daemon/vmm_client.h"
+#include "store/file_copy.h"
+#include "store/seal.h"
+
+#define FILE_NEW_MAP FILE_LAYER_MAP ".new"
+
+struct layer_name layer_name(uint32_t layer)
+{
+	struct layer_name name;
+	(void)snprintf(name.text, sizeof(name.text), "layer-%u", layer % LAYERS_MAX);
+	return name;
+}
+
+void frozen_close(struct frozen *frozen)
+{
+	for (uint32_t i = 0; frozen->size && i < LAYERS_MAX; i++)
+		close_fd(&frozen->layers[i]);
+	close_fd(&frozen->base);
+	layer_map_free(&frozen->map);
+}
+
+static int open_proved(const struct frozen *frozen, int *fd, const char *name, struct error *err)
+{
+	*fd = seal_open(frozen->dir, name, frozen->size, err);
+	return *fd < 0 ? *fd : seal_prove(*fd, name, err);
+}
+
+static int read_map(struct layer_map *map, int dir, uint64_t size, struct error *err)
+{
+	auto_fd int fd = seal_open(dir, FILE_LAYER_MAP, SEAL_ANY_SIZE, err);
+	return fd < 0 ? fd : layer_map_read(map, fd, size / RAM_PAGE, err);
+}
+
+int frozen_open(struct frozen *frozen, int dir, uint64_t size, struct error *err)
+{
+	*frozen = (struct frozen){ .dir = dir, .size = size, .base = -1 };
+	for (uint32_t i = 0; i < LAYERS_MAX; i++)
+		frozen->layers[i] = -1;
+
+	if (read_map(&frozen->map, dir, size, err) < 0 ||
+	    open_proved(frozen, &frozen->base, FILE_RAM, err) < 0)
+		return error_result(err);
+
+	for (uint32_t i = 0; i < LAYERS_MAX; i++)
+		if (frozen->map.stored[i] &&
+		    open_proved(frozen, &frozen->layers[i], layer_name(i).text, err) < 0)
+			return error_result(err);
+	return 0;
+}
+
+static int link_file(const struct frozen *frozen, int dir, const char *name, struct error *err)
+{
+	if (linkat(frozen->dir, name, dir, name, 0) < 0)
+		return error_errno(err, "sharing its %s file", name);
+	return 0;
+}
+
+int frozen_flatten(const struct frozen *frozen, const struct store *store, int target,
+		   struct error *err)
+{
+	enum fill_mode mode = store->reflink ? FILL_REFLINK_COMPACT : FILL_COPY;
+	if (file_fill(frozen->base, target, mode, err) < 0)
+		return error_wrap(err, "cloning its memory");
+
+	for (uint32_t i = 0; i < frozen->map.count; i++) {
+		const struct layer_run *run = &frozen->map.runs[i];
+		if (file_patch(frozen->layers[run->layer], target, run->first * RAM_PAGE,
+			       run->pages * RAM_PAGE, err) < 0)
+			return error_wrap(err, "copying its memory");
+	}
+	return 0;
+}
+
+int frozen_give(const struct frozen *frozen, const struct store *store, int dir, enum ram_mode mode,
+		struct error *err)
+{
+	if (mode == RAM_OWN) {
+		auto_fd int ram = file_create(dir, FILE_RAM, frozen->size, err);
+		return ram < 0 ? ram : frozen_flatten(frozen, store, ram, err);
+	}
+
+	for (uint32_t i = 0; i < LAYERS_MAX; i++)
+		if (frozen->map.stored[i] && link_file(frozen, dir, layer_name(i).text, err) < 0)
+			return error_result(err);
+	if (link_file(frozen, dir, FILE_RAM, err) < 0)
+		return error_result(err);
+	return link_file(frozen, dir, FILE_LAYER_MAP, err);
+}
+
+int frozen_lend_layer(const struct layer_map *map, uint32_t layer, int fd, int vmm,
+		      struct error *err)
+{
+	struct vmm_call call = { .request.op = VMM_MAP_LAYER };
+	struct page_runs *batch = &call.request.runs;
+	vmm_attach(&call, VMM_FD_RAM, fd);
+
+	for (uint32_t i = 0; i < map->count;) {
+		for (batch->count = 0; i < map->count && batch->count < PAGE_RUNS_MAX; i++)
+			if (map->runs[i].layer == layer)
+				batch->list[batch->count++] =
+					(struct page_run){ map->runs[i].first, map->runs[i].pages };
+		if (batch->count && vmm_call(vmm, &call, NULL, err) < 0)
+			return error_result(err);
+	}
+	return 0;
+}
+
+int frozen_lend(const struct frozen *frozen, int vmm, struct error *err)
+{
+	if (vmm_map_ram(vmm, frozen->base, RAM_BORROWED, err) < 0)
+		return error_result(err);
+	for (uint32_t i = 0; i < LAYERS_MAX; i++)
+		if (frozen->map.stored[i] &&
+		    frozen_lend_layer(&frozen->map, i, frozen->layers[i], vmm, err) < 0)
+			return error_result(err);
+	return 0;
+}
+
+int frozen_write_map(int dir, struct layer_map *map, struct error *err)
+{
+	(void)unlinkat(dir, FILE_NEW_MAP, 0);
+	auto_fd int fd = file_create(dir, FILE_NEW_MAP, 0, err);
+	if (fd < 0 || layer_map_write(map, fd, err) < 0 || seal_file(fd, FILE_LAYER_MAP, err) < 0)
+		return error_result(err);
+	if (renameat(dir, FILE_NEW_MAP, dir, FILE_LAYER_MAP) < 0)
+		return error_errno(err, "writing its layer map");
+	return 0;
+}
+
+int frozen_make(int dir, struct error *err)
+{
+	auto_fd int ram = openat(dir, FILE_RAM, O_RDONLY | O_CLOEXEC);
+	if (ram < 0)
+		return error_errno(err, "opening its " FILE_RAM " file");
+	if (seal_file(ram, FILE_RAM, err) < 0)
+		return error_result(err);
+	return frozen_write_map(dir, &(struct layer_map){ 0 }, err);
+}
+
+void frozen_sweep(int dir, uint64_t size, bool all)
+{
+	struct error ignored;
+	struct layer_map map = { 0 };
+
+	(void)unlinkat(dir, FILE_NEW_BASE, 0);
+	(void)unlinkat(dir, FILE_NEW_MAP, 0);
+	if (all)
+		(void)unlinkat(dir, FILE_LAYER_MAP, 0);
+	else if (read_map(&map, dir, size, &ignored) < 0)
+		return;
+
+	for (uint32_t i = 0; i < LAYERS_MAX; i++)
+		if (!map.stored[i])
+			(void)unlinkat(dir, layer_name(i).text, 0);
+	layer_map_free(&map);
+}
