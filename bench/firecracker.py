@@ -1,85 +1,129 @@
-"""Forks with Firecracker: pause, full snapshot, resume, and restore in a waiting process."""
+"""Forks with Firecracker: pause, snapshot, resume, and restore in waiting processes."""
 
-import http.client
-import json
-import socket
-import subprocess
-import tempfile
-import time
-from collections.abc import Callable
+import errno
+import os
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from vmm import DEADLINE_S, BenchError, Child, Parent, Probe, Stopwatch, first_line, spawn
+from firecracker_process import Process
 
-
-class Process:
-    """One Firecracker, with its API connected and a directory of its own."""
-
-    def __init__(self, program: str, role: str, work: Path, stack: ExitStack) -> None:
-        self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=work)))
-        address = str(self.directory / "api")
-        command = [program, "--api-sock", address, "--no-seccomp", "--level", "Off"]
-        process = spawn(stack, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        assert process.stdin and process.stdout
-        self.probe = Probe(f"Firecracker's {role}", process.stdout.fileno(), process.stdin.fileno())
-
-        # Firecracker gives no sign that it has begun to listen.
-        connection = stack.enter_context(socket.socket(socket.AF_UNIX))
-        deadline = time.monotonic() + DEADLINE_S
-        while connection.connect_ex(address):
-            if process.poll() is not None or time.monotonic() > deadline:
-                raise BenchError(f"{program} did not open its API socket: is it Firecracker?")
-            time.sleep(0.002)
-        connection.settimeout(DEADLINE_S)
-        self._api = http.client.HTTPConnection("localhost")
-        self._api.sock = connection
-        self._api.auto_open = 0
-        self.call("GET", "/")
-
-    def call(self, method: str, path: str, **body: object) -> None:
-        try:
-            self._api.request(method, path, json.dumps(body) if body else None)
-            response = self._api.getresponse()
-            text = response.read().decode(errors="replace")
-        except (OSError, http.client.HTTPException) as error:
-            raise BenchError(f"Firecracker did not answer {method} {path}: {error!r}") from error
-        if response.status >= 300:
-            raise BenchError(f"Firecracker refused {method} {path}: {text}")
+from vmm import FILL_OFFSET, Children, Parent, Request, Stopwatch, Way, first_line
 
 
 class Firecracker:
     name = "firecracker"
+    shares_ram = True
 
     def __init__(self, program: str, work: Path) -> None:
         self.version = first_line(program, "--version").removeprefix("Firecracker v")
         self._program = program
         self._work = work
 
-    def boot(self, kernel: str, memory_mib: int, stack: ExitStack) -> Parent:
-        vm = Process(self._program, "parent", self._work, stack)
+    def start(self, role: str, stack: ExitStack) -> Process:
+        return Process(self._program, role, self._work, stack)
+
+    def boot(self, kernel: str, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
+        vm = self.start("parent", stack)
         vm.call("PUT", "/boot-source", kernel_image_path=kernel)
-        vm.call("PUT", "/machine-config", vcpu_count=1, mem_size_mib=memory_mib)
+        machine = {"mem_size_mib": memory_mib, "track_dirty_pages": way == Way.BORROWED}
+        vm.call("PUT", "/machine-config", vcpu_count=1, **machine)
         vm.call("PUT", "/actions", action_type="InstanceStart")
-        return Parent(vm.probe, partial(self._prepare, vm))
-
-    def _prepare(self, parent: Process, stack: ExitStack) -> Callable[[], Child]:
-        return partial(fork, parent, Process(self._program, "child", self._work, stack))
+        return ProbeParent(self, vm, way, stack)
 
 
-def fork(parent: Process, child: Process) -> Child:
-    state, memory = str(child.directory / "state"), str(child.directory / "memory")
-    watch = Stopwatch()
-    parent.call("PATCH", "/vm", state="Paused")
-    watch.lap("pause")
-    parent.call(
-        "PUT", "/snapshot/create", snapshot_type="Full", snapshot_path=state, mem_file_path=memory
-    )
-    pause_ms = watch.lap("snapshot")
-    parent.call("PATCH", "/vm", state="Resumed")
-    watch.lap("resume")
-    backend = {"backend_type": "File", "backend_path": memory}
-    child.call("PUT", "/snapshot/load", snapshot_path=state, mem_backend=backend, resume_vm=True)
-    watch.lap("restore")
-    return Child(child.probe, pause_ms, watch.laps)
+class MemoryFile:
+    """Firecracker syncs whatever it writes, which costs nothing in a file that has no disk."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self.fd = os.memfd_create("snapshot")
+        stack.callback(os.close, self.fd)
+        self.path = f"/proc/{os.getpid()}/fd/{self.fd}"
+
+    def data_ranges(self) -> Iterator[tuple[int, int]]:
+        end = 0
+        try:
+            while True:
+                start = os.lseek(self.fd, end, os.SEEK_DATA)
+                end = os.lseek(self.fd, start, os.SEEK_HOLE)
+                yield start, end
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+
+    def write_over(self, target: int) -> None:
+        for start, end in self.data_ranges():
+            os.lseek(target, start, os.SEEK_SET)
+            while start < end:
+                start += os.sendfile(target, self.fd, start, end - start)
+
+
+class ProbeParent:
+    """Each snapshot has a memory file of its own, because earlier children map theirs."""
+
+    def __init__(self, firecracker: Firecracker, vm: Process, way: Way, stack: ExitStack) -> None:
+        self.probe = vm.probe
+        self._firecracker = firecracker
+        self._vm = vm
+        self._way = way
+        self._state = MemoryFile(stack)
+        self._diff = MemoryFile(stack)
+        self._memory: Path | None = None
+
+    def prepare(self, count: int, stack: ExitStack) -> Request:
+        children = [self._firecracker.start("child", stack) for _ in range(count)]
+        if self._way == Way.RESTORED:
+            return partial(self._restore, children, self._only_snapshot())
+
+        previous, self._memory = self._memory, children[0].directory / "memory"
+        if self._way == Way.OWN or not previous:
+            return partial(self._fork, children, self._memory, None)
+
+        os.ftruncate(self._diff.fd, 0)
+        copy_file(previous, self._memory)
+        copy = os.open(self._memory, os.O_RDWR)
+        stack.callback(os.close, copy)
+        # A reflink's page cache is cold. This is all that a child touches before it answers.
+        os.pread(copy, FILL_OFFSET, 0)
+        return partial(self._fork, children, self._memory, copy)
+
+    def _only_snapshot(self) -> Path:
+        if not self._memory:
+            self._memory = self._vm.directory / "memory"
+            self._vm.call("PATCH", "/vm", state="Paused")
+            self._vm.save("Full", self._state.path, self._memory)
+            self._vm.call("PATCH", "/vm", state="Resumed")
+        return self._memory
+
+    def _fork(self, children: list[Process], memory: Path, copy: int | None) -> Children:
+        """With `copy`, which is `memory` opened and a snapshot behind, a diff is enough."""
+        watch = Stopwatch()
+        self._vm.call("PATCH", "/vm", state="Paused")
+        watch.lap("pause")
+        if copy is None:
+            self._vm.save("Full", self._state.path, memory)
+        else:
+            self._vm.save("Diff", self._state.path, self._diff.path)
+        pause_ms = watch.lap("snapshot")
+        self._vm.send("PATCH", "/vm", state="Resumed")
+        if copy is not None:
+            self._diff.write_over(copy)
+            watch.lap("merge")
+        restored = self._restore(children, memory)
+        self._vm.await_reply()
+        return Children(restored.probes, pause_ms, watch.laps | restored.phases)
+
+    def _restore(self, children: list[Process], memory: Path) -> Children:
+        watch = Stopwatch()
+        for child in children:
+            child.send_load(self._state.path, memory)
+            child.probe.send("ping")
+        for child in children:
+            child.await_reply()
+        watch.lap("restore")
+        return Children([child.probe for child in children], None, watch.laps)
+
+
+def copy_file(source: Path, target: Path) -> None:
+    first_line("cp", "--reflink=auto", source, target)

@@ -3,13 +3,23 @@
 import socket
 import subprocess
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from vmm import BenchError, Child, JsonLines, Parent, Probe, Stopwatch, first_line, spawn
+from vmm import (
+    BenchError,
+    Children,
+    JsonLines,
+    Parent,
+    Probe,
+    Request,
+    Stopwatch,
+    Way,
+    first_line,
+    spawn,
+)
 
 PROGRAM = "qemu-system-x86_64"
 OPTIONS = """
@@ -68,35 +78,51 @@ class Process:
 
 class Qemu:
     name = "qemu"
+    shares_ram = False
 
     def __init__(self, work: Path) -> None:
         self.version = first_line(PROGRAM, "--version").removeprefix("QEMU emulator version ")
         self._work = work
 
-    def boot(self, kernel: str, memory_mib: int, stack: ExitStack) -> Parent:
-        options = ["-kernel", kernel, "-m", str(memory_mib)]
-        vm = Process("parent", options, stack)
-        return Parent(vm.probe, partial(self._prepare, vm, options))
-
-    def _prepare(
-        self, parent: Process, options: list[str], stack: ExitStack
-    ) -> Callable[[], Child]:
-        file = stack.enter_context(tempfile.TemporaryFile(dir=self._work, buffering=0))  # noqa: SIM115
-        return partial(
-            fork, parent, Process("child", [*options, "-incoming", "defer"], stack), file
-        )
+    def boot(self, kernel: str, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
+        return ProbeParent(["-kernel", kernel, "-m", str(memory_mib)], way, self._work, stack)
 
 
-def fork(parent: Process, child: Process, file: IO[bytes]) -> Child:
-    watch = Stopwatch()
-    parent.call("stop")
-    watch.lap("pause")
-    parent.migrate("migrate", file)
-    pause_ms = watch.lap("snapshot")
-    parent.call("cont")
-    watch.lap("resume")
-    file.seek(0)
-    child.migrate("migrate-incoming", file)
-    child.call("cont")
-    watch.lap("restore")
-    return Child(child.probe, pause_ms, watch.laps)
+class ProbeParent:
+    """Every way is a whole migration. A child reads all of the file, which is then free."""
+
+    def __init__(self, options: list[str], way: Way, work: Path, stack: ExitStack) -> None:
+        self._vm = Process("parent", options, stack)
+        self.probe = self._vm.probe
+        self._options = [*options, "-incoming", "defer"]
+        self._way = way
+        self._file = stack.enter_context(tempfile.TemporaryFile(dir=work, buffering=0))  # noqa: SIM115
+
+    def prepare(self, count: int, stack: ExitStack) -> Request:
+        if self._way != Way.RESTORED:
+            self._file.truncate(0)
+            self._file.seek(0)
+        elif not self._file.tell():
+            self._save(Stopwatch())
+        children = [Process("child", self._options, stack) for _ in range(count)]
+        return partial(self._request, children)
+
+    def _save(self, watch: Stopwatch) -> None:
+        self._vm.call("stop")
+        watch.lap("pause")
+        self._vm.migrate("migrate", self._file)
+        watch.lap("snapshot")
+        self._vm.call("cont")
+        watch.lap("resume")
+
+    def _request(self, children: list[Process]) -> Children:
+        watch = Stopwatch()
+        if self._way != Way.RESTORED:
+            self._save(watch)
+        for child in children:
+            self._file.seek(0)
+            child.migrate("migrate-incoming", self._file)
+            child.call("cont")
+            child.probe.send("ping")
+        watch.lap("restore")
+        return Children([child.probe for child in children], watch.laps.get("snapshot"), watch.laps)

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from scenarios import FULL, SCENARIOS, Plan, Results, Sample
+from scenarios import FULL, SCENARIOS, Plan, Results, Series
 from targets import Verdict, judge
 
 from vmm import Vmm, first_line
@@ -50,11 +50,11 @@ def summarise(rows: list[dict[str, float]]) -> dict[str, dict[str, float]]:
     return summary
 
 
-def describe_series(samples: list[Sample]) -> dict[str, Any]:
+def describe_series(series: Series) -> dict[str, Any]:
     return {
-        "figures": summarise([sample.figures for sample in samples]),
-        "phases": summarise([sample.phases for sample in samples]),
-        "samples": [asdict(sample) for sample in samples],
+        "figures": summarise([sample.figures for sample in series.samples]),
+        "phases": summarise([sample.phases for sample in series.samples]),
+        **asdict(series),
     }
 
 
@@ -79,15 +79,15 @@ class Report:
             "peer": self.peer,
             "notes": self._notes(),
             "scenarios": {
-                name: {vmm: describe_series(samples) for vmm, samples in sides.items()}
+                name: {vmm: describe_series(series) for vmm, series in sides.items()}
                 for name, sides in self.results.items()
             },
             "targets": [
                 {
                     **asdict(verdict.target),
-                    "limit": float(verdict.target.limit),
-                    "value_ms": verdict.value_ms,
-                    "baseline_ms": verdict.baseline_ms,
+                    "limit": verdict.target.limit and float(verdict.target.limit),
+                    "value": verdict.value,
+                    "baseline": verdict.baseline,
                     "comparison": verdict.comparison,
                     "ratio": verdict.ratio,
                     "met": verdict.met,
@@ -102,13 +102,14 @@ class Report:
             f"{machine.cpu}, {machine.cores} cores, {machine.memory_gib} GiB; "
             f"Linux {machine.linux}, {machine.kvm} KVM; store on {machine.filesystem}",
             ", ".join(f"{name} {version}" for name, version in machine.versions.items()),
-            f"Guest: {plan.memory_mib} MiB, {plan.resident_mib} MiB resident. Phases are in ms.",
+            f"Guest: {plan.memory_mib} MiB, {plan.resident_mib} MiB resident. "
+            f"A fan-out has {plan.fan_out} children. Phases are in ms.",
             *self._notes(),
         ]
         for name, sides in self.results.items():
             lines += ["", f"{name}{self._label()}: {SCENARIOS[name].title}"]
-            for vmm, samples in sides.items():
-                lines += format_series(vmm, samples)
+            for vmm, series in sides.items():
+                lines += format_series(vmm, series)
         if verdicts := judge(self.results, self.peer):
             heading = f"targets{self._label()}"
             lines += ["", f"{heading:35}{'vmfork':>9}{'baseline':>10}{'ratio':>8}{'limit':>7}"]
@@ -129,20 +130,30 @@ class Report:
         return notes
 
 
-def format_series(vmm: str, samples: list[Sample]) -> list[str]:
-    series = describe_series(samples)
-    heading = f"{vmm}, {len(samples)} forks"
-    lines = [f"  {heading:33}{'p50':>9}{'p90':>9}{'max':>9}"]
+def format_series(vmm: str, series: Series) -> list[str]:
+    described = describe_series(series)
+    warm_up = described["warm_up"]
+    heading = f"{vmm}, {len(series.samples)} samples"
+    columns = ["p50", "p90", "max", *(["warm-up"] if warm_up else [])]
+    lines = [f"  {heading:33}" + "".join(f"{column:>9}" for column in columns)]
     for prefix, kind in ("", "figures"), ("phase ", "phases"):
-        for name, summary in series[kind].items():
-            columns = "".join(f"{value:9.1f}" for value in summary.values())
-            lines.append(f"    {prefix + name:31}{columns}")
+        apart = warm_up[kind] if warm_up else {}
+        for name in described[kind] | apart:
+            cells = [*described[kind].get(name, {}).values()] or [None] * 3
+            row = "".join(map(format_cell, [*cells, apart.get(name)]))
+            lines.append(f"    {prefix + name:31}{row}".rstrip())
     return lines
 
 
+def format_cell(value: float | None) -> str:
+    return " " * 9 if value is None else f"{value:9.{2 if abs(value) < 10 else 1}f}"
+
+
 def format_verdict(verdict: Verdict) -> str:
+    limit = verdict.target.limit
+    outcome = {True: "met", False: "MISSED", None: ""}[verdict.met]
     return (
-        f"  {verdict.target.title:33}{verdict.value_ms:9.1f}{verdict.baseline_ms:10.1f}"
-        f"{format_ratio(verdict.ratio):>8}{format_ratio(verdict.target.limit):>7}"
-        f"  {'met' if verdict.met else 'MISSED':6}  {verdict.comparison}"
+        f"  {verdict.target.title:33}{format_cell(verdict.value)} {format_cell(verdict.baseline)}"
+        f"{format_ratio(verdict.ratio):>8}{format_ratio(limit) if limit else 'none':>7}"
+        f"  {outcome:6}  {verdict.comparison}"
     )

@@ -1,18 +1,18 @@
 """The scenarios: what the guest does around each fork, and what is timed."""
 
-import sys
+import math
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 
-from vmm import BenchError, Child, Probe, Stopwatch, Vmm, first_line
+from vmm import FILL_OFFSET, Probe, Request, Stopwatch, Way
 
 BLOCKS_PER_MIB = 64
 LOAD_MIB_PER_S = 16
 IDLE_BLOCKS = 4
 ROUND_MIB = 16
+WRITTEN_MIB = 1, 16, 256
 
 
 @dataclass(frozen=True)
@@ -21,14 +21,24 @@ class Plan:
     resident_mib: int
     samples: int
     rounds: int
+    fan_out: int
     # From the settled store to the request.
     lead_s: float
     # How long the guest goes on watching after the child's answer, for the faults that follow.
     tail_s: float
 
+    @property
+    def working_set_mib(self) -> int:
+        """The most that a scenario writes between two forks."""
+        return self.resident_mib // 4
 
-FULL = Plan(memory_mib=2048, resident_mib=1024, samples=10, rounds=50, lead_s=1, tail_s=0.25)
-QUICK = Plan(memory_mib=64, resident_mib=32, samples=2, rounds=3, lead_s=0.1, tail_s=0.05)
+
+FULL = Plan(
+    memory_mib=2048, resident_mib=1024, samples=10, rounds=50, fan_out=100, lead_s=1, tail_s=0.25
+)
+QUICK = Plan(
+    memory_mib=64, resident_mib=32, samples=2, rounds=3, fan_out=4, lead_s=0.1, tail_s=0.05
+)
 
 
 @dataclass
@@ -37,34 +47,49 @@ class Sample:
     phases: dict[str, float] = field(default_factory=dict)
 
 
+@dataclass
+class Series:
+    samples: list[Sample] = field(default_factory=list)
+    warm_up: Sample | None = None
+
+
 # By scenario, then by VMM.
-Results = dict[str, dict[str, list[Sample]]]
+Results = dict[str, dict[str, Series]]
 
 
 @dataclass
 class Round:
-    """One fork of a parent. A scenario calls fork() once, and leaves both guests idle."""
+    """One request for children. A scenario calls fork() once, and leaves every guest idle."""
 
     plan: Plan
-    seed: int
+    # From 1. It also seeds the guest's writes.
+    number: int
     parent: Probe
-    request: Callable[[], Child]
+    request: Request
     sample: Sample = field(default_factory=Sample)
-    child: Probe = field(init=False)
+    children: list[Probe] = field(init=False)
+
+    @property
+    def child(self) -> Probe:
+        return self.children[-1]
 
     def fork(self) -> None:
         watch = Stopwatch()
-        child = self.request()
-        child.probe.do("ping")
-        self.sample.figures["first_output_ms"] = watch.lap("fork")
-        self.sample.figures["pause_ms"] = child.pause_ms
-        self.sample.phases = child.phases
-        self.child = child.probe
+        children = self.request()
+        watch.lap("request")
+        for probe in children.probes:
+            probe.await_ok()
+        answer_ms = watch.lap("answer")
+        self.sample.figures["first_output_ms"] = sum(watch.laps.values())
+        if children.pause_ms is not None:
+            self.sample.figures["pause_ms"] = children.pause_ms
+        self.sample.phases = children.phases | {"answer": answer_ms}
+        self.children = children.probes
 
     def start_load(self) -> None:
         before = self.parent.number("written")
         watch = Stopwatch()
-        self.parent.do("load", LOAD_MIB_PER_S, self.seed)
+        self.parent.do("load", LOAD_MIB_PER_S, self.number)
         time.sleep(self.plan.lead_s)
         mib = (self.parent.number("written") - before) / BLOCKS_PER_MIB
         self.sample.figures["load_mib_per_s"] = mib / watch.lap("load") * 1000
@@ -90,7 +115,7 @@ def watched(this: Round) -> None:
 
 
 def idle(this: Round) -> None:
-    this.parent.do("write", IDLE_BLOCKS, this.seed)
+    this.parent.do("write", IDLE_BLOCKS, this.number)
     time.sleep(this.plan.lead_s)
     this.fork()
 
@@ -99,67 +124,112 @@ def ageing(this: Round) -> None:
     figures = this.sample.figures
     time.sleep(this.plan.lead_s)
     watch = Stopwatch()
-    this.parent.do("write", ROUND_MIB * BLOCKS_PER_MIB, this.seed)
+    this.parent.do("write", ROUND_MIB * BLOCKS_PER_MIB, this.number)
     figures["write_ms"] = watch.lap("write")
     this.fork()
     figures["round_ms"] = figures["write_ms"] + figures["first_output_ms"]
+
+
+def written(mib: int, this: Round) -> None:
+    # The probe draws blocks with repeats, so it takes more draws than blocks.
+    share = min(mib, this.plan.working_set_mib) / this.plan.resident_mib
+    draws = round(-math.log(1 - share) * this.plan.resident_mib * BLOCKS_PER_MIB)
+    time.sleep(this.plan.tail_s)
+    watch = Stopwatch()
+    this.parent.do("write", draws, this.number)
+    this.sample.figures["write_ms"] = watch.lap("write")
+    this.fork()
+
+
+def restore(this: Round) -> None:
+    time.sleep(this.plan.tail_s)
+    this.fork()
+    if this.number == 1:
+        # Reading the fill brings it into the page cache.
+        this.child.do("verify")
+
+
+def write_step(this: Round, step: int, mib: int) -> None:
+    this.parent.do("write", mib * BLOCKS_PER_MIB, this.number << 32 | step)
+
+
+def read_step(this: Round, step: int, mib: int) -> None:
+    offset_mib = step * mib % this.plan.working_set_mib
+    this.parent.number("hash", FILL_OFFSET + (offset_mib << 20), mib << 20)
+
+
+def slowdown(work: Callable[[Round, int, int], None], this: Round) -> None:
+    step_mib = min(ROUND_MIB, this.plan.working_set_mib)
+
+    def mib_per_s() -> float:
+        start, steps = time.perf_counter(), 0
+        while (elapsed_s := time.perf_counter() - start) < this.plan.lead_s:
+            work(this, steps, step_mib)
+            steps += 1
+        return steps * step_mib / elapsed_s
+
+    # This takes every fault that the last fork left, so that the parent starts at full speed.
+    this.parent.do("fill", this.plan.working_set_mib, this.number)
+    before = mib_per_s()
+    this.fork()
+    after = mib_per_s()
+    this.sample.figures.update(
+        before_mib_per_s=before, after_mib_per_s=after, slowdown=before / after
+    )
 
 
 @dataclass(frozen=True)
 class Scenario:
     title: str
     play: Callable[[Round], None]
-    count: Callable[[Plan], int] = lambda plan: plan.samples
+    way: Way
+    samples: Callable[[Plan], int] = lambda plan: plan.samples
     has_peer: bool = True
+    fans_out: bool = False
+
+
+def fewer(plan: Plan) -> int:
+    """For the scenarios whose rounds take several seconds."""
+    return min(plan.samples, max(2, plan.samples // 2))
 
 
 SCENARIOS = {
-    "busy": Scenario(f"the guest writes {LOAD_MIB_PER_S} MiB/s, scattered", busy),
-    "watched": Scenario("as busy, and the guest spins to time its own stall", watched),
-    "idle": Scenario("the guest is nearly idle", idle),
+    "busy": Scenario(f"the guest writes {LOAD_MIB_PER_S} MiB/s, scattered", busy, Way.OWN),
+    "watched": Scenario("as busy, and the guest spins to time its own stall", watched, Way.OWN),
+    "idle": Scenario("the guest is nearly idle", idle, Way.OWN),
     "ageing": Scenario(
-        f"rounds of writing {ROUND_MIB} MiB and forking", ageing, lambda plan: plan.rounds, False
+        f"rounds of writing {ROUND_MIB} MiB and forking",
+        ageing,
+        Way.OWN,
+        lambda plan: plan.rounds,
+        has_peer=False,
+    ),
+    **{
+        f"written-{mib}": Scenario(
+            f"borrowed RAM, {mib} MiB written since the last fork",
+            partial(written, mib),
+            Way.BORROWED,
+        )
+        for mib in WRITTEN_MIB
+    },
+    "restore": Scenario("borrowed RAM, from one snapshot", restore, Way.RESTORED),
+    "fan-out": Scenario(
+        "borrowed RAM, many children at once",
+        partial(written, 1),
+        Way.BORROWED,
+        fewer,
+        fans_out=True,
+    ),
+    "writing": Scenario(
+        "borrowed RAM, the parent writes before and after the fork",
+        partial(slowdown, write_step),
+        Way.BORROWED,
+        fewer,
+    ),
+    "reading": Scenario(
+        "borrowed RAM, the parent reads before and after the fork",
+        partial(slowdown, read_step),
+        Way.BORROWED,
+        fewer,
     ),
 }
-
-
-def check_memory(guest: Probe, last_count: int) -> None:
-    """The counter says which instant the guest is from, and "verify" that all of it is."""
-    count = guest.number("count") - 1
-    if count != last_count:
-        raise BenchError(f"{guest.name} has counted to {count}, not to {last_count}")
-    guest.do("verify")
-
-
-def retire(child: Probe, last_count: int, stack: ExitStack) -> None:
-    check_memory(child, last_count)
-    stack.close()
-
-
-def measure(vmm: Vmm, name: str, plan: Plan, kernel: str, work: Path) -> list[Sample]:
-    """Plays a scenario on a fresh parent.
-
-    Each child lives through the next round, so that the parent writes to storage that it shares.
-    Only then is it checked, because reading all its RAM can make a child take its own copy.
-    """
-    scenario = SCENARIOS[name]
-    total = scenario.count(plan)
-    print(f"{name}: {total} forks with {vmm.name}", file=sys.stderr)
-    samples = []
-    with ExitStack() as stack:
-        parent = vmm.boot(kernel, plan.memory_mib, stack)
-        parent.probe.do("fill", plan.resident_mib, 0)
-        children: list[tuple[Probe, int, ExitStack]] = []
-        for _ in range(total):
-            own = stack.enter_context(ExitStack())
-            count = parent.probe.number("count")
-            this = Round(plan, count, parent.probe, parent.prepare(own))
-            first_line("sync", "--file-system", work)
-            scenario.play(this)
-            samples.append(this.sample)
-            if children:
-                retire(*children.pop())
-            children.append((this.child, count, own))
-        retire(*children.pop())
-        check_memory(parent.probe, total)
-    return samples

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from statistics import median
 
-from scenarios import Results
+from scenarios import WRITTEN_MIB, Results
 
 AGEING_WINDOW = 5
 
@@ -16,9 +16,11 @@ class Target:
     title: str
     scenario: str
     figure: str
-    limit: Fraction
+    # None for a figure that is only reported.
+    limit: Fraction | None
 
 
+HALF = Fraction(1, 2)
 TARGETS = [
     Target("pause, as the VMM reports it", "busy", "pause_ms", Fraction(1, 25)),
     Target("pause, as the guest observes it", "watched", "guest_stall_ms", Fraction(1, 25)),
@@ -26,37 +28,49 @@ TARGETS = [
     Target("first output, idle guest", "idle", "first_output_ms", Fraction(1, 20)),
     Target("ageing of write and fork", "ageing", "round_ms", Fraction(3, 2)),
     Target("ageing of the fork alone", "ageing", "first_output_ms", Fraction(3, 2)),
+    *(
+        Target(f"borrowed: pause, {mib} MiB written", f"written-{mib}", "pause_ms", Fraction(1))
+        for mib in WRITTEN_MIB
+    ),
+    *(
+        Target(f"borrowed: first output, {mib} MiB", f"written-{mib}", "first_output_ms", HALF)
+        for mib in WRITTEN_MIB
+    ),
+    Target("snapshot to first output", "restore", "first_output_ms", HALF),
+    Target("fan-out, to the last output", "fan-out", "first_output_ms", HALF),
+    Target("parent's slowdown, writing", "writing", "slowdown", None),
+    Target("parent's slowdown, reading", "reading", "slowdown", None),
 ]
 
 
 @dataclass(frozen=True)
 class Verdict:
     target: Target
-    value_ms: float
-    baseline_ms: float
+    value: float
+    baseline: float
     comparison: str
 
     @property
     def ratio(self) -> float:
-        return self.value_ms / self.baseline_ms
+        return self.value / self.baseline
 
     @property
-    def met(self) -> bool:
-        return self.ratio <= self.target.limit
+    def met(self) -> bool | None:
+        return None if self.target.limit is None else self.ratio <= self.target.limit
 
 
 def judge(results: Results, peer: str | None) -> list[Verdict]:
     """Leaves out the targets that this run has no figures for."""
     verdicts = []
     for target in TARGETS:
-        series = {
-            vmm: [sample.figures[target.figure] for sample in samples]
-            for vmm, samples in results.get(target.scenario, {}).items()
+        values = {
+            vmm: [sample.figures[target.figure] for sample in series.samples]
+            for vmm, series in results.get(target.scenario, {}).items()
         }
-        if series and target.scenario == "ageing":
-            verdicts.append(judge_ageing(target, series["vmfork"]))
-        elif series and peer:
-            ours, theirs = median(series["vmfork"]), median(series[peer])
+        if values and target.scenario == "ageing":
+            verdicts.append(judge_ageing(target, values["vmfork"]))
+        elif peer in values:
+            ours, theirs = median(values["vmfork"]), median(values[peer])
             verdicts.append(Verdict(target, ours, theirs, f"against {peer}"))
     return verdicts
 

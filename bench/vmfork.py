@@ -1,45 +1,73 @@
 """Drives vmfork over its socket."""
 
 import os
-import select
 import socket
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from vmm import DEADLINE_S, BenchError, Child, JsonLines, Parent, Probe, first_line
+from vmm import (
+    BenchError,
+    Children,
+    JsonLines,
+    Parent,
+    Probe,
+    Request,
+    Stopwatch,
+    Way,
+    await_readable,
+    first_line,
+)
 
 
 class Vmfork:
     name = "vmfork"
+    shares_ram = True
 
     def __init__(self, store: Path, stack: ExitStack) -> None:
         self._store = store
         self._stack = stack
         self._connect()
         stack.callback(self._shut_down)
-        self.version: str = self._call("version")["version"]
-        self.kvm: str = self._call("host.doctor")["kvm"]
+        self.version: str = self.call("version")["version"]
+        self.kvm: str = self.call("host.doctor")["kvm"]
 
-    def boot(self, kernel: str, memory_mib: int, stack: ExitStack) -> Parent:
-        vm = self._call("vm.run", kernel=kernel, no_agent=True, memory=memory_mib << 20)["id"]
-        return Parent(self._adopt(vm, "parent", stack), lambda own: partial(self._fork, vm, own))
+    def boot(self, kernel: str, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
+        vm = self.call("vm.run", kernel=kernel, no_agent=True, memory=memory_mib << 20)["id"]
+        self.remove_later([vm], stack)
+        self.call("vm.console", vm=vm)
+        return ProbeParent(self, vm, self._take_console("parent", stack), way, stack)
 
-    def _fork(self, vm: str, stack: ExitStack) -> Child:
-        result = self._call("vm.fork", vm=vm, ram="own")
-        probe = self._adopt(result["children"][0], "child", stack)
-        return Child(probe, result["pause_ms"], result["phases"])
+    def call(self, method: str, **params: object) -> Any:
+        self._send(method, **params)
+        return self._receive(method)
 
-    def _adopt(self, vm: str, role: str, stack: ExitStack) -> Probe:
-        def remove(failure: object, *_: object) -> None:
-            # After a failure the connection may be out of step, so _shut_down() removes the VM.
+    def ping_children(self, vms: list[str], stack: ExitStack) -> list[Probe]:
+        self.remove_later(vms, stack)
+        for vm in vms:
+            self._send("vm.console", vm=vm)
+        probes = []
+        for _ in vms:
+            self._receive("vm.console")
+            probes.append(self._take_console("child", stack))
+            probes[-1].send("ping")
+        return probes
+
+    def remove_later(self, vms: list[str], stack: ExitStack) -> None:
+        for vm in vms:
+            self.call_later(stack, "vm.remove", vm=vm, force=True)
+
+    def call_later(self, stack: ExitStack, method: str, **params: object) -> None:
+        def call(failure: object, *_: object) -> None:
+            # After a failure the connection may be out of step, so _shut_down() removes the VMs.
             if not failure:
-                self._call("vm.remove", vm=vm, force=True)
+                self.call(method, **params)
 
-        stack.push(remove)
-        self._call("vm.console", vm=vm)
-        console = self._daemon.fds.pop()
+        stack.push(call)
+
+    def _take_console(self, role: str, stack: ExitStack) -> Probe:
+        console = self._daemon.fds.pop(0)
         stack.callback(os.close, console)
         return Probe(f"vmfork's {role}", console, console)
 
@@ -49,8 +77,10 @@ class Vmfork:
         connection.connect(str(self._store / "vmforkd.sock"))
         self._daemon = JsonLines("vmforkd", connection)
 
-    def _call(self, method: str, **params: object) -> Any:
+    def _send(self, method: str, **params: object) -> None:
         self._daemon.send({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+
+    def _receive(self, method: str) -> Any:
         reply = self._daemon.receive()
         if "error" in reply:
             raise BenchError(f"vmforkd refused {method}: {reply['error']['message']}")
@@ -59,11 +89,46 @@ class Vmfork:
     def _shut_down(self) -> None:
         # VMs outlive their daemon, so one that has died is started again to remove them.
         self._connect()
-        daemon = os.pidfd_open(self._call("version")["pid"])
+        daemon = os.pidfd_open(self.call("version")["pid"])
         self._stack.callback(os.close, daemon)
         try:
-            for vm in self._call("vm.list", all=True)["vms"]:
-                self._call("vm.remove", vm=vm["id"], force=True)
+            for vm in self.call("vm.list", all=True)["vms"]:
+                self.call("vm.remove", vm=vm["id"], force=True)
         finally:
-            self._call("daemon.stop")
-            select.select([daemon], [], [], DEADLINE_S)
+            self.call("daemon.stop")
+            await_readable(daemon)
+
+
+class ProbeParent:
+    def __init__(self, vmfork: Vmfork, vm: str, probe: Probe, way: Way, stack: ExitStack) -> None:
+        self.probe = probe
+        self._vmfork = vmfork
+        self._vm = vm
+        self._way = way
+        self._stack = stack
+        self._snapshot = ""
+
+    def prepare(self, count: int, stack: ExitStack) -> Request:
+        if self._way != Way.RESTORED:
+            return partial(self._fork, count, stack)
+        if not self._snapshot:
+            self._snapshot = self._vmfork.call("vm.snapshot", vm=self._vm, name=self._vm)["name"]
+            self._vmfork.call_later(self._stack, "snapshot.remove", name=self._snapshot)
+        return partial(self._restore, count, stack)
+
+    def _fork(self, count: int, stack: ExitStack) -> Children:
+        ram = "own" if self._way == Way.OWN else "borrowed"
+        result = self._vmfork.call("vm.fork", vm=self._vm, ram=ram, count=count)
+        watch = Stopwatch()
+        probes = self._vmfork.ping_children(result["children"], stack)
+        watch.lap("console")
+        return Children(probes, result["pause_ms"], result["phases"] | watch.laps)
+
+    def _restore(self, count: int, stack: ExitStack) -> Children:
+        watch = Stopwatch()
+        params = {"from": self._snapshot, "ram": "borrowed"}
+        vms = [self._vmfork.call("vm.run", **params)["id"] for _ in range(count)]
+        watch.lap("restore")
+        probes = self._vmfork.ping_children(vms, stack)
+        watch.lap("console")
+        return Children(probes, None, watch.laps)

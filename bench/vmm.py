@@ -12,10 +12,13 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, Protocol
 
 # For any one step. Long, because an emulated host takes minutes over a GiB.
 DEADLINE_S = 300
+# Where the probe's fill starts. What is below is its own.
+FILL_OFFSET = 16 << 20
 
 
 class BenchError(Exception):
@@ -30,56 +33,79 @@ class Probe:
         self._from_guest = from_guest
         self._to_guest = to_guest
         self._received = b""
+        self._command = ""
 
     def do(self, *words: object) -> None:
-        self._ask(words, lambda answer: answer == "ok")
+        self.send(*words)
+        self.await_ok()
 
     def number(self, *words: object) -> int:
-        return int(self._ask(words, str.isdecimal))
+        self.send(*words)
+        return int(self._await(str.isdecimal))
 
-    def _ask(self, words: tuple[object, ...], is_good: Callable[[str], bool]) -> str:
-        command = " ".join(map(str, words))
-        os.write(self._to_guest, f"{command}\n".encode())
-        answer = self._read_line(command)
+    def send(self, *words: object) -> None:
+        self._command = " ".join(map(str, words))
+        os.write(self._to_guest, f"{self._command}\n".encode())
+
+    def await_ok(self) -> None:
+        self._await(lambda answer: answer == "ok")
+
+    def _await(self, is_good: Callable[[str], bool]) -> str:
+        answer = self._read_line()
         # Whether the greeting is seen depends on when the console was attached.
         if answer == "ready":
-            answer = self._read_line(command)
+            answer = self._read_line()
         if not is_good(answer):
-            raise BenchError(f"{self.name} answered {command!r} with {answer!r}")
+            raise BenchError(f"{self.name} answered {self._command!r} with {answer!r}")
         return answer
 
-    def _read_line(self, command: str) -> str:
+    def _read_line(self) -> str:
         while b"\n" not in self._received:
-            if not select.select([self._from_guest], [], [], DEADLINE_S)[0]:
-                raise BenchError(f"{self.name} did not answer {command!r} in {DEADLINE_S} s")
+            if not await_readable(self._from_guest):
+                raise BenchError(f"{self.name} did not answer {self._command!r} in {DEADLINE_S} s")
             data = os.read(self._from_guest, 4096)
             if not data:
-                raise BenchError(f"{self.name} stopped before it answered {command!r}")
+                raise BenchError(f"{self.name} stopped before it answered {self._command!r}")
             self._received += data
         line, self._received = self._received.split(b"\n", 1)
         return line.decode(errors="replace")
 
 
+class Way(Enum):
+    """How children are made, in vmfork's terms. A peer does the nearest thing that it can."""
+
+    OWN = auto()
+    BORROWED = auto()
+    # From one snapshot, which is taken ahead of the first request.
+    RESTORED = auto()
+
+
 @dataclass
-class Child:
-    probe: Probe
-    pause_ms: float
+class Children:
+    """Each has been sent a ping, as early as its VMM allows, whose answer is still to be read."""
+
+    probes: list[Probe]
+    pause_ms: float | None
     phases: dict[str, float]
 
 
-@dataclass
-class Parent:
-    """`prepare` does what a fork allows ahead of the request, and returns the request."""
+Request = Callable[[], Children]
 
+
+class Parent(Protocol):
     probe: Probe
-    prepare: Callable[[ExitStack], Callable[[], Child]]
+
+    def prepare(self, count: int, stack: ExitStack) -> Request:
+        """Does what may be done ahead of a request for `count` children."""
 
 
 class Vmm(Protocol):
     name: str
     version: str
+    # Whether its children can share RAM. If not, few of them fit on a host.
+    shares_ram: bool
 
-    def boot(self, kernel: str, memory_mib: int, stack: ExitStack) -> Parent: ...
+    def boot(self, kernel: str, memory_mib: int, way: Way, stack: ExitStack) -> Parent: ...
 
 
 class Stopwatch:
@@ -119,6 +145,12 @@ class JsonLines:
             self._received += data
         line, self._received = self._received.split(b"\n", 1)
         return json.loads(line)
+
+
+def await_readable(fd: int) -> bool:
+    poll = select.poll()
+    poll.register(fd, select.POLLIN)
+    return bool(poll.poll(DEADLINE_S * 1000))
 
 
 def spawn(stack: ExitStack, command: list[str], **options: Any) -> subprocess.Popen[bytes]:
