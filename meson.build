@@ -17,6 +17,7 @@ threads = dependency('threads')
 jansson = dependency('jansson')
 liburing = dependency('liburing')
 xxhash = dependency('libxxhash')
+zstd = dependency('libzstd')
 
 # Each folder lists its sources. The programs are defined here, so that they are built side by
 # side: they find one another beside their own executable.
@@ -37,7 +38,8 @@ executable('vmfork-vmm', memory_sources, machine_sources, devices_sources, vmm_s
   link_with: [snapshot, base], dependencies: [threads, liburing], kwargs: program)
 
 executable('vmforkd', store_sources, image_sources, daemon_sources,
-  link_with: [snapshot, base], dependencies: [threads, jansson, liburing, xxhash], kwargs: program)
+  link_with: [snapshot, base], dependencies: [threads, jansson, liburing, xxhash, zstd],
+  kwargs: program)
 
 version_script = meson.current_source_dir() / 'src/lib/libvmfork.map'
 libvmfork = shared_library('vmfork', lib_sources,

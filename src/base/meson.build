@@ -7,5 +7,6 @@ base_sources = files(
   'io.c',
   'loop.c',
   'peer.c',
+  'peer_output.c',
   'process.c',
 )

@@ -39,7 +39,7 @@ bool peer_is_other(const struct peer *peer)
 }
 
 /* No magic links: /proc/self/fd would be ours. No blocking: it may be a FIFO. */
-static int open_plainly(const char *path)
+static int open_plainly(void *path)
 {
 	struct open_how how = {
 		.flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY,
@@ -49,8 +49,11 @@ static int open_plainly(const char *path)
 }
 
 /* The raw system calls change this thread alone; libc's setgroups() would change them all. */
-static int open_as(const struct peer *peer, const char *path)
+int peer_do(const struct peer *peer, int (*act)(void *context), void *context)
 {
+	if (!peer_is_other(peer))
+		return act(context);
+
 	gid_t own_groups[PEER_MAX_GROUPS];
 	int own_count = getgroups(PEER_MAX_GROUPS, own_groups);
 	if (own_count < 0 || syscall(SYS_setgroups, peer->group_count, peer->groups) < 0)
@@ -58,20 +61,20 @@ static int open_as(const struct peer *peer, const char *path)
 	setfsgid(peer->gid);
 	setfsuid(peer->uid);
 
-	int fd = open_plainly(path);
+	int result = act(context);
 	int failure = errno;
 
 	setfsuid(geteuid());
 	setfsgid(getegid());
 	syscall(SYS_setgroups, own_count, own_groups);
 	errno = failure;
-	return fd;
+	return result;
 }
 
 int peer_open(const struct peer *peer, const char *path, const char *what, struct error *err)
 {
 	struct stat status;
-	auto_fd int fd = peer_is_other(peer) ? open_as(peer, path) : open_plainly(path);
+	auto_fd int fd = peer_do(peer, open_plainly, (void *)path);
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return error_errno(err, "cannot open the %s %s", what, path);
 	if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))

@@ -21,6 +21,9 @@ int peer_identify(struct peer *peer, int socket, struct error *err);
 /* Whether the peer lacks some of this process's rights. */
 bool peer_is_other(const struct peer *peer);
 
+/* Calls `act`, which fails with -1 and errno, with the peer's rights to files. */
+int peer_do(const struct peer *peer, int (*act)(void *context), void *context);
+
 /* Opens a regular file or a directory for reading. `what` names it in an error. */
 int peer_open(const struct peer *peer, const char *path, const char *what, struct error *err);
 

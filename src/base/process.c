@@ -113,3 +113,16 @@ int process_reap(struct process *process)
 	*process = NO_PROCESS;
 	return info.si_code == CLD_KILLED || info.si_code == CLD_DUMPED ? info.si_status : 0;
 }
+
+uint64_t proc_sum_kib(const char *path, const char *const *keys)
+{
+	auto_file FILE *file = fopen(path, "re");
+	char line[256];
+	uint64_t sum = 0;
+
+	while (file && fgets(line, sizeof(line), file))
+		for (const char *const *key = keys; *key; key++)
+			if (strncmp(line, *key, strlen(*key)) == 0)
+				sum += strtoull(line + strlen(*key), NULL, 10) * KIB;
+	return sum;
+}

@@ -31,3 +31,6 @@ void process_kill(const struct process *process);
 
 /* Waits for it to exit, and lets go of it. Returns the signal that killed it, if known, or 0. */
 int process_reap(struct process *process);
+
+/* In bytes, the sum of the lines that start with any of `keys` in a file such as /proc/meminfo. */
+uint64_t proc_sum_kib(const char *path, const char *const *keys);

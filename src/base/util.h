@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
@@ -67,6 +68,11 @@ static inline int take_fd(int *fd)
 		(variable) = NULL;                                                                 \
 		taken_;                                                                            \
 	})
+
+static inline bool is_all_zero(const char *bytes, size_t size)
+{
+	return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
 
 static inline uint64_t clock_ns(clockid_t clock)
 {

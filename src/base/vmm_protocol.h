@@ -18,6 +18,7 @@
 #define VM_MIN_MEMORY (UINT64_C(32) << 20)
 #define VM_MAX_MEMORY (UINT64_C(1) << 40)
 #define VM_MAX_DISK (UINT64_C(1) << 40)
+#define VM_MAX_BOOT_FILE (UINT64_C(2) << 30)
 #define VM_MEMORY_ALIGN (UINT64_C(2) << 20)
 #define VM_MAX_CMDLINE 2048
 

@@ -60,6 +60,9 @@ int call_check_reflink(struct call *call, struct error *err);
 /* Adds `clone` and `pause_ms` to the result. */
 void call_report_capture(struct call *call, uint64_t pause_ns);
 
+/* The descriptions of the live VMs, or of `all`; or NULL. */
+json_t *lifecycle_list(struct daemon *daemon, bool all, struct error *err);
+
 /* Runs an acquired, live VM, and gives it its identity if it is a clone that has none yet. */
 int lifecycle_resume(struct vm *vm, struct error *err);
 
@@ -83,6 +86,10 @@ method_fn method_list, method_inspect, method_pause, method_resume, method_stop,
 	method_remove;
 /* method_snapshot.c */
 method_fn method_snapshot, method_rollback, method_snapshot_list, method_snapshot_remove;
+/* method_export.c */
+method_fn method_export, method_import;
+/* method_stats.c */
+method_fn method_stats;
 /* method_update.c */
 method_fn method_update;
 /* method_guest.c */

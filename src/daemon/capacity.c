@@ -1,7 +1,6 @@
 #include "daemon/capacity.h"
 
 #include <fcntl.h>
-#include <string.h>
 #include <sys/stat.h>
 
 /* A VMM, KVM's structures for it, and what a Linux guest writes as it takes its identity. */
@@ -11,18 +10,6 @@
 #define CHILD_STORE (64 * KIB)
 /* The least that any guest touches. With own RAM each costs that much page cache and store. */
 #define MIN_CHUNKS 2
-
-static uint64_t available_memory(void)
-{
-	auto_file FILE *meminfo = fopen("/proc/meminfo", "re");
-	char line[128];
-	uint64_t sum = 0;
-
-	while (meminfo && fgets(line, sizeof(line), meminfo))
-		if (strstr(line, "MemAvailable:") == line || strstr(line, "SwapFree:") == line)
-			sum += strtoull(strchr(line, ':') + 1, NULL, 10) * KIB;
-	return meminfo ? sum : UINT64_MAX;
-}
 
 static uint64_t allocated(int dir, const char *name)
 {
@@ -64,7 +51,9 @@ int capacity_check(const struct vm *parent, size_t count, enum ram_mode mode, st
 	}
 
 	const char *cure = mode == RAM_OWN ? ", or more with --ram borrowed" : "";
-	uint64_t total, free_space, free_memory = available_memory();
+	uint64_t total, free_space,
+		free_memory = proc_sum_kib("/proc/meminfo",
+					   (const char *[]){ "MemAvailable:", "SwapFree:", NULL });
 	store_space(store, &total, &free_space);
 	if (count * memory > free_memory)
 		return refuse(ENOMEM, "memory", count, memory, free_memory, cure, err);

@@ -14,15 +14,23 @@
 #define SHUTDOWN_ACCEPT_TIMEOUT_S 10
 #define POWER_OFF_TIMEOUT_S 60
 
-int method_list(struct call *call, struct error *err)
+json_t *lifecycle_list(struct daemon *daemon, bool all, struct error *err)
 {
-	json_t *vms = registry_describe(call->daemon, NULL);
+	json_t *vms = registry_describe(daemon, NULL);
 	if (!vms)
-		return error_set(err, ENOMEM, "listing the VMs: out of memory");
+		error_format(err, ENOMEM, "listing the VMs: out of memory");
 
-	for (size_t i = json_array_size(vms); !param_flag(call, "all") && i-- > 0;)
+	for (size_t i = json_array_size(vms); !all && i-- > 0;)
 		if (json_is_null(json_object_get(json_array_get(vms, i), "pid")))
 			json_array_remove(vms, i);
+	return vms;
+}
+
+int method_list(struct call *call, struct error *err)
+{
+	json_t *vms = lifecycle_list(call->daemon, param_flag(call, "all"), err);
+	if (!vms)
+		return error_result(err);
 	call->result = json_pack("{so}", "vms", vms);
 	return 0;
 }

@@ -12,7 +12,6 @@
 #include "store/file_copy.h"
 
 #define DEFAULT_MEMORY (512 * MIB)
-#define MAX_BOOT_FILE (2 * GIB)
 
 static const char *first_given(const struct call *call, const char *const *names)
 {
@@ -96,7 +95,7 @@ static int import_file(const struct call *call, int dir, const char *name, struc
 
 	struct stat status;
 	if (fstat(source, &status) < 0 || !S_ISREG(status.st_mode) ||
-	    (uint64_t)status.st_size > MAX_BOOT_FILE)
+	    (uint64_t)status.st_size > VM_MAX_BOOT_FILE)
 		return error_set(err, EINVAL, "the %s %s is not a file of at most 2 GiB", name,
 				 path);
 	auto_fd int copy = file_duplicate(source, dir, name, err);

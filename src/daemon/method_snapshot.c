@@ -35,12 +35,6 @@ static int capture_snapshot(struct call *call, struct vm *vm, struct phases *pha
 	return 0;
 }
 
-static bool made_by(const struct snapshot *snapshot, const char *key)
-{
-	const char *its_key = json_string_value(json_object_get(snapshot->record, "key"));
-	return key && its_key && strcmp(key, its_key) == 0;
-}
-
 struct listing {
 	const struct store *store;
 	json_t *entries; /* Pairs of a time and a description, oldest first. */
@@ -54,7 +48,7 @@ static int add_to_listing(void *context, const char *name, struct error *err)
 
 	bool readable = snapshot_open(&snapshot, listing->store, name, err) == 0;
 	if (!name_is_valid(name) || (!readable && err->code == ENOENT) ||
-	    (listing->key && !made_by(&snapshot, listing->key)))
+	    (listing->key && !snapshot_made_by(&snapshot, listing->key)))
 		return 0;
 
 	json_t *description = snapshot_describe(&snapshot);

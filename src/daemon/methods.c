@@ -16,6 +16,7 @@
 #define FLAG(name) { name, PARAM_FLAG }
 #define TIMEOUT { "timeout_ms", PARAM_INTEGER, 0, MAX_TIMEOUT_MS }
 #define GUEST_PATH { "path", PARAM_TEXT, 1, PATH_MAX - 1, .required = true }
+#define HOST_FILE { "path", PARAM_HOST_PATH, .required = true }
 #define PROCESS \
 	{ "env", PARAM_ENV }, { "workdir", PARAM_TEXT, 1, PATH_MAX - 1 }, \
 	{ "user", PARAM_TEXT, 1, 256 }, FLAG("stdin"), FLAG("tty"), \
@@ -42,13 +43,14 @@ static const struct method {
 		{ "append", PARAM_TEXT, 0, VM_MAX_CMDLINE }, { "init", PARAM_TEXT, 1, PATH_MAX - 1 },
 		FLAG("no_agent"), { "name", PARAM_NAME }, { "labels", PARAM_LABELS },
 		FLAG("auto_remove"), { "ram", PARAM_RAM_MODE }, FLAG("require_reflink"),
-		{ "command", PARAM_COMMAND }, FLAG("attach"), PROCESS, KEY) },
+		{ "command", PARAM_TEXTS }, FLAG("attach"), PROCESS, KEY) },
 	{ "vm.fork", method_fork, CHANGES, PARAMS(
 		VM, { "count", PARAM_INTEGER, 1, MAX_CHILDREN }, { "name", PARAM_NAME },
 		{ "ram", PARAM_RAM_MODE }, FLAG("paused"), FLAG("require_reflink"), KEY) },
 
 	{ "vm.list", method_list, LOOKS, PARAMS(FLAG("all")) },
 	{ "vm.inspect", method_inspect, LOOKS, PARAMS(VM) },
+	{ "vm.stats", method_stats, LOOKS, PARAMS({ "vms", PARAM_TEXTS }) },
 	{ "vm.wait", method_wait, LOOKS, PARAMS(VM) },
 	{ "vm.pause", method_pause, CHANGES, PARAMS(VM) },
 	{ "vm.resume", method_resume, CHANGES, PARAMS(VM) },
@@ -65,9 +67,13 @@ static const struct method {
 	{ "snapshot.list", method_snapshot_list, LOOKS, PARAMS() },
 	{ "snapshot.remove", method_snapshot_remove, CHANGES, PARAMS(
 		{ "name", PARAM_NAME, .required = true }) },
+	{ "snapshot.export", method_export, CHANGES, PARAMS(
+		{ "name", PARAM_NAME, .required = true }, HOST_FILE) },
+	{ "snapshot.import", method_import, CHANGES, PARAMS(
+		HOST_FILE, { "name", PARAM_NAME, .required = true }, KEY) },
 
 	{ "vm.exec", method_exec, LOOKS, PARAMS(
-		VM, { "command", PARAM_COMMAND, .required = true }, TIMEOUT, FLAG("detach"),
+		VM, { "command", PARAM_TEXTS, .required = true }, TIMEOUT, FLAG("detach"),
 		PROCESS) },
 	{ "vm.put", method_put, LOOKS, PARAMS(VM, GUEST_PATH) },
 	{ "vm.get", method_get, LOOKS, PARAMS(VM, GUEST_PATH) },

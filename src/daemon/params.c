@@ -76,7 +76,7 @@ static int check_list(const struct param *param, const json_t *value, struct err
 	if (!json_is_array(value) || length > MAX_LIST_LENGTH)
 		return error_set(err, EINVAL, "%s must be an array of at most %d strings",
 				 param->name, MAX_LIST_LENGTH);
-	if (param->type == PARAM_COMMAND && length == 0)
+	if (param->type == PARAM_TEXTS && length == 0)
 		return error_set(err, EINVAL, "%s must not be empty", param->name);
 
 	for (size_t i = 0; i < length; i++) {
@@ -115,7 +115,7 @@ static int check_one(const struct param *param, json_t *value, struct error *err
 	case PARAM_INTEGER:
 	case PARAM_SIZE:
 		return check_number(param, value, err);
-	case PARAM_COMMAND:
+	case PARAM_TEXTS:
 	case PARAM_ENV:
 		return check_list(param, value, err);
 	case PARAM_LABELS:

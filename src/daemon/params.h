@@ -11,7 +11,7 @@ enum param_type {
 	PARAM_NAME,
 	PARAM_HOST_PATH,
 	PARAM_RAM_MODE,
-	PARAM_COMMAND,
+	PARAM_TEXTS, /* At least one. */
 	PARAM_ENV,
 	PARAM_LABELS,
 };

@@ -116,13 +116,13 @@ static int read_description(struct snapshot *snapshot, struct error *err)
 	return spec_parse(&snapshot->spec, json_object_get(record, "spec"), err);
 }
 
-int snapshot_open_at(struct snapshot *snapshot, int parent, const char *entry, const char *name,
-		     struct error *err)
+int snapshot_open(struct snapshot *snapshot, const struct store *store, const char *name,
+		  struct error *err)
 {
 	*snapshot = NO_SNAPSHOT;
 	(void)snprintf(snapshot->name, sizeof(snapshot->name), "%s", name);
 
-	snapshot->dir = openat(parent, entry, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	snapshot->dir = openat(store->snapshots, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (snapshot->dir < 0 && errno == ENOENT)
 		return error_set(err, ENOENT, "no such snapshot: %s; `vmctl snapshots` lists them",
 				 name);
@@ -131,13 +131,7 @@ int snapshot_open_at(struct snapshot *snapshot, int parent, const char *entry, c
 	return read_description(snapshot, err) < 0 ? blame(snapshot, err) : 0;
 }
 
-int snapshot_open(struct snapshot *snapshot, const struct store *store, const char *name,
-		  struct error *err)
-{
-	return snapshot_open_at(snapshot, store->snapshots, name, name, err);
-}
-
-static int open_file(const struct snapshot *snapshot, const char *name, struct error *err)
+int snapshot_open_file(const struct snapshot *snapshot, const char *name, struct error *err)
 {
 	const json_t *size = json_object_get(json_object_get(snapshot->record, "sizes"), name);
 	return seal_open(snapshot->dir, name, (uint64_t)json_integer_value(size), err);
@@ -148,13 +142,13 @@ int snapshot_check(const struct snapshot *snapshot, struct frozen *frozen, struc
 {
 	struct spec_files files = spec_files(&snapshot->spec);
 	for (const char *const *file = files.names; *file; file++) {
-		auto_fd int fd = open_file(snapshot, *file, err);
+		auto_fd int fd = snapshot_open_file(snapshot, *file, err);
 		if (fd < 0)
 			return blame(snapshot, err);
 	}
 
 	auto_state struct state state = { 0 };
-	auto_fd int fd = open_file(snapshot, FILE_STATE, err);
+	auto_fd int fd = snapshot_open_file(snapshot, FILE_STATE, err);
 	if (fd < 0 || state_read(&state, fd, err) < 0 ||
 	    frozen_open(frozen, snapshot->dir, snapshot->spec.memory, err) < 0)
 		return blame(snapshot, err);
@@ -177,6 +171,12 @@ int snapshot_restore(const struct snapshot *snapshot, struct launch *launch, enu
 		working_set_from_json(json_object_get(snapshot->record, "working_set"));
 	launch_prefetch(launch, &set);
 	return launch_restore(launch, state, err) < 0 ? blame(snapshot, err) : 0;
+}
+
+bool snapshot_made_by(const struct snapshot *snapshot, const char *key)
+{
+	const char *its_key = json_string_value(json_object_get(snapshot->record, "key"));
+	return key && its_key && strcmp(key, its_key) == 0;
 }
 
 json_t *snapshot_describe(const struct snapshot *snapshot)

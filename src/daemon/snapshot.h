@@ -32,9 +32,10 @@ int snapshot_commit(struct staging *staging, const char *name, struct error *err
 int snapshot_open(struct snapshot *snapshot, const struct store *store, const char *name,
 		  struct error *err);
 
-/* The same for the entry `entry` of `parent`, such as a sealed directory in tmp/. */
-int snapshot_open_at(struct snapshot *snapshot, int parent, const char *entry, const char *name,
-		     struct error *err);
+bool snapshot_made_by(const struct snapshot *snapshot, const char *key);
+
+/* Opens one of its files other than RAM, having checked that it is as it was sealed. */
+int snapshot_open_file(const struct snapshot *snapshot, const char *name, struct error *err);
 
 /* Checks that its files are as they were sealed, and opens its RAM. Returns the state file. */
 int snapshot_check(const struct snapshot *snapshot, struct frozen *frozen, struct error *err);

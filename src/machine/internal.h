@@ -16,7 +16,8 @@ int vcpu_create(struct vcpu *vcpu, struct machine *machine, uint32_t index, size
 /* cpuid.c */
 int cpuid_from_host(struct cpuid *cpuid, int kvm, uint32_t cpus, struct error *err);
 int cpuid_apply(const struct cpuid *cpuid, const struct vcpu *vcpu, struct error *err);
-/* Fails, naming the feature, if `wanted` has one that `host` lacks. */
+
+/* cpu_features.c. Fails, naming the features, if `wanted` has one that `host` lacks. */
 int cpuid_check_features(const struct cpuid *wanted, const struct cpuid *host, struct error *err);
 
 /* msrs.c */

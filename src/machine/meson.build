@@ -2,6 +2,7 @@ machine_sources = files(
   'acpi.c',
   'aml.c',
   'boot.c',
+  'cpu_features.c',
   'cpuid.c',
   'loader.c',
   'machine.c',

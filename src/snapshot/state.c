@@ -11,7 +11,6 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 	       "fields are stored as they are in memory");
 
 #define STATE_MAGIC "VMFKSTAT"
-#define STATE_MAX_SIZE (16 * MIB)
 
 struct file_header {
 	char magic[8];

@@ -15,6 +15,7 @@
 #include "base/error.h"
 
 #define STATE_VERSION 1
+#define STATE_MAX_SIZE (16U << 20)
 
 struct state {
 	bool loading;

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <linux/fiemap.h>
 #include <linux/fs.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
@@ -43,11 +42,6 @@ int file_create(int dir, const char *name, uint64_t size, struct error *err)
 	return fd;
 }
 
-static bool is_zero(const char *bytes, size_t size)
-{
-	return bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0;
-}
-
 static int copy_range(int source, int target, uint64_t offset, uint64_t end, bool skip_zeros,
 		      struct error *err)
 {
@@ -60,7 +54,7 @@ static int copy_range(int source, int target, uint64_t offset, uint64_t end, boo
 		size_t size = MIN(step, end - offset);
 		if (pread_full(source, buffer, size, offset) < 0)
 			return error_errno(err, "reading");
-		if (!(skip_zeros && is_zero(buffer, size)) &&
+		if (!(skip_zeros && is_all_zero(buffer, size)) &&
 		    pwrite_full(target, buffer, size, offset) < 0)
 			return error_errno(err, "writing to the store");
 	}

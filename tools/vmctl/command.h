@@ -31,7 +31,8 @@ struct globals {
 extern struct globals globals;
 
 extern const struct command command_console, command_cp, command_daemon_start, command_daemon_stop,
-	command_doctor, command_exec, command_fork, command_inspect, command_logs, command_pause,
-	command_ps, command_resume, command_rm, command_rmsnapshot, command_rollback, command_run,
-	command_snapshot, command_snapshots, command_start, command_stop, command_store_create,
-	command_tree, command_wait;
+	command_doctor, command_exec, command_export, command_import, command_stats, command_update,
+	command_fork, command_inspect, command_logs, command_pause, command_ps, command_resume,
+	command_rm, command_rmsnapshot, command_rollback, command_run, command_snapshot,
+	command_snapshots, command_start, command_stop, command_store_create, command_tree,
+	command_wait;

@@ -56,8 +56,9 @@ static const struct command *const commands[] = {
 	&command_run,	       &command_exec,	      &command_cp,	    &command_fork,
 	&command_pause,	       &command_resume,	      &command_stop,	    &command_start,
 	&command_wait,	       &command_rm,	      &command_snapshot,    &command_snapshots,
-	&command_rmsnapshot,   &command_rollback,     &command_ps,	    &command_tree,
-	&command_inspect,      &command_logs,	      &command_console,	    &command_doctor,
+	&command_rmsnapshot,   &command_rollback,     &command_export,	    &command_import,
+	&command_update,       &command_ps,	      &command_tree,	    &command_inspect,
+	&command_stats,	       &command_logs,	      &command_console,	    &command_doctor,
 	&command_store_create, &command_daemon_start, &command_daemon_stop, &command_version,
 	&command_help,
 };

@@ -6,6 +6,7 @@ vmctl_sources = files(
   'doctor.c',
   'env.c',
   'exec.c',
+  'export.c',
   'filter.c',
   'foreground.c',
   'fork.c',
@@ -17,8 +18,10 @@ vmctl_sources = files(
   'ps.c',
   'run.c',
   'snapshot.c',
+  'stats.c',
   'store.c',
   'table.c',
   'terminal.c',
   'units.c',
+  'update.c',
 )

@@ -1,0 +1,68 @@
+#include "base/peer_output.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/util.h"
+
+static int create(void *context)
+{
+	struct peer_output *output = context;
+	return openat(output->dir, output->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+		      0600);
+}
+
+static int move_into_place(void *context)
+{
+	struct peer_output *output = context;
+	return renameat(output->dir, output->temporary, output->dir, output->name);
+}
+
+static int discard(void *context)
+{
+	struct peer_output *output = context;
+	return unlinkat(output->dir, output->temporary, 0);
+}
+
+void peer_output_drop(struct peer_output *output)
+{
+	if (output->fd >= 0 && output->temporary[0])
+		(void)peer_do(output->peer, discard, output);
+	close_fd(&output->fd);
+	close_fd(&output->dir);
+}
+
+int peer_output_open(struct peer_output *output, const struct peer *peer, const char *path,
+		     struct error *err)
+{
+	*output = NO_PEER_OUTPUT;
+	output->peer = peer;
+	output->name = strrchr(path, '/') + 1;
+
+	auto_free char *directory = strndup(path, (size_t)(output->name - path));
+	if (!directory)
+		return error_errno(err, "creating it");
+	output->dir = peer_open(peer, directory, "directory", err);
+	if (output->dir < 0)
+		return output->dir;
+
+	/* A rename would replace a device or a link, not write through it. */
+	struct stat status;
+	if (fstatat(output->dir, output->name, &status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) == 0 &&
+	    !S_ISREG(status.st_mode))
+		return error_set(err, EINVAL, "it exists, and is not a regular file");
+
+	(void)snprintf(output->temporary, sizeof(output->temporary), ".vmfork-%08x.part",
+		       arc4random());
+	output->fd = peer_do(peer, create, output);
+	return output->fd < 0 ? error_errno(err, "creating it") : 0;
+}
+
+int peer_output_commit(struct peer_output *output, struct error *err)
+{
+	if (fsync(output->fd) < 0 || peer_do(output->peer, move_into_place, output) < 0)
+		return error_errno(err, "writing it");
+	output->temporary[0] = '\0';
+	return fsync(output->dir) < 0 ? error_errno(err, "syncing its directory") : 0;
+}

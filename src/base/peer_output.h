@@ -1,0 +1,23 @@
+/* A file that is written for a client, with its rights, and that appears whole or not at all. */
+#pragma once
+
+#include "base/peer.h"
+
+struct peer_output {
+	const struct peer *peer;
+	int dir;
+	int fd;
+	const char *name;   /* Part of the caller's path. */
+	char temporary[32]; /* Empty if there is nothing to remove. */
+};
+
+#define NO_PEER_OUTPUT ((struct peer_output){ .dir = -1, .fd = -1 })
+void peer_output_drop(struct peer_output *output);
+#define auto_peer_output __attribute__((cleanup(peer_output_drop)))
+
+/* `path` is absolute. If it exists, it must be a regular file. */
+int peer_output_open(struct peer_output *output, const struct peer *peer, const char *path,
+		     struct error *err);
+
+/* Syncs the file, and puts it at the path. */
+int peer_output_commit(struct peer_output *output, struct error *err);
