@@ -11,6 +11,8 @@ from pathlib import Path
 
 from vmm import DEADLINE_S, BenchError, Probe, spawn
 
+# Its jailer's default. It grows its descriptor table to the limit, which could take megabytes.
+LIMIT_FILES = "prlimit", "--nofile=2048"
 CONTENT_LENGTH = re.compile(rb"content-length: *(\d+)", re.I)
 
 
@@ -22,7 +24,7 @@ class Process:
 
     def __init__(self, program: str, role: str, work: Path, stack: ExitStack) -> None:
         self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=work)))
-        command = [program, "--api-sock", "api", "--no-seccomp", "--level", "Off"]
+        command = [*LIMIT_FILES, program, "--api-sock", "api", "--no-seccomp", "--level", "Off"]
         pipe = subprocess.PIPE
         process = spawn(stack, command, stdin=pipe, stdout=pipe, cwd=self.directory)
         assert process.stdin and process.stdout

@@ -10,7 +10,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from scenarios import FULL, SCENARIOS, Plan, Results, Series
+import footprint
+from scenarios import FULL, SCENARIOS, Plan, Results, Sample, Series
 from targets import Verdict, judge
 
 from vmm import Vmm, first_line
@@ -23,7 +24,6 @@ class Machine:
     memory_gib: float
     linux: str
     kvm: str
-    emulated: bool
     filesystem: str
     versions: dict[str, str]
 
@@ -35,7 +35,6 @@ def describe_machine(store: Path, kvm: str, vmms: list[Vmm]) -> Machine:
         memory_gib=round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30, 1),
         linux=platform.release(),
         kvm=kvm,
-        emulated=os.environ["VMFORK_LAB"] == "emulated",
         filesystem=first_line("stat", "--file-system", "--format=%T", store),
         versions={vmm.name: vmm.version for vmm in vmms},
     )
@@ -58,6 +57,11 @@ def describe_series(series: Series) -> dict[str, Any]:
     }
 
 
+def parse_series(described: dict[str, Any]) -> Series:
+    warm_up = described["warm_up"]
+    return Series([Sample(**row) for row in described["samples"]], warm_up and Sample(**warm_up))
+
+
 def format_ratio(ratio: float | Fraction) -> str:
     if not 0 < ratio < 0.5:
         return f"{float(ratio):.2f}"
@@ -71,12 +75,31 @@ class Report:
     plan: Plan
     results: Results
     peer: str | None
+    # The scenarios that ran on an emulated host, and those that this host cannot run.
+    emulated: list[str]
+    left_out: list[str]
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Report":
+        results = {
+            name: {vmm: parse_series(series) for vmm, series in sides.items()}
+            for name, sides in data["scenarios"].items()
+        }
+        machine, plan = Machine(**data["machine"]), Plan(**data["plan"])
+        return cls(machine, plan, results, data["peer"], data["emulated"], data["left_out"])
+
+    def add(self, other: "Report") -> None:
+        self.results |= other.results
+        self.emulated += other.emulated
+        self.left_out += other.left_out
 
     def as_json(self) -> dict[str, Any]:
         return {
             "machine": asdict(self.machine),
             "plan": asdict(self.plan),
             "peer": self.peer,
+            "emulated": self.emulated,
+            "left_out": self.left_out,
             "notes": self._notes(),
             "scenarios": {
                 name: {vmm: describe_series(series) for vmm, series in sides.items()}
@@ -107,22 +130,25 @@ class Report:
             *self._notes(),
         ]
         for name, sides in self.results.items():
-            lines += ["", f"{name}{self._label()}: {SCENARIOS[name].title}"]
+            heading = f"{name}{self._label(name)}: "
+            if name == footprint.NAME:
+                lines += ["", heading + footprint.title(plan), *format_footprint(sides)]
+                continue
+            lines += ["", heading + SCENARIOS[name].title]
             for vmm, series in sides.items():
                 lines += format_series(vmm, series)
         if verdicts := judge(self.results, self.peer):
-            heading = f"targets{self._label()}"
-            lines += ["", f"{heading:35}{'vmfork':>9}{'baseline':>10}{'ratio':>8}{'limit':>7}"]
-            lines += map(format_verdict, verdicts)
+            lines += ["", f"{'targets':35}{'vmfork':>9}{'baseline':>10}{'ratio':>8}{'limit':>7}"]
+            lines += (format_verdict(row) + self._label(row.target.scenario) for row in verdicts)
         return "\n".join(lines)
 
-    def _label(self) -> str:
-        return " (emulated)" if self.machine.emulated else ""
+    def _label(self, scenario: str) -> str:
+        return " (emulated)" if scenario in self.emulated else ""
 
     def _notes(self) -> list[str]:
-        notes = []
-        if self.machine.emulated:
-            notes.append("Every figure is emulated: only ratios mean anything.")
+        notes = [f"{name} is left out: this lab's KVM cannot run Linux." for name in self.left_out]
+        if set(self.emulated) - {footprint.NAME}:
+            notes.append("The times are emulated: only ratios mean anything.")
         if self.plan.memory_mib != FULL.memory_mib:
             notes.append("This is a smoke run: the targets are meant for the full-size guest.")
         if self.peer == "qemu":
@@ -142,6 +168,19 @@ def format_series(vmm: str, series: Series) -> list[str]:
             cells = [*described[kind].get(name, {}).values()] or [None] * 3
             row = "".join(map(format_cell, [*cells, apart.get(name)]))
             lines.append(f"    {prefix + name:31}{row}".rstrip())
+    return lines
+
+
+def format_footprint(sides: dict[str, Series]) -> list[str]:
+    columns = [
+        (title, sample.figures)
+        for vmm, series in sides.items()
+        for title, sample in ((vmm, series.samples[0]), ("warm-up", series.warm_up))
+        if sample
+    ]
+    lines = [" " * 35 + "".join(f"{title:>12}" for title, _ in columns)]
+    for name in columns[0][1]:
+        lines.append(f"    {name:31}" + "".join(f"{row[name]:12.2f}" for _, row in columns))
     return lines
 
 

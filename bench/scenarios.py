@@ -22,6 +22,7 @@ class Plan:
     samples: int
     rounds: int
     fan_out: int
+    linux_children: int
     # From the settled store to the request.
     lead_s: float
     # How long the guest goes on watching after the child's answer, for the faults that follow.
@@ -34,10 +35,24 @@ class Plan:
 
 
 FULL = Plan(
-    memory_mib=2048, resident_mib=1024, samples=10, rounds=50, fan_out=100, lead_s=1, tail_s=0.25
+    memory_mib=2048,
+    resident_mib=1024,
+    samples=10,
+    rounds=50,
+    fan_out=100,
+    linux_children=30,
+    lead_s=1,
+    tail_s=0.25,
 )
 QUICK = Plan(
-    memory_mib=64, resident_mib=32, samples=2, rounds=3, fan_out=4, lead_s=0.1, tail_s=0.05
+    memory_mib=64,
+    resident_mib=32,
+    samples=2,
+    rounds=3,
+    fan_out=4,
+    linux_children=2,
+    lead_s=0.1,
+    tail_s=0.05,
 )
 
 

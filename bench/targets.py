@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from statistics import median
 
+import footprint
 from scenarios import WRITTEN_MIB, Results
 
 AGEING_WINDOW = 5
@@ -18,6 +19,8 @@ class Target:
     figure: str
     # None for a figure that is only reported.
     limit: Fraction | None
+    # A fixed baseline, in the figure's unit, in place of the peer's.
+    fixed: float | None = None
 
 
 HALF = Fraction(1, 2)
@@ -38,6 +41,8 @@ TARGETS = [
     ),
     Target("snapshot to first output", "restore", "first_output_ms", HALF),
     Target("fan-out, to the last output", "fan-out", "first_output_ms", HALF),
+    Target("MiB for each Linux child", footprint.NAME, "total_mib", Fraction(1)),
+    Target("MiB for each Linux child", footprint.NAME, "total_mib", Fraction(1), fixed=5),
     Target("parent's slowdown, writing", "writing", "slowdown", None),
     Target("parent's slowdown, reading", "reading", "slowdown", None),
 ]
@@ -69,6 +74,8 @@ def judge(results: Results, peer: str | None) -> list[Verdict]:
         }
         if values and target.scenario == "ageing":
             verdicts.append(judge_ageing(target, values["vmfork"]))
+        elif values and target.fixed:
+            verdicts.append(Verdict(target, median(values["vmfork"]), target.fixed, "fixed"))
         elif peer in values:
             ours, theirs = median(values["vmfork"]), median(values[peer])
             verdicts.append(Verdict(target, ours, theirs, f"against {peer}"))

@@ -43,6 +43,10 @@ class Vmfork:
         self._send(method, **params)
         return self._receive(method)
 
+    def open_stream(self, method: str, **params: object) -> socket.socket:
+        self.call(method, **params)
+        return socket.socket(fileno=self._daemon.fds.pop())
+
     def ping_children(self, vms: list[str], stack: ExitStack) -> list[Probe]:
         self.remove_later(vms, stack)
         for vm in vms:

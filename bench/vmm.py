@@ -6,6 +6,7 @@ Whatever is started is registered with an ExitStack, which ends it.
 import json
 import os
 import select
+import shutil
 import socket
 import subprocess
 import time
@@ -52,8 +53,8 @@ class Probe:
 
     def _await(self, is_good: Callable[[str], bool]) -> str:
         answer = self._read_line()
-        # Whether the greeting is seen depends on when the console was attached.
-        if answer == "ready":
+        # How much of the greeting is seen depends on when the console was attached.
+        if "ready".endswith(answer):
             answer = self._read_line()
         if not is_good(answer):
             raise BenchError(f"{self.name} answered {self._command!r} with {answer!r}")
@@ -151,6 +152,14 @@ def await_readable(fd: int) -> bool:
     poll = select.poll()
     poll.register(fd, select.POLLIN)
     return bool(poll.poll(DEADLINE_S * 1000))
+
+
+def built(name: str) -> str:
+    """The lab's copy of a file from build/."""
+    path = os.path.join(os.path.dirname(shutil.which("vmforkd") or ""), name)
+    if not os.path.exists(path):
+        raise BenchError(f"{name} is not beside vmforkd on PATH: build it with tools/build")
+    return path
 
 
 def spawn(stack: ExitStack, command: list[str], **options: Any) -> subprocess.Popen[bytes]:
