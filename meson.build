@@ -34,8 +34,10 @@ program = common + {'pie': true, 'link_args': ['-Wl,-z,relro,-z,now']}
 base = static_library('base', base_sources, gnu_symbol_visibility: 'hidden', pic: true, kwargs: common)
 snapshot = static_library('snapshot', snapshot_sources, dependencies: xxhash, pic: true, kwargs: common)
 
-executable('vmfork-vmm', memory_sources, machine_sources, devices_sources, vmm_sources,
-  link_with: [snapshot, base], dependencies: [threads, liburing], kwargs: program)
+# Static, because one starts for every VM: that saves time and private pages.
+executable('vmfork-vmm', memory_sources, machine_sources, devices_sources, vmm_sources, snapshot_sources,
+  link_with: base, link_args: ['-static-pie', '-Wl,-z,relro,-z,now'], pie: true, kwargs: common,
+  dependencies: [threads, dependency('liburing', static: true), dependency('libxxhash', static: true)])
 
 executable('vmforkd', store_sources, image_sources, daemon_sources,
   link_with: [snapshot, base], dependencies: [threads, jansson, liburing, xxhash, zstd],

@@ -42,8 +42,10 @@ struct page_runs {
 };
 
 enum vmm_op {
-	/* Makes the machine, with no RAM yet. KVM, LOG, EXIT, LISTENER; DISK. */
+	/* Makes a machine that has no RAM yet, and is no particular VM. KVM. */
 	VMM_CREATE = 1,
+	/* Makes it one. LOG, EXIT, LISTENER; DISK. */
+	VMM_ATTACH = 18,
 	/* Give the machine its first state, and leave it paused. KERNEL; INITRD. Or STATE. */
 	VMM_BOOT = 2,
 	VMM_RESTORE = 3,

@@ -1,7 +1,6 @@
 #include "daemon/launch.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
@@ -9,8 +8,8 @@
 #include "base/io.h"
 #include "daemon/agent_client.h"
 #include "daemon/boot_files.h"
-#include "daemon/host.h"
 #include "daemon/monitor.h"
+#include "daemon/spare.h"
 #include "daemon/vmm_client.h"
 #include "store/file_copy.h"
 
@@ -43,20 +42,6 @@ void launch_drop(struct launch *launch)
 	spec_free(&launch->spec);
 }
 
-static int start_process(struct launch *launch, struct error *err)
-{
-	int pair[2];
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
-		return error_errno(err, "making a socket");
-	launch->vmm = pair[0];
-	auto_fd int theirs = pair[1];
-
-	char path[PATH_MAX];
-	(void)snprintf(path, sizeof(path), "%s/" PROGRAM_VMM, launch->vm->daemon->program_dir);
-	return process_spawn(&launch->run.vmm, (char *[]){ path, launch->vm->id, NULL }, theirs,
-			     VMM_START_FD, err);
-}
-
 static int open_file(int *fd, int dir, const char *name, int flags, struct error *err)
 {
 	*fd = openat(dir, name, flags | O_CLOEXEC, 0600);
@@ -66,9 +51,11 @@ static int open_file(int *fd, int dir, const char *name, int flags, struct error
 int launch_spawn(struct launch *launch, struct error *err)
 {
 	int dir = launch->dir;
-	auto_fd int kvm = host_open_kvm(err);
-	if (kvm < 0 || start_process(launch, err) < 0)
+	struct new_vmm vmm;
+	if (spare_take(launch->vm->daemon, &launch->spec, &vmm, err) < 0)
 		return error_result(err);
+	launch->run.vmm = vmm.process;
+	launch->vmm = vmm.socket;
 
 	auto_fd int disk = -1, log = -1, exit = -1;
 	if ((launch->spec.disk_size && open_file(&disk, dir, FILE_DISK, O_RDWR, err) < 0) ||
@@ -86,10 +73,7 @@ int launch_spawn(struct launch *launch, struct error *err)
 	if (listener < 0)
 		return error_errno(err, "making its control socket");
 
-	struct vmm_call call = { .request = { .op = VMM_CREATE,
-					      .cpus = launch->spec.cpus,
-					      .memory = launch->spec.memory } };
-	vmm_attach(&call, VMM_FD_KVM, kvm);
+	struct vmm_call call = { .request.op = VMM_ATTACH };
 	vmm_attach(&call, VMM_FD_DISK, disk);
 	vmm_attach(&call, VMM_FD_LOG, log);
 	vmm_attach(&call, VMM_FD_EXIT, exit);
@@ -97,10 +81,11 @@ int launch_spawn(struct launch *launch, struct error *err)
 	return vmm_send(launch->vmm, &call, err);
 }
 
+/* Collects the answers to VMM_CREATE and VMM_ATTACH. */
 static int await_machine(struct launch *launch, enum ram_mode mode, struct error *err)
 {
 	struct vmm_reply reply;
-	if (vmm_receive(launch->vmm, &reply, err) < 0)
+	if (vmm_receive(launch->vmm, NULL, err) < 0 || vmm_receive(launch->vmm, &reply, err) < 0)
 		return error_result(err);
 	launch->run.ram = mode;
 	launch->run.ram_address = reply.ram_address;
@@ -160,7 +145,7 @@ int launch_restore(struct launch *launch, int state, struct error *err)
 {
 	struct vmm_call call = { .request.op = VMM_RESTORE };
 	vmm_attach(&call, VMM_FD_STATE, state);
-	launch->run.awaits_identity = true;
+	launch->run.awaits_identity = launch->is_clone = true;
 	return vmm_call(launch->vmm, &call, NULL, err);
 }
 
@@ -266,4 +251,6 @@ void launch_hand_over(struct launch *launch)
 	launch->spec = previous;
 	launch->run = NEW_RUN;
 	monitor_watch(vm);
+	if (launch->is_clone)
+		spare_expect(vm->daemon, &vm->spec);
 }

@@ -19,6 +19,7 @@ struct launch {
 	int dir; /* The staging directory, unless the caller puts the VM's own here. */
 	int vmm;
 	struct vm_run run;
+	bool is_clone;
 };
 
 #define NO_LAUNCH ((struct launch){ .staging = NO_STAGING, .dir = -1, .vmm = -1, .run = NEW_RUN })

@@ -30,6 +30,7 @@ daemon_sources = files(
   'registry.c',
   'server.c',
   'snapshot.c',
+  'spare.c',
   'spec.c',
   'vm.c',
   'vmm_client.c',

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #include "base/util.h"
 #include "machine/internal.h"
@@ -88,6 +89,7 @@ static void *vcpu_thread(void *argument)
 	struct vcpu *vcpu = argument;
 	struct machine *machine = vcpu->machine;
 
+	prctl(PR_SET_NAME, "vcpu");
 	pthread_mutex_lock(&machine->run_lock);
 	for (;;) {
 		while (!machine->should_run)

@@ -1,6 +1,7 @@
 #include "vmm/control.h"
 
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 
 #include "base/io.h"
@@ -29,11 +30,20 @@ static void update_running(struct control *control)
 		vmm_pause(control->vmm);
 }
 
+/* Until it is attached it may be kept as a spare, which ps(1) should not show as a VM. */
 static int do_create(struct call *call, struct error *err)
+{
+	prctl(PR_SET_NAME, "vmfork-spare");
+	return vmm_create(call->control->vmm, call->fds[VMM_FD_KVM], call->request.cpus,
+			  call->request.memory, err);
+}
+
+static int do_attach(struct call *call, struct error *err)
 {
 	struct control *control = call->control;
 
-	if (vmm_create(control->vmm, call->request.cpus, call->request.memory, call->fds, err) < 0)
+	prctl(PR_SET_NAME, "vmfork-vmm");
+	if (vmm_attach_files(control->vmm, call->fds, err) < 0)
 		return error_result(err);
 	control->listener.fd = take_fd(&call->fds[VMM_FD_LISTENER]);
 	return loop_add(control->loop.fd, &control->listener, EPOLLIN, err);
@@ -157,9 +167,10 @@ static const struct operation {
 	uint32_t needed_fds;
 	enum control_stage reaches;
 } operations[] = {
-	[VMM_CREATE] = { do_create, IN(EMPTY), FD(KVM) | FD(LOG) | FD(EXIT) | FD(LISTENER),
-			 STAGE_CREATED },
-	[VMM_MAP_RAM] = { do_map_ram, IN(CREATED) | IN(STILL), FD(RAM), STAGE_MAPPED },
+	[VMM_CREATE] = { do_create, IN(EMPTY), FD(KVM), STAGE_CREATED },
+	[VMM_ATTACH] = { do_attach, IN(CREATED), FD(LOG) | FD(EXIT) | FD(LISTENER),
+			 STAGE_ATTACHED },
+	[VMM_MAP_RAM] = { do_map_ram, IN(ATTACHED) | NOT_RUNNING, FD(RAM), STAGE_MAPPED },
 	[VMM_MAP_LAYER] = { do_map_layer, NOT_RUNNING, FD(RAM) },
 	[VMM_BOOT] = { do_boot, IN(MAPPED), FD(KERNEL), STAGE_STILL },
 	[VMM_RESTORE] = { do_restore, IN(MAPPED), FD(STATE), STAGE_STILL },

@@ -6,6 +6,7 @@
 enum control_stage {
 	STAGE_EMPTY,
 	STAGE_CREATED,
+	STAGE_ATTACHED,
 	STAGE_MAPPED,
 	STAGE_STILL,   /* Booted or restored. */
 	STAGE_RUNNING, /* The same, while vmm->running; never stored. */

@@ -24,11 +24,8 @@ static _Noreturn void run(void)
 	}
 }
 
-int main(int argc, char **argv)
+int main(void)
 {
-	(void)argc;
-	(void)argv; /* The VM's id, for ps(1) alone. */
-
 	struct stat status;
 	if (fstat(VMM_START_FD, &status) < 0 || !S_ISSOCK(status.st_mode)) {
 		(void)fputs("vmfork-vmm: only vmforkd starts this program; see vmctl --help\n",

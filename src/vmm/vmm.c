@@ -97,7 +97,7 @@ static int plug(struct vmm *vmm, enum virtio_slot slot, struct virtio_device *de
 	return 0;
 }
 
-static int create_devices(struct vmm *vmm, int disk, struct error *err)
+static int create_devices(struct vmm *vmm, struct error *err)
 {
 	struct device_host *host = &vmm->host;
 
@@ -106,30 +106,34 @@ static int create_devices(struct vmm *vmm, int disk, struct error *err)
 	    plug(vmm, VIRTIO_SLOT_VSOCK, &vmm->vsock.virtio, err) < 0 ||
 	    rng_init(&vmm->rng, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_RNG, err) < 0 ||
 	    plug(vmm, VIRTIO_SLOT_RNG, &vmm->rng, err) < 0 ||
-	    balloon_init(&vmm->balloon, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_BALLOON, err) < 0 ||
-	    plug(vmm, VIRTIO_SLOT_BALLOON, &vmm->balloon.virtio, err) < 0)
+	    balloon_init(&vmm->balloon, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_BALLOON, err) < 0)
 		return error_result(err);
-
-	if (disk < 0)
-		return 0;
-	if (blk_init(&vmm->blk, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_BLK, disk, err) < 0)
-		return error_result(err);
-	return plug(vmm, VIRTIO_SLOT_BLK, &vmm->blk.virtio, err);
+	return plug(vmm, VIRTIO_SLOT_BALLOON, &vmm->balloon.virtio, err);
 }
 
-int vmm_create(struct vmm *vmm, uint32_t cpus, uint64_t memory, int *fds, struct error *err)
+int vmm_create(struct vmm *vmm, int kvm, uint32_t cpus, uint64_t memory, struct error *err)
 {
-	vmm->exit_fd = take_fd(&fds[VMM_FD_EXIT]);
-	guest_log_open(&vmm->log, take_fd(&fds[VMM_FD_LOG]));
 	vmm->host.memory = &vmm->memory;
 	vmm->host.log = &vmm->log;
 	vmm->host.interrupt = on_interrupt;
 
 	if (guest_memory_reserve(&vmm->memory, memory, err) < 0 ||
-	    machine_create(&vmm->machine, fds[VMM_FD_KVM], &vmm->memory, cpus, &machine_ops, err) <
-		    0)
+	    machine_create(&vmm->machine, kvm, &vmm->memory, cpus, &machine_ops, err) < 0)
 		return error_result(err);
-	return create_devices(vmm, take_fd(&fds[VMM_FD_DISK]), err);
+	return create_devices(vmm, err);
+}
+
+int vmm_attach_files(struct vmm *vmm, int *fds, struct error *err)
+{
+	vmm->exit_fd = take_fd(&fds[VMM_FD_EXIT]);
+	guest_log_open(&vmm->log, take_fd(&fds[VMM_FD_LOG]));
+	if (fds[VMM_FD_DISK] < 0)
+		return 0;
+
+	if (blk_init(&vmm->blk, &vmm->host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_BLK,
+		     take_fd(&fds[VMM_FD_DISK]), err) < 0)
+		return error_result(err);
+	return plug(vmm, VIRTIO_SLOT_BLK, &vmm->blk.virtio, err);
 }
 
 int vmm_boot(struct vmm *vmm, int kernel, int initrd, const char *cmdline, struct error *err)

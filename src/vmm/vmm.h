@@ -28,8 +28,11 @@ struct vmm {
 	struct blk blk;
 };
 
+int vmm_create(struct vmm *vmm, int kvm, uint32_t cpus, uint64_t memory, struct error *err);
+
 /* Takes those of `fds`, indexed by enum vmm_fd, that it keeps. */
-int vmm_create(struct vmm *vmm, uint32_t cpus, uint64_t memory, int *fds, struct error *err);
+int vmm_attach_files(struct vmm *vmm, int *fds, struct error *err);
+
 int vmm_boot(struct vmm *vmm, int kernel, int initrd, const char *cmdline, struct error *err);
 
 /* After vmm_pause(), neither RAM nor the disk changes until vmm_resume(). */
