@@ -96,11 +96,6 @@ void cpu_setup(void)
 			 : "c"(MSR_KVM_SYSTEM_TIME_NEW), "a"((uintptr_t)&pvclock | 1), "d"(0));
 }
 
-static void mmio_write(uintptr_t address, uint32_t value)
-{
-	*(volatile uint32_t *)address = value;
-}
-
 void cpu_route_interrupts(void)
 {
 	outb(PIC_MASTER_MASK, 0xff);

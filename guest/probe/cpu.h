@@ -11,6 +11,7 @@
 #define SELECTOR_USER_CODE 0x1b
 #define SELECTOR_TSS 0x20
 
+#define DISK_BASE 0xd0000000
 #define IOAPIC_BASE 0xfec00000
 #define LAPIC_BASE 0xfee00000
 #define LAPIC_EOI 0xb0
@@ -29,7 +30,7 @@
 /* Set by the UART's interrupt. Whoever then drains the UART clears it first. */
 extern volatile bool serial_interrupted;
 
-/* The root page table. Its first entry maps the low 1 GiB and the APICs one to one. */
+/* The root page table. Its first entry maps the low 1 GiB, the disk and the APICs one to one. */
 extern uint64_t pml4[512];
 
 /* Ring 0, from entry.S. */
@@ -51,6 +52,16 @@ _Noreturn void cpu_triple_fault(void);
 
 /* The TSC in nanoseconds. Unlike kvmclock, which a VMM may hold still, it runs during a pause. */
 uint64_t cpu_now_ns(void);
+
+static inline uint32_t mmio_read(uintptr_t address)
+{
+	return *(volatile uint32_t *)address;
+}
+
+static inline void mmio_write(uintptr_t address, uint32_t value)
+{
+	*(volatile uint32_t *)address = value;
+}
 
 static inline uint8_t inb(uint16_t port)
 {

@@ -107,14 +107,16 @@ pml4:
 	.quad low_pdpt + PAGE_TABLE
 	.fill 511, 8
 low_pdpt:
-	.quad low_directory + PAGE_TABLE, 0, 0, apic_directory + PAGE_TABLE
+	.quad low_directory + PAGE_TABLE, 0, 0, device_directory + PAGE_TABLE
 	.fill 508, 8
 low_directory:
 	.rept 512
 	.quad ((. - low_directory) / 8 << 21) + PAGE_LARGE
 	.endr
-apic_directory:
-	.fill (IOAPIC_BASE >> 21) % 512, 8
+device_directory:
+	.fill (DISK_BASE >> 21) % 512, 8
+	.quad DISK_BASE + PAGE_LARGE + PAGE_UNCACHED
+	.fill ((IOAPIC_BASE - DISK_BASE) >> 21) - 1, 8
 	.quad IOAPIC_BASE + PAGE_LARGE + PAGE_UNCACHED, LAPIC_BASE + PAGE_LARGE + PAGE_UNCACHED
 	.balign 4096
 

@@ -2,12 +2,13 @@
 #include <stddef.h>
 
 #include "cpu.h"
+#include "disk.h"
 #include "pattern.h"
 #include "ram.h"
 #include "serial.h"
 #include "timing.h"
 
-#define MAX_ARGUMENTS 2
+#define MAX_ARGUMENTS 4
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
 /* `run` prints the answer, without its newline. */
@@ -42,6 +43,14 @@ static bool refuse_range(uint64_t offset, uint64_t size)
 static bool refuse_unfilled(void)
 {
 	return refuse(!pattern_size(), "fill first");
+}
+
+static bool refuse_sectors(uint64_t position, uint64_t size)
+{
+	return refuse(!disk_size(), "no disk") ||
+	       refuse((position | size) % SECTOR_SIZE, "not a multiple of 512") ||
+	       refuse(position > disk_size() || size > disk_size() - position,
+		      "beyond the end of the disk");
 }
 
 static void run_ping(const uint64_t *args __attribute__((unused)))
@@ -107,6 +116,52 @@ static void run_hash_range(const uint64_t *args)
 		serial_print_number(pattern_hash(args[0], args[1]));
 }
 
+static void run_scatter(const uint64_t *args)
+{
+	if (refuse_range(args[0], args[1]) || refuse(!args[1], "an empty range"))
+		return;
+	pattern_scatter(args[0], args[1], args[2], args[3]);
+	ok();
+}
+
+static void run_sum(const uint64_t *args)
+{
+	if (!refuse_range(args[0], args[1]))
+		serial_print_number(pattern_sum(ram_at(args[0]), args[0], args[1]));
+}
+
+static void run_disk(const uint64_t *args __attribute__((unused)))
+{
+	serial_print_number(disk_size());
+}
+
+static void transfer(bool write, uint64_t position, uint64_t size, uint64_t offset)
+{
+	if (!refuse_sectors(position, size) && !refuse_range(offset, size) &&
+	    !refuse(offset % SECTOR_SIZE, "not a multiple of 512") &&
+	    !refuse(!disk_transfer(write, position, size, offset), "I/O error"))
+		ok();
+}
+
+static void run_disk_read(const uint64_t *args)
+{
+	transfer(false, args[0], args[1], args[2]);
+}
+
+static void run_disk_write(const uint64_t *args)
+{
+	transfer(true, args[0], args[1], args[2]);
+}
+
+static void run_disk_sum(const uint64_t *args)
+{
+	uint64_t sum;
+
+	if (!refuse_sectors(args[0], args[1]) &&
+	    !refuse(!disk_sum(args[0], args[1], &sum), "I/O error"))
+		serial_print_number(sum);
+}
+
 static void run_verify(const uint64_t *args __attribute__((unused)))
 {
 	if (refuse_unfilled())
@@ -154,12 +209,28 @@ static void run_crash(const uint64_t *args __attribute__((unused)))
 }
 
 static const struct command commands[] = {
-	{ "ping", 0, run_ping },     { "ram", 0, run_ram },	     { "count", 0, run_count },
-	{ "peek", 1, run_peek },     { "poke", 2, run_poke },	     { "fill", 2, run_fill },
-	{ "write", 2, run_write },   { "hash", 0, run_hash_filled }, { "hash", 2, run_hash_range },
-	{ "verify", 0, run_verify }, { "load", 2, run_load },	     { "written", 0, run_written },
-	{ "watch", 0, run_watch },   { "stall", 0, run_stall },	     { "halt", 0, run_halt },
+	{ "ping", 0, run_ping },
+	{ "ram", 0, run_ram },
+	{ "count", 0, run_count },
+	{ "peek", 1, run_peek },
+	{ "poke", 2, run_poke },
+	{ "fill", 2, run_fill },
+	{ "write", 2, run_write },
+	{ "hash", 0, run_hash_filled },
+	{ "hash", 2, run_hash_range },
+	{ "verify", 0, run_verify },
+	{ "load", 2, run_load },
+	{ "written", 0, run_written },
+	{ "watch", 0, run_watch },
+	{ "stall", 0, run_stall },
+	{ "halt", 0, run_halt },
 	{ "crash", 0, run_crash },
+	{ "scatter", 4, run_scatter },
+	{ "sum", 2, run_sum },
+	{ "disk", 0, run_disk },
+	{ "disk-read", 3, run_disk_read },
+	{ "disk-write", 3, run_disk_write },
+	{ "disk-sum", 2, run_disk_sum },
 };
 
 static bool ends_word(char c)

@@ -1,4 +1,6 @@
-probe_sources = files('entry.S', 'cpu.c', 'main.c', 'pattern.c', 'ram.c', 'serial.c', 'timing.c')
+probe_sources = files(
+  'entry.S', 'cpu.c', 'disk.c', 'main.c', 'pattern.c', 'ram.c', 'serial.c', 'timing.c',
+)
 
 # General registers only: pattern.c keeps a value of its own in a vector register.
 probe_c_args = [

@@ -118,3 +118,25 @@ uint64_t pattern_hash(uint64_t offset, uint64_t size)
 	}
 	return hash;
 }
+
+void pattern_scatter(uint64_t offset, uint64_t size, uint64_t count, uint64_t seed)
+{
+	uint64_t *words = ram_at(offset);
+
+	while (count--) {
+		uint64_t value = next_random(&seed);
+
+		words[value % (size / sizeof(*words))] = value;
+	}
+}
+
+uint64_t pattern_sum(const uint64_t *words, uint64_t position, uint64_t size)
+{
+	uint64_t sum = 0;
+
+	for (uint64_t i = 0; i < size / sizeof(*words); i++) {
+		if (words[i])
+			sum += mix(words[i] ^ mix(position + i * sizeof(*words)));
+	}
+	return sum;
+}

@@ -27,3 +27,9 @@ bool pattern_stamps_are_current(void);
 
 /* Of any range of whole words in RAM, filled or not. */
 uint64_t pattern_hash(uint64_t offset, uint64_t size);
+
+/* Stores `count` random words at random places in a range of RAM, which is not empty. */
+void pattern_scatter(uint64_t offset, uint64_t size, uint64_t count, uint64_t seed);
+
+/* A checksum to which each word adds a term of its own. `words` lie at `position`. */
+uint64_t pattern_sum(const uint64_t *words, uint64_t position, uint64_t size);

@@ -2,7 +2,6 @@
 
 #include "cpu.h"
 
-#define LARGE_PAGE (2 * MIB)
 #define MAX_PAGES (1ull << 19) /* 1 TiB, whose tables take a little over 4 MiB */
 #define E820_RAM 1
 
@@ -81,4 +80,9 @@ void ram_map(const void *boot, bool pvh)
 uint64_t ram_size(void)
 {
 	return page_count * LARGE_PAGE;
+}
+
+uint64_t ram_physical(uint64_t offset)
+{
+	return (directories[offset / LARGE_PAGE] & -LARGE_PAGE) + offset % LARGE_PAGE;
 }

@@ -5,9 +5,11 @@
 #include <stdint.h>
 
 #define MIB (1ull << 20)
+#define LARGE_PAGE (2 * MIB)
 
 /* What lies where, by offset. The image is at 1 MiB. None of this is assumed to start as zeros. */
 #define RAM_PAGE_TABLES (2 * MIB)
+#define RAM_DISK_BUFFER (7 * MIB)
 #define RAM_STAMPS (8 * MIB)
 #define RAM_DATA (16 * MIB)
 
@@ -18,6 +20,9 @@
 void ram_map(const void *boot, bool pvh);
 
 uint64_t ram_size(void);
+
+/* The address that a device needs. It holds to the end of the 2 MiB page. */
+uint64_t ram_physical(uint64_t offset);
 
 static inline void *ram_at(uint64_t offset)
 {
