@@ -12,8 +12,11 @@ sanitized_base = static_library('sanitized_base', base_sources, kwargs: sanitize
 vmctl_dir = '../../tools/vmctl/'
 device_test_sources = memory_sources + devices_sources + snapshot_sources
 unit_tests = {
+  'balloon': device_test_sources,
   'blk': device_test_sources,
   'file_tree': [],
+  'guest_memory': device_test_sources,
+  'layer_map': snapshot_sources,
   'lib_call': lib_sources,
   'lib_stream': files('../../src/lib/api.c', '../../src/lib/stream.c'),
   'loader': memory_sources + files('../../src/machine/loader.c'),
