@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import shlex
 import shutil
@@ -189,6 +190,18 @@ class Store:
         }
         return files | {f"process {pid}" for pid in self.processes(["vmfork-vmm"])}
 
+    def used(self):
+        """The bytes in use on its file system, which had better be its own."""
+        run("sync", "--file-system", self.path)
+        usage = os.statvfs(self.path)
+        return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
+
+    def wait_until_empty(self, used):
+        """Checks that every file and VMM goes, and that the space in use returns to `used`."""
+        wait_for(lambda: not self.contents(), "every file and VMM to go", 30)
+        # A file system keeps some of the metadata blocks that it grew.
+        wait_for(lambda: self.used() < used + 2 * MIB, "the space to be freed", 30)
+
     def wait_until_tidy(self):
         wait_for(lambda: not any(self.path.glob("tmp/*")), "tmp/ to be emptied")
 
@@ -210,6 +223,21 @@ class Store:
                 yield log, log.read_bytes()[-4000:].decode(errors="replace")
 
 
+@contextlib.contextmanager
+def store_on(filesystem, scratch, size="2G"):
+    """The loop device goes with the mount, once the kernel has closed the last VMM's files."""
+    image, mount_point = scratch / "image", scratch / "mount"
+    run("truncate", "-s", size, image)
+    run(f"mkfs.{filesystem}", "-q", image)
+    mount_point.mkdir()
+    run("mount", "-o", "loop", image, mount_point)
+    try:
+        with Store(mount_point / "store") as store:
+            yield store
+    finally:
+        run("umount", "--lazy", mount_point)
+
+
 class Vm:
     def __init__(self, store, id):
         self.store = store
@@ -228,6 +256,34 @@ class Vm:
     @property
     def state(self):
         return self.inspect()["state"]
+
+    @property
+    def pid(self):
+        return self.call("vm.inspect")["pid"]
+
+    def call(self, method, **params):
+        """Quicker than vmctl, but the daemon must be running."""
+        return self.store.call(method, vm=self.id, **params)
+
+    def children(self, **params):
+        """Forks through the socket."""
+        ids = self.call("vm.fork", **params)["children"]
+        return [type(self)(self.store, child) for child in ids]
+
+    def layers(self):
+        return sorted(self.directory.glob("layer-*"))
+
+    def mappings(self):
+        """The VMM's mappings of the store's files, each as a dict of what smaps says of it."""
+        text = Path(f"/proc/{self.pid}/smaps").read_text()
+        pattern = (
+            rf"^\S+ (\S+) \S+ \S+ (\d+) +{re.escape(str(self.store.path))}/.*\n((?:[A-Z].*\n)+)"
+        )
+        return [
+            {"access": access, "inode": int(inode)}
+            | {key: int(size) * KIB for key, size in re.findall(r"(\w+): +(\d+) kB", fields)}
+            for access, inode, fields in re.findall(pattern, text, re.MULTILINE)
+        ]
 
     def do(self, command, *arguments, **options):
         return self.store.vmctl(command, self, *arguments, **options)
@@ -251,6 +307,8 @@ class Vm:
         """Returns a VM that goes on from this instant, by way of one of WAYS_TO_CLONE."""
         if how == "fork":
             return self.fork()
+        if how == "borrow":
+            return self.fork("--ram", "borrowed")
         name = f"of-{self.id}"
         self.do("snapshot", name)
         if how == "restore":
@@ -287,4 +345,5 @@ class Vm:
         self.exec("sh", "-c", f"until {script}; do sleep 0.2; done", deadline=deadline)
 
 
-WAYS_TO_CLONE = ("fork", "restore", "rollback")
+# Taken in turn from a booted VM, the first is own, and each of the others starts from the last.
+WAYS_TO_CLONE = ("fork", "borrow", "restore", "rollback")

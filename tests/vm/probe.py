@@ -1,7 +1,7 @@
 """The probe guest, whose commands guest/probe/README.md lists."""
 
 from clients import Connection
-from harness import Vm, program
+from harness import Vm, program, wait_for
 
 
 def probe_options(memory="64M"):
@@ -13,6 +13,18 @@ def start_probe(store, *arguments, memory="64M"):
     probe = store.run(*probe_options(memory), *arguments, kind=Probe)
     probe.tell("ping")
     return probe
+
+
+def start_load(probe, mebibytes=32):
+    probe.tell(f"fill {mebibytes} 1")
+    probe.tell("load 64 2")
+
+
+def assert_load_is_intact(probe):
+    """Also waits for more writes, which need the timer, so that the next clone has dirty pages."""
+    written = probe.number("written")
+    wait_for(lambda: probe.number("written") > written + 50, "the load to go on")
+    probe.tell("verify")
 
 
 class Probe(Vm):

@@ -1,27 +1,11 @@
 """Stores on XFS, btrfs and ext4, and vmctl store create."""
 
-import contextlib
 import os
 
 import pytest
 from checks import assert_forks_apart, assert_loads_go_on, start_loads
-from harness import GIB, MIB, WAYS_TO_CLONE, Store, run
+from harness import GIB, MIB, WAYS_TO_CLONE, Store, run, store_on
 from probe import Probe, start_probe
-
-
-@contextlib.contextmanager
-def store_on(filesystem, scratch):
-    """The loop device goes with the mount, once the kernel has closed the last VMM's files."""
-    image, mount_point = scratch / "image", scratch / "mount"
-    run("truncate", "-s", "2G", image)
-    run(f"mkfs.{filesystem}", "-q", image)
-    mount_point.mkdir()
-    run("mount", "-o", "loop", image, mount_point)
-    try:
-        with Store(mount_point / "store") as store:
-            yield store
-    finally:
-        run("umount", "--lazy", mount_point)
 
 
 @pytest.fixture

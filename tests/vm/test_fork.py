@@ -4,22 +4,10 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import GIB, LONG, MIB, WAYS_TO_CLONE, immutable, run, wait_for
-from probe import Probe, start_probe
+from harness import GIB, LONG, MIB, WAYS_TO_CLONE, immutable, run
+from probe import Probe, assert_load_is_intact, start_load, start_probe
 
 pytestmark = [pytest.mark.probe, pytest.mark.weight(0.5)]
-
-
-def start_load(probe, mebibytes=32):
-    probe.tell(f"fill {mebibytes} 1")
-    probe.tell("load 64 2")
-
-
-def assert_load_is_intact(probe):
-    """Also waits for more writes, which need the timer, so that the next clone has dirty pages."""
-    written = probe.number("written")
-    wait_for(lambda: probe.number("written") > written + 50, "the load to go on")
-    probe.tell("verify")
 
 
 def test_parent_and_child_count_on_apart(probe):
