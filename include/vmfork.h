@@ -129,6 +129,7 @@ int vmfork_step(struct vmfork_store *store, struct vmfork_error **error);
 #define VMFORK_RUN_AUTO_REMOVE (1U << 3)
 #define VMFORK_RUN_NO_AGENT (1U << 4)
 #define VMFORK_RUN_REQUIRE_REFLINK (1U << 5)
+#define VMFORK_RUN_DENY_FORK (1U << 6) /* Whatever `allow_fork` and the snapshot say. */
 
 struct vmfork_run_options {
 	uint32_t size;
@@ -152,6 +153,7 @@ struct vmfork_run_options {
 	uint32_t cpus;
 	uint16_t rows;
 	uint16_t cols;
+	uint64_t allow_fork; /* How many VMs the guest and its descendants may make. */
 };
 
 /* The result is the VM, with its "id". */
@@ -216,12 +218,25 @@ struct vmfork_exec_options {
 	uint64_t timeout_ms; /* After which the command is killed. */
 	uint32_t rows;
 	uint32_t cols;
+	const char *session; /* A name, under which it outlives its stream and survives forks. */
 };
 
 /* Returns once the command has started. Unless detached, the result's descriptor is its stream. */
 int vmfork_exec(struct vmfork_store *store, const char *vm, const char *const *command,
 		const struct vmfork_exec_options *options, struct vmfork_result **result,
 		struct vmfork_error **error);
+
+struct vmfork_attach_options {
+	uint32_t size;
+	uint32_t flags;
+	uint32_t rows; /* For a session that has a terminal. Default: as it is. */
+	uint32_t cols;
+};
+
+/* Takes over a session. The result's descriptor is its stream, starting with what it has kept. */
+int vmfork_attach(struct vmfork_store *store, const char *vm, const char *session,
+		  const struct vmfork_attach_options *options, struct vmfork_result **result,
+		  struct vmfork_error **error);
 
 struct vmfork_copy_options {
 	uint32_t size;
@@ -247,7 +262,7 @@ int vmfork_copy_out(struct vmfork_store *store, const char *vm, const char *gues
 
 /* Takes `fd`, from vmfork_result_take_fd(), even if it fails. */
 int vmfork_stream_open(int fd, struct vmfork_stream **stream, struct vmfork_error **error);
-/* Kills a command that has not ended, unless it is the VM's main command. */
+/* Kills a command that has not ended, unless it is a session or the VM's main command. */
 void vmfork_stream_close(struct vmfork_stream *stream);
 
 int vmfork_stream_fd(const struct vmfork_stream *stream);
@@ -258,10 +273,12 @@ int vmfork_stream_events(const struct vmfork_stream *stream);
 #define VMFORK_STREAM_STDOUT 1
 #define VMFORK_STREAM_STDERR 2
 #define VMFORK_STREAM_EXIT 3
+#define VMFORK_STREAM_DETACHED 4 /* Only after vmfork_stream_detach(). */
 
 /*
  * Sends what waits, and returns one of the above. With STDOUT and STDERR it sets *data and *size,
- * which are valid until the next read. EXIT comes after all the output; it and failures are final.
+ * which are valid until the next read. EXIT and DETACHED come after all the output; they and
+ * failures are final. A session that another client has taken over fails with ECANCELED.
  */
 int vmfork_stream_read(struct vmfork_stream *stream, const void **data, size_t *size,
 		       struct vmfork_error **error);
@@ -279,6 +296,8 @@ int vmfork_stream_signal(struct vmfork_stream *stream, int signal_number,
 			 struct vmfork_error **error);
 int vmfork_stream_resize(struct vmfork_stream *stream, uint16_t rows, uint16_t cols,
 			 struct vmfork_error **error);
+/* Asks a session for VMFORK_STREAM_DETACHED once it has read all its input and waits for more. */
+int vmfork_stream_detach(struct vmfork_stream *stream, struct vmfork_error **error);
 
 /* The command's own status or 128 + its signal; -EBUSY before VMFORK_STREAM_EXIT. */
 int vmfork_stream_exit_status(const struct vmfork_stream *stream);

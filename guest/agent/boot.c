@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -12,6 +13,7 @@
 #include "base/io.h"
 #include "base/util.h"
 #include "cgroup.h"
+#include "forks.h"
 #include "identity.h"
 #include "root.h"
 #include "signals.h"
@@ -102,9 +104,14 @@ static int boot(const struct frame *request, struct error *err)
 {
 	if (booted)
 		return error_set(err, EBUSY, "the guest has already booted");
+
+	/* While the initramfs can still be reached. */
+	auto_fd int program = open_tree(AT_FDCWD, AGENT_PATH, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 	if (root_mount(err) < 0 || cgroups_init(err) < 0 || raise_limits(err) < 0 ||
 	    start_loopback(err) < 0 || identity_take(request, err) < 0)
 		return error_result(err);
+	forks_install(program);
+	forks_take_identity(request);
 
 	const char *init = request_text(request, "init");
 	if (init[0] && hand_over_to_init(init, err) < 0)

@@ -1,6 +1,7 @@
 #include "cloned.h"
 
 #include "base/util.h"
+#include "forks.h"
 #include "hooks.h"
 #include "identity.h"
 #include "support.h"
@@ -25,6 +26,7 @@ void cloned_handle(struct connection *connection, const struct frame *request)
 	/* The identity first, so that a command which reads end of file can find out why. */
 	struct error err;
 	int result = identity_take(request, &err);
+	forks_take_identity(request);
 	connections_close_before(connection);
 	if (result < 0) {
 		connection_fail(connection, STATUS_REFUSED, err.message);

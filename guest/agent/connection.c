@@ -16,7 +16,6 @@
 
 static LIST_HEAD(, connection) connections;
 static request_handler *handle_request;
-static struct watch listener;
 static uint64_t last_serial;
 
 void connection_close(struct connection *connection)
@@ -69,8 +68,8 @@ bool connection_full(const struct connection *connection)
 	return connection->queue.size >= QUEUE_HIGH_WATER;
 }
 
-static void send_last(struct connection *connection, uint32_t type, const void *payload,
-		      size_t size)
+void connection_finish(struct connection *connection, uint32_t type, const void *payload,
+		       size_t size)
 {
 	connection->on_close = NULL;
 	connection->state = CONNECTION_CLOSING;
@@ -81,7 +80,7 @@ static void send_last(struct connection *connection, uint32_t type, const void *
 
 void connection_succeed(struct connection *connection)
 {
-	send_last(connection, AGENT_OK, NULL, 0);
+	connection_finish(connection, AGENT_OK, NULL, 0);
 }
 
 void connection_fail(struct connection *connection, uint32_t status, const char *message)
@@ -89,7 +88,7 @@ void connection_fail(struct connection *connection, uint32_t status, const char 
 	struct buffer payload = { 0 };
 	buffer_append(&payload, &status, sizeof(status));
 	buffer_append(&payload, message, strlen(message));
-	send_last(connection, AGENT_ERROR, buffer_bytes(&payload), payload.size);
+	connection_finish(connection, AGENT_ERROR, buffer_bytes(&payload), payload.size);
 	buffer_free(&payload);
 }
 
@@ -169,31 +168,53 @@ struct connection *connection_new(int socket)
 	return connection;
 }
 
-static void resume_accepting(void *unused)
+static void resume_accepting(void *owner)
 {
-	(void)unused;
-	watch_set(&listener, EPOLLIN);
+	struct listener *listener = owner;
+	watch_set(&listener->watch, EPOLLIN);
 }
 
-static void on_incoming(void *unused)
+static void on_incoming(void *owner)
 {
-	static struct timer retry = { .handler = resume_accepting };
-	(void)unused;
+	struct listener *listener = owner;
 
-	int socket = accept4(listener.fd, NULL, NULL, SOCK_CLOEXEC);
+	int socket = accept4(listener->watch.fd, NULL, NULL, SOCK_CLOEXEC);
 	if (socket >= 0) {
-		struct connection *connection = connection_new(socket);
-		connection->serial = ++last_serial;
-		connection->requested = false;
+		listener->on_accept(connection_new(socket));
 	} else if (errno != EAGAIN) {
 		/* Out of descriptors or memory: the listener stays readable, so do not spin. */
-		watch_set(&listener, 0);
-		timer_start(&retry, ACCEPT_RETRY_MS);
+		watch_set(&listener->watch, 0);
+		timer_start(&listener->retry, ACCEPT_RETRY_MS);
 	}
+}
+
+void listener_start(struct listener *listener, int fd, void (*on_accept)(struct connection *))
+{
+	*listener = (struct listener){
+		.watch = { fd, on_incoming, listener },
+		.retry = { resume_accepting, listener },
+		.on_accept = on_accept,
+	};
+	resume_accepting(listener);
+}
+
+/* On a kernel with vsock loopback, any user of the guest can connect too. */
+static void await_request(struct connection *connection)
+{
+	struct sockaddr_vm peer = { 0 };
+	socklen_t size = sizeof(peer);
+	if (getpeername(connection->watch.fd, (void *)&peer, &size) < 0 ||
+	    peer.svm_cid != VMADDR_CID_HOST) {
+		connection_close(connection);
+		return;
+	}
+	connection->serial = ++last_serial;
+	connection->requested = false;
 }
 
 void connections_listen(request_handler *handler)
 {
+	static struct listener listener;
 	struct sockaddr_vm address = {
 		.svm_family = AF_VSOCK,
 		.svm_cid = VMADDR_CID_ANY,
@@ -204,8 +225,7 @@ void connections_listen(request_handler *handler)
 		die("cannot listen on vsock; a modular kernel needs kernel/modules-initrd");
 
 	handle_request = handler;
-	listener = (struct watch){ fd, on_incoming };
-	watch_set(&listener, EPOLLIN);
+	listener_start(&listener, fd, await_request);
 }
 
 int connect_to_host(unsigned int port)

@@ -24,7 +24,7 @@ struct connection {
 
 	struct watch watch;
 	enum connection_state state;
-	uint64_t serial; /* In order of acceptance; 0 if the agent made the connection. */
+	uint64_t serial; /* In order of acceptance; 0 unless it is a request of the host's. */
 	bool requested;
 	struct agent_frame_header header;
 	char *payload;
@@ -36,6 +36,16 @@ struct connection {
 /* Takes over the connection. The request is valid during the call only. */
 typedef void request_handler(struct connection *connection, const struct frame *request);
 
+struct listener {
+	struct watch watch;
+	struct timer retry;
+	void (*on_accept)(struct connection *connection);
+};
+
+/* Takes `fd`, a listening socket that does not block. */
+void listener_start(struct listener *listener, int fd, void (*on_accept)(struct connection *));
+
+/* Listens for the host's requests. */
 void connections_listen(request_handler *handler);
 void connections_close_before(const struct connection *first_kept);
 /* Whether all that was sent has left, and every lingering connection has closed. */
@@ -53,6 +63,8 @@ void connection_send(struct connection *connection, uint32_t type, const void *p
 bool connection_full(const struct connection *connection);
 
 /* These send a last frame and give the connection up. on_close() is not called. */
+void connection_finish(struct connection *connection, uint32_t type, const void *payload,
+		       size_t size);
 void connection_succeed(struct connection *connection);
 void connection_fail(struct connection *connection, uint32_t status, const char *message);
 

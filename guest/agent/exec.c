@@ -3,18 +3,20 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <termios.h>
 
 #include "base/util.h"
+#include "cgroup.h"
 #include "command.h"
 #include "input.h"
 #include "output.h"
+#include "reader.h"
 #include "shutdown.h"
 #include "support.h"
 
 #define DEFAULT_ROWS 24
 #define DEFAULT_COLUMNS 80
+#define MAX_IDLE_CHECK_MS 50
 
 struct exec {
 	struct command command;
@@ -24,6 +26,9 @@ struct exec {
 	/* Of a terminal. The slave is held so that a command may close and reopen its own. */
 	int master, slave;
 	bool main, detach;
+	struct keeper *keeper;	 /* Or NULL. */
+	struct timer idle_check; /* Runs while the client waits to be detached. */
+	unsigned int idle_check_ms;
 	LIST_ENTRY(exec) link;
 };
 
@@ -34,15 +39,11 @@ static int main_status = -1;
 static int open_terminal(struct exec *exec, const struct frame *request, int stdio[3],
 			 struct error *err)
 {
-	uint64_t rows = 0;
-	uint64_t columns = 0;
-	if (request_number(request, "rows", &rows, err) < 0 ||
-	    request_number(request, "cols", &columns, err) < 0)
+	struct winsize size;
+	if (request_window(request, &size, err) < 0)
 		return error_result(err);
-	struct winsize size = {
-		.ws_row = rows ? MIN(rows, UINT16_MAX) : DEFAULT_ROWS,
-		.ws_col = columns ? MIN(columns, UINT16_MAX) : DEFAULT_COLUMNS,
-	};
+	size.ws_row = size.ws_row ? size.ws_row : DEFAULT_ROWS;
+	size.ws_col = size.ws_col ? size.ws_col : DEFAULT_COLUMNS;
 
 	const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
 	exec->master = open("/dev/ptmx", flags);
@@ -77,7 +78,7 @@ static int open_pipes(struct exec *exec, const struct frame *request, int stdio[
 		stdio[STDOUT_FILENO + i] = ends[1];
 	}
 
-	if (request_flag(request, "stdin") && (exec->main || !exec->detach)) {
+	if (request_flag(request, "stdin") && (exec->main || exec->keeper || !exec->detach)) {
 		if (pipe2(ends, O_CLOEXEC) < 0)
 			return error_errno(err, "cannot create a pipe in the guest");
 		input_init(&exec->input, ends[1], false);
@@ -88,15 +89,19 @@ static int open_pipes(struct exec *exec, const struct frame *request, int stdio[
 
 static void route(struct exec *exec, struct connection *client)
 {
+	struct backlog *backlog = exec->keeper ? &exec->keeper->backlog : NULL;
+
 	exec->client = client;
+	timer_stop(&exec->idle_check);
 	input_route(&exec->input, client);
-	output_route(exec->outputs[0], client);
-	output_route(exec->outputs[1], client);
+	output_route(exec->outputs[0], client, backlog);
+	output_route(exec->outputs[1], client, backlog);
 }
 
 /* The last of the output goes to the client on the way. */
 static void exec_free(struct exec *exec)
 {
+	timer_stop(&exec->idle_check);
 	close_fd(&exec->slave);
 	output_finish(exec->outputs[0]);
 	output_finish(exec->outputs[1]);
@@ -127,6 +132,7 @@ static void on_end(void *owner)
 {
 	struct exec *exec = owner;
 	struct connection *client = exec->client;
+	struct keeper *keeper = exec->keeper;
 	const struct command *command = &exec->command;
 
 	if (command->failure[0]) {
@@ -135,19 +141,24 @@ static void on_end(void *owner)
 		if (exec->main)
 			have_main = false;
 		exec_free(exec);
+		if (keeper)
+			keeper->on_end(keeper->owner, NULL);
 		return;
 	}
 
-	uint32_t ending[] = { command->status, command->timed_out ? AGENT_EXIT_TIMED_OUT : 0 };
+	struct agent_exit ending = { command->status,
+				     command->timed_out ? AGENT_EXIT_TIMED_OUT : 0 };
 	bool was_main = exec->main;
 	if (was_main)
 		main_status = (int)command->status;
 	exec_free(exec);
+	if (keeper)
+		keeper->on_end(keeper->owner, client ? NULL : &ending);
 
 	if (client) {
 		client->on_close = was_main ? on_main_delivered : NULL;
 		client->owner = NULL;
-		connection_send(client, AGENT_EXIT, ending, sizeof(ending));
+		connection_send(client, AGENT_EXIT, &ending, sizeof(ending));
 		connection_linger(client);
 	} else if (was_main) {
 		on_main_delivered(NULL);
@@ -160,13 +171,42 @@ static void on_client_close(void *owner)
 	bool inherited = exec->client->state == CONNECTION_INHERITED;
 
 	route(exec, NULL);
-	if (exec->detach)
+	if (exec->detach || exec->keeper)
 		return;
 	if (!inherited && !exec->main)
 		command_kill(&exec->command);
 	/* End of file would end a shell that is the main command, and the VM with it. */
 	else if (!exec->main || exec->master < 0)
 		input_end(&exec->input);
+}
+
+static void dismiss_client(struct exec *exec, uint32_t flags)
+{
+	struct connection *client = exec->client;
+
+	route(exec, NULL);
+	client->on_close = NULL;
+	connection_send(client, AGENT_DETACHED, &flags, sizeof(flags));
+	connection_linger(client);
+}
+
+/* A command that has no input left to wait for keeps its client until it ends. */
+static void detach_if_idle(void *owner)
+{
+	struct exec *exec = owner;
+	int input = exec->slave >= 0 ? exec->slave : exec->input.watch.fd;
+	if (input < 0)
+		return;
+
+	if (exec->input.queue.size == 0 &&
+	    reader_is_waiting(cgroup_fd(exec->command.cgroup), input)) {
+		output_drain(exec->outputs[0]);
+		output_drain(exec->outputs[1]);
+		dismiss_client(exec, 0);
+	} else {
+		exec->idle_check_ms = MIN(2 * exec->idle_check_ms + 1, MAX_IDLE_CHECK_MS);
+		timer_start(&exec->idle_check, exec->idle_check_ms);
+	}
 }
 
 static void send_signal(const struct exec *exec, int number)
@@ -195,7 +235,18 @@ static void on_frame(void *owner, const struct frame *frame)
 		   exec->master >= 0) {
 		memcpy(size, frame->payload, sizeof(size));
 		ioctl(exec->master, TIOCSWINSZ, &(struct winsize){ size[0], size[1] });
+	} else if (frame->type == AGENT_DETACH && exec->keeper && exec_has_started(exec)) {
+		exec->idle_check_ms = 0;
+		detach_if_idle(exec);
 	}
+}
+
+static void adopt_client(struct exec *exec, struct connection *client)
+{
+	exec->client = client;
+	client->on_frame = on_frame;
+	client->on_close = on_client_close;
+	client->owner = exec;
 }
 
 static int start(struct exec *exec, const struct frame *request, struct error *err)
@@ -215,7 +266,8 @@ static int start(struct exec *exec, const struct frame *request, struct error *e
 	return result;
 }
 
-void exec_handle(struct connection *connection, const struct frame *request)
+struct exec *exec_start(struct connection *client, const struct frame *request,
+			struct keeper *keeper)
 {
 	struct exec *exec = allocate(sizeof(*exec));
 	exec->command.on_start = on_start;
@@ -224,21 +276,49 @@ void exec_handle(struct connection *connection, const struct frame *request)
 	exec->master = exec->slave = -1;
 	exec->main = request_flag(request, "main");
 	exec->detach = request_flag(request, "detach");
+	exec->keeper = keeper;
+	exec->idle_check = (struct timer){ detach_if_idle, exec };
 	input_init(&exec->input, -1, false);
 	LIST_INSERT_HEAD(&execs, exec, link);
 
 	struct error err;
 	if (start(exec, request, &err) < 0) {
 		exec_free(exec);
-		connection_fail(connection, STATUS_REFUSED, err.message);
-		return;
+		connection_fail(client, STATUS_REFUSED, err.message);
+		return NULL;
 	}
 
 	have_main |= exec->main;
-	exec->client = connection;
-	connection->on_frame = on_frame;
-	connection->on_close = on_client_close;
-	connection->owner = exec;
+	adopt_client(exec, client);
+	return exec;
+}
+
+void exec_handle(struct connection *connection, const struct frame *request)
+{
+	exec_start(connection, request, NULL);
+}
+
+bool exec_has_started(const struct exec *exec)
+{
+	return exec->command.report.fd < 0 && !exec->command.failure[0];
+}
+
+uint32_t exec_streams(const struct exec *exec)
+{
+	if (exec->master >= 0)
+		return AGENT_ATTACHED_STDIN | AGENT_ATTACHED_TTY;
+	return exec->input.watch.fd >= 0 && !exec->input.ended ? AGENT_ATTACHED_STDIN : 0;
+}
+
+void exec_attach(struct exec *exec, struct connection *client, const struct winsize *size)
+{
+	if (exec->client)
+		dismiss_client(exec, AGENT_DETACHED_TAKEN_OVER);
+	if (exec->master >= 0 && size->ws_row && size->ws_col)
+		ioctl(exec->master, TIOCSWINSZ, size);
+	input_restart(&exec->input);
+	adopt_client(exec, client);
+	route(exec, client);
 }
 
 void execs_hang_up(void)

@@ -62,7 +62,7 @@ static int start_hook(struct error *err)
 	if (command_start(&hooks.command, &request, (int[]){ -1, writer, writer }, err) < 0)
 		return error_result(err);
 	hooks.output = output_new(take_fd(&reader), AGENT_STDOUT, true);
-	output_route(hooks.output, NULL);
+	output_route(hooks.output, NULL, NULL);
 	return 0;
 }
 

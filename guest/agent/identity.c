@@ -11,9 +11,8 @@
 #include "support.h"
 
 #define SEED_SIZE 32
-#define IDENTITY_DIR "/run/vmfork"
-#define IDENTITY IDENTITY_DIR "/identity"
-#define IDENTITY_SPARE IDENTITY_DIR "/.identity"
+#define IDENTITY RUN_DIR "/identity"
+#define IDENTITY_SPARE RUN_DIR "/.identity"
 
 /* A write to /dev/urandom would only be mixed in at the next periodic reseed. */
 static int reseed(const char *hex, struct error *err)
@@ -64,7 +63,7 @@ static int write_spare(const char *text)
  */
 static int publish(const char *text)
 {
-	if (ensure_directory(IDENTITY_DIR, 0755) < 0 || write_spare(text) < 0)
+	if (ensure_directory(RUN_DIR, 0755) < 0 || write_spare(text) < 0)
 		return -1;
 	if (renameat2(AT_FDCWD, IDENTITY_SPARE, AT_FDCWD, IDENTITY, RENAME_EXCHANGE) == 0 &&
 	    write_spare(text) < 0)

@@ -58,7 +58,9 @@ static int discard_entry(const char *path, const struct stat *file, int type, st
 	(void)file;
 	(void)type;
 	(void)walk;
-	(void)remove(path);
+	/* The agent's pages are in use anyway, and its file becomes the vmfork command. */
+	if (strcmp(path, AGENT_PATH) != 0)
+		(void)remove(path);
 	return 0;
 }
 

@@ -34,7 +34,7 @@ static void flush(void *owner)
 
 	acknowledge(input);
 	watch_set(&input->watch, queue->size > 0 ? EPOLLOUT : 0);
-	if (input->ended && queue->size == 0)
+	if (input->ended && queue->size == 0 && !input->terminal)
 		watch_close(&input->watch);
 }
 
@@ -55,6 +55,15 @@ void input_route(struct input *input, struct connection *client)
 {
 	input->client = client;
 	acknowledge(input);
+}
+
+void input_restart(struct input *input)
+{
+	input->consumed = 0;
+	if (input->terminal)
+		input->ended = false;
+	if (!input->ended)
+		buffer_free(&input->queue);
 }
 
 bool input_write(struct input *input, const char *bytes, size_t size)

@@ -20,6 +20,12 @@ void input_free(struct input *input);
 /* Where credit goes from now on; NULL for nowhere. */
 void input_route(struct input *input, struct connection *client);
 
+/*
+ * For a new client, which starts with full credit: drops what the last one left queued. A terminal
+ * takes input again after an end of file.
+ */
+void input_restart(struct input *input);
+
 /* Returns false if the host has sent more than it had credit for. */
 bool input_write(struct input *input, const char *bytes, size_t size);
 

@@ -38,6 +38,17 @@ static int become_user(const struct user *user, const int stdio[3], struct error
 	return 0;
 }
 
+static int add_command_dir(void)
+{
+	const char *path = getenv("PATH");
+	if (!path || strstr(path, COMMAND_DIR))
+		return 0;
+
+	auto_free char *longer = allocate(strlen(path) + sizeof(":" COMMAND_DIR));
+	stpcpy(stpcpy(longer, path), ":" COMMAND_DIR);
+	return setenv("PATH", longer, true);
+}
+
 static int set_environment(const struct frame *request, const struct user *user, bool tty,
 			   struct error *err)
 {
@@ -54,6 +65,8 @@ static int set_environment(const struct frame *request, const struct user *user,
 			failed |= setenv(defaults[i][0], defaults[i][1], true);
 	for (const char *pair = NULL; (pair = frame_next(request, "env", pair));)
 		failed |= putenv((char *)pair);
+	if (request_flag(request, "allow_fork"))
+		failed |= add_command_dir();
 	return failed ? error_errno(err, "cannot set the command's environment") : 0;
 }
 

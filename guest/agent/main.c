@@ -1,12 +1,17 @@
 /* The guest's init and agent, which serves base/agent_protocol.h from a single thread. */
+#include <string.h>
+
 #include "base/util.h"
 #include "boot.h"
 #include "cloned.h"
 #include "copy.h"
 #include "exec.h"
+#include "fork_command.h"
+#include "forks.h"
 #include "initramfs.h"
 #include "log.h"
 #include "output.h"
+#include "session.h"
 #include "shutdown.h"
 #include "signals.h"
 #include "support.h"
@@ -22,6 +27,9 @@ static const struct request_kind {
 	[AGENT_PUT] = { copy_handle, .needs_root = true, .starts_process = true },
 	[AGENT_GET] = { copy_handle, .needs_root = true, .starts_process = true },
 	[AGENT_SHUTDOWN] = { shutdown_handle },
+	[AGENT_SESSION] = { session_handle, .needs_root = true, .starts_process = true },
+	[AGENT_ATTACH] = { attach_handle, .needs_root = true },
+	[AGENT_SERVE_FORKS] = { forks_handle, .needs_root = true },
 };
 
 static void dispatch(struct connection *connection, const struct frame *request)
@@ -41,8 +49,10 @@ static void dispatch(struct connection *connection, const struct frame *request)
 		kind->handle(connection, request);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+	if (strcmp(program_invocation_short_name, FORK_COMMAND) == 0)
+		return fork_command(argc, argv);
 	if (getpid() != 1) {
 		fputs("vmfork-agent is the init of a vmfork guest, and runs only as PID 1\n",
 		      stderr);

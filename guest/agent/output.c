@@ -8,12 +8,13 @@
 #include "support.h"
 
 /* More than the kernel buffers for a terminal, whose FIONREAD counts only a part of that. */
-#define TERMINAL_BACKLOG MIB
+#define TERMINAL_UNREAD MIB
 
 struct output {
 	struct watch watch;
 	uint32_t frame_type;
 	struct connection *client;
+	struct backlog *backlog;
 	bool to_log;
 	bool routed;
 	bool finished;
@@ -36,6 +37,8 @@ static size_t forward(struct output *output)
 
 	if (output->client)
 		connection_send(output->client, output->frame_type, bytes, (size_t)size);
+	else if (output->backlog)
+		backlog_add(output->backlog, output->frame_type, bytes, (size_t)size);
 	if (output->to_log)
 		log_write(bytes, (size_t)size);
 	return (size_t)size;
@@ -57,27 +60,34 @@ struct output *output_new(int fd, uint32_t frame_type, bool to_log)
 	return output;
 }
 
-void output_route(struct output *output, struct connection *client)
+void output_route(struct output *output, struct connection *client, struct backlog *backlog)
 {
 	if (!output)
 		return;
 	output->client = client;
+	output->backlog = backlog;
 	output->routed = true;
+}
+
+void output_drain(struct output *output)
+{
+	if (!output)
+		return;
+
+	/* Only what is there now, or a process left behind could keep this going for ever. */
+	int unread = TERMINAL_UNREAD;
+	if (!isatty(output->watch.fd) && ioctl(output->watch.fd, FIONREAD, &unread) < 0)
+		unread = 0;
+	for (size_t size; unread > 0 && (size = forward(output)) > 0;)
+		unread -= (int)size;
 }
 
 void output_finish(struct output *output)
 {
 	if (!output)
 		return;
-
-	/* Only what is there now, or a process left behind could keep this going for ever. */
-	int backlog = TERMINAL_BACKLOG;
-	if (!isatty(output->watch.fd) && ioctl(output->watch.fd, FIONREAD, &backlog) < 0)
-		backlog = 0;
-	for (size_t size; backlog > 0 && (size = forward(output)) > 0;)
-		backlog -= (int)size;
-
-	output_route(output, NULL);
+	output_drain(output);
+	output_route(output, NULL, NULL);
 	output->finished = true;
 }
 

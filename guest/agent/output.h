@@ -4,15 +4,18 @@
  */
 #pragma once
 
-#include "connection.h"
+#include "backlog.h"
 
 struct output;
 
 /* Takes `fd`, a pipe or a terminal's master. Nothing is read until output_route(). */
 struct output *output_new(int fd, uint32_t frame_type, bool to_log);
 
-/* These accept a NULL output. A NULL client discards. */
-void output_route(struct output *output, struct connection *client);
+/* These accept a NULL output. With no client it goes to `backlog`, or with neither nowhere. */
+void output_route(struct output *output, struct connection *client, struct backlog *backlog);
+
+/* Passes on all that has been written so far. */
+void output_drain(struct output *output);
 
 /*
  * For when the command has ended: passes on all that it wrote, and gives the output up. Processes

@@ -73,3 +73,14 @@ int request_number(const struct frame *request, const char *key, uint64_t *value
 				 key, text);
 	return 0;
 }
+
+int request_window(const struct frame *request, struct winsize *size, struct error *err)
+{
+	uint64_t rows = 0;
+	uint64_t columns = 0;
+	if (request_number(request, "rows", &rows, err) < 0 ||
+	    request_number(request, "cols", &columns, err) < 0)
+		return error_result(err);
+	*size = (struct winsize){ MIN(rows, UINT16_MAX), MIN(columns, UINT16_MAX) };
+	return 0;
+}

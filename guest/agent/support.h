@@ -3,10 +3,13 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/ioctl.h>
 
 #include "base/frame.h"
 
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define RUN_DIR "/run/vmfork"
+#define COMMAND_DIR RUN_DIR "/bin"
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:" COMMAND_DIR
 
 /* Exit statuses, as Docker's. */
 #define STATUS_REFUSED 125
@@ -35,3 +38,6 @@ const char *request_text(const struct frame *request, const char *key);
 bool request_flag(const struct frame *request, const char *key);
 int request_number(const struct frame *request, const char *key, uint64_t *value,
 		   struct error *err);
+
+/* The fields "rows" and "cols", of which one that is absent is 0. */
+int request_window(const struct frame *request, struct winsize *size, struct error *err);

@@ -44,6 +44,12 @@ struct agent_frame_header {
 /* How much stdin the host may have sent beyond what the agent has acknowledged. */
 #define AGENT_STDIN_WINDOW (256U << 10)
 
+/* How much output a session keeps while it has no client. */
+#define AGENT_SESSION_BACKLOG (1U << 20)
+
+/* The most children that a guest may ask for at once. */
+#define AGENT_MAX_FORK_COUNT 1024
+
 enum agent_frame_type {
 	/*
 	 * The first request after a boot: mount the root disk and take an identity.
@@ -58,7 +64,8 @@ enum agent_frame_type {
 	 * running. It replies after it has reseeded the kernel's RNG, set the clock and hostname,
 	 * rewritten /run/vmfork/identity and run the fork hooks.
 	 * Fields: "id", "hostname", "parent" (may be empty), "index", "time_ns" (the wall clock),
-	 * "seed" (64 hex digits).
+	 * "seed" (64 hex digits), "allow_fork" (0 or 1: whether AGENT_SERVE_FORKS will come;
+	 * without it, as before), and the flag "asked" (a guest asked for this VM).
 	 */
 	AGENT_CLONED = 2,
 
@@ -68,8 +75,9 @@ enum agent_frame_type {
 	 * descendants are killed, unless it is the main command.
 	 * Fields: "arg"..., "env"... (K=V; the last wins), "cwd", "user" (USER[:GROUP], names or
 	 * numbers), "timeout_ms", "rows", "cols", and the flags "stdin" (otherwise /dev/null),
-	 * "tty", "detach" (the connection ends at AGENT_OK and the command lives on), and "main"
-	 * (its output also goes to the log, and the VM shuts down when it ends).
+	 * "tty", "detach" (the connection ends at AGENT_OK and the command lives on), "main"
+	 * (its output also goes to the log, and the VM shuts down when it ends) and "allow_fork"
+	 * (the vmfork command is on its PATH even if "env" sets that).
 	 */
 	AGENT_EXEC = 3,
 
@@ -80,6 +88,30 @@ enum agent_frame_type {
 	/* Ends every process, flushes the disk and powers off. Field: "grace_ms". */
 	AGENT_SHUTDOWN = 6,
 
+	/*
+	 * As AGENT_EXEC, with the field "session", a name. When its connection closes, here or
+	 * because this is a clone, the command lives on with its stdin open and its output kept.
+	 * The last frame may be AGENT_DETACHED. The name is free once AGENT_EXIT has been sent.
+	 */
+	AGENT_SESSION = 7,
+
+	/*
+	 * Takes over a session. AGENT_OK carries a struct agent_attached; the output that was kept
+	 * follows, and then it goes on as AGENT_SESSION. Fields: "session", "rows", "cols".
+	 */
+	AGENT_ATTACH = 8,
+
+	/*
+	 * Stays open, replacing any earlier one, for this exchange, any number of times:
+	 *   agent: AGENT_FORK_WANTED.
+	 *   host:  AGENT_FORK_BEGIN, once nothing else can clone the VM.
+	 *   agent: AGENT_OK with a u32, the number of children. 0 ends the exchange.
+	 *   host:  AGENT_FORK_END, empty if it has forked, or else with the reason.
+	 *   agent: AGENT_OK, after which others may clone the VM again.
+	 * A child's own AGENT_SERVE_FORKS tells it that the whole fork has succeeded.
+	 */
+	AGENT_SERVE_FORKS = 9,
+
 	AGENT_OK = 32,
 	/* u32: the exit status that fits (125, 126 or 127); then a message, with no NUL. */
 	AGENT_ERROR = 33,
@@ -88,15 +120,38 @@ enum agent_frame_type {
 	AGENT_STDIN = 48,  /* Bytes; an empty frame is end of file. */
 	AGENT_SIGNAL = 49, /* u32. */
 	AGENT_RESIZE = 50, /* u16 rows, u16 columns. */
+	/* u32: 0. Asks for AGENT_DETACHED once a session has read its input and waits for more. */
+	AGENT_DETACH = 51,
 
 	/* From the agent, during AGENT_EXEC. */
 	AGENT_STDOUT = 64,
 	AGENT_STDERR = 65,
 	AGENT_STDIN_ACK = 66, /* u32: a count of further bytes consumed or discarded. */
-	AGENT_EXIT = 67,      /* u32: its own status or 128 + signal; u32: AGENT_EXIT_* flags. */
+	AGENT_EXIT = 67,      /* A struct agent_exit. */
+	AGENT_DETACHED = 68,  /* u32: AGENT_DETACHED_* flags. */
 
 	/* Types from here to 95 belong to base/file_tree.h. */
 	AGENT_FILE_TREE_FIRST = 80,
+
+	/* During AGENT_SERVE_FORKS. */
+	AGENT_FORK_WANTED = 96,
+	AGENT_FORK_BEGIN = 97,
+	AGENT_FORK_END = 98,
+};
+
+struct agent_exit {
+	uint32_t status; /* Its own, or 128 + signal. */
+	uint32_t flags;
 };
 
 #define AGENT_EXIT_TIMED_OUT 1U
+
+struct agent_attached {
+	uint64_t dropped; /* Bytes of output that were lost since it last had a client. */
+	uint64_t flags;
+};
+
+#define AGENT_ATTACHED_STDIN 1U
+#define AGENT_ATTACHED_TTY 2U
+
+#define AGENT_DETACHED_TAKEN_OVER 1U

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "daemon/guest_fork.h"
 #include "daemon/vmm_client.h"
 
 #define USUAL_TIMEOUT_S 60
@@ -34,27 +35,39 @@ int agent_send(int vmm, const struct frame *request, struct error *err)
 	return take_fd(&stream);
 }
 
-int agent_await(int stream, unsigned timeout_s, int *exit_status, struct error *err)
+int agent_tell(int stream, enum agent_frame_type type, const char *text, struct error *err)
 {
-	auto_frame struct frame reply = { 0 };
+	limit_sending(stream, USUAL_TIMEOUT_S);
+	return frame_send(stream, type, text, strlen(text), err) < 0 ? hung_up(err) : 0;
+}
+
+int agent_receive(int stream, unsigned timeout_s, struct frame *reply, int *exit_status,
+		  struct error *err)
+{
 	uint32_t status;
 
-	if (frame_receive(stream, &reply, AGENT_MAX_PAYLOAD, now_ns() + timeout_s * NS_PER_S, err) <
+	if (frame_receive(stream, reply, AGENT_MAX_PAYLOAD, now_ns() + timeout_s * NS_PER_S, err) <
 	    0)
 		return err->code == ETIMEDOUT
 			       ? error_set(err, ETIMEDOUT, "its agent has not answered in %u s",
 					   timeout_s)
 			       : hung_up(err);
-	if (reply.type == AGENT_OK)
+	if (reply->type == AGENT_OK)
 		return 0;
-	if (reply.type != AGENT_ERROR || reply.size < sizeof(status))
+	if (reply->type != AGENT_ERROR || reply->size < sizeof(status))
 		return error_set(err, EPROTO, "its agent answered with a message of type %u",
-				 reply.type);
+				 reply->type);
 
-	memcpy(&status, reply.payload, sizeof(status));
+	memcpy(&status, reply->payload, sizeof(status));
 	if (exit_status)
 		*exit_status = status == 126 || status == 127 ? (int)status : 125;
-	return error_set(err, ENOEXEC, "%.1000s", reply.payload + sizeof(status));
+	return error_set(err, ENOEXEC, "%.1000s", reply->payload + sizeof(status));
+}
+
+int agent_await(int stream, unsigned timeout_s, int *exit_status, struct error *err)
+{
+	auto_frame struct frame reply = { 0 };
+	return agent_receive(stream, timeout_s, &reply, exit_status, err);
 }
 
 int agent_request(int vmm, const struct frame *request, int *exit_status, struct error *err)
@@ -76,6 +89,11 @@ struct frame agent_identity(enum agent_frame_type type, const struct vm *vm)
 	frame_add(&request, "parent", "%s", vm->parent);
 	frame_add(&request, "index", "%u", vm->index);
 	frame_add(&request, "seed", "%s", seed);
+	if (guest_fork_made(vm))
+		frame_add(&request, "asked", "1");
+	/* The child of a fork has no spec yet, and its agent knows the parent's. */
+	if (vm->spec.json)
+		frame_add(&request, "allow_fork", "%d", vm->spec.allow_fork > 0);
 
 	/* A boot request waits for the agent, and a new kernel has the time from kvmclock. */
 	if (type == AGENT_CLONED)
@@ -97,25 +115,51 @@ static void add_text(struct frame *request, const char *key, const json_t *value
 		frame_add(request, key, "%s", text);
 }
 
+static void add_number(struct frame *request, const char *key, const json_t *options)
+{
+	json_int_t value = json_integer_value(json_object_get(options, key));
+	if (value)
+		frame_add(request, key, "%lld", value);
+}
+
 struct frame agent_exec(const struct spec *spec, const json_t *command, const json_t *options)
 {
-	static const char *const numbers[] = { "timeout_ms", "rows", "cols" };
 	static const char *const flags[] = { "stdin", "tty" };
-	struct frame request = frame_request(AGENT_EXEC);
+	const json_t *session = json_object_get(options, "session");
+	struct frame request = frame_request(session ? AGENT_SESSION : AGENT_EXEC);
 
+	add_text(&request, "session", session, NULL);
 	add_texts(&request, "arg", command);
 	add_texts(&request, "env", spec->env);
 	add_texts(&request, "env", json_object_get(options, "env"));
 	add_text(&request, "cwd", json_object_get(options, "workdir"), spec->workdir);
 	add_text(&request, "user", json_object_get(options, "user"), spec->user);
+	add_number(&request, "timeout_ms", options);
+	add_number(&request, "rows", options);
+	add_number(&request, "cols", options);
 
-	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
-		json_int_t value = json_integer_value(json_object_get(options, numbers[i]));
-		if (value)
-			frame_add(&request, numbers[i], "%lld", value);
-	}
+	if (spec->allow_fork > 0)
+		frame_add(&request, "allow_fork", "1");
 	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
 		if (json_is_true(json_object_get(options, flags[i])))
 			frame_add(&request, flags[i], "1");
 	return request;
+}
+
+int agent_attach(int vmm, const json_t *options, struct agent_attached *attached, int *exit_status,
+		 struct error *err)
+{
+	auto_frame struct frame request = frame_request(AGENT_ATTACH);
+	add_text(&request, "session", json_object_get(options, "session"), NULL);
+	add_number(&request, "rows", options);
+	add_number(&request, "cols", options);
+
+	auto_frame struct frame reply = { 0 };
+	auto_fd int stream = agent_send(vmm, &request, err);
+	if (stream < 0 || agent_receive(stream, USUAL_TIMEOUT_S, &reply, exit_status, err) < 0)
+		return error_result(err);
+	if (reply.size < sizeof(*attached))
+		return error_set(err, EPROTO, "its agent's answer is too short");
+	memcpy(attached, reply.payload, sizeof(*attached));
+	return take_fd(&stream);
 }

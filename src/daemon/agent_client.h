@@ -13,7 +13,14 @@ int agent_send(int vmm, const struct frame *request, struct error *err);
 /* Waits for the first answer. On ENOEXEC, sets *exit_status unless that is NULL. */
 int agent_await(int stream, unsigned timeout_s, int *exit_status, struct error *err);
 
-/* Both of those, with the usual timeout. Returns the stream. */
+/* The same, and keeps the AGENT_OK in *reply. */
+int agent_receive(int stream, unsigned timeout_s, struct frame *reply, int *exit_status,
+		  struct error *err);
+
+/* Sends a further frame, of text. Gives up on an agent that does not read. */
+int agent_tell(int stream, enum agent_frame_type type, const char *text, struct error *err);
+
+/* agent_send() and agent_await(), with the usual timeout. Returns the stream. */
 int agent_request(int vmm, const struct frame *request, int *exit_status, struct error *err);
 
 /* An AGENT_BOOT or AGENT_CLONED request, which should be sent at once: it carries the time. */
@@ -21,6 +28,10 @@ struct frame agent_identity(enum agent_frame_type type, const struct vm *vm);
 
 /*
  * An AGENT_EXEC request: the VM's defaults, then the `env`, `workdir`, `user`, `timeout_ms`,
- * `stdin`, `tty`, `rows` and `cols` of `options`.
+ * `stdin`, `tty`, `rows` and `cols` of `options`. With a `session`, it is AGENT_SESSION.
  */
 struct frame agent_exec(const struct spec *spec, const json_t *command, const json_t *options);
+
+/* Attaches to the `session` of `options`, with its `rows` and `cols`. Returns the stream. */
+int agent_attach(int vmm, const json_t *options, struct agent_attached *attached, int *exit_status,
+		 struct error *err);

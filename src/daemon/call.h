@@ -93,6 +93,6 @@ method_fn method_stats;
 /* method_update.c */
 method_fn method_update;
 /* method_guest.c */
-method_fn method_exec, method_put, method_get, method_console;
+method_fn method_exec, method_attach, method_put, method_get, method_console;
 /* method_logs.c */
 method_fn method_logs;

@@ -7,6 +7,7 @@ daemon_sources = files(
   'capture_ram.c',
   'daemon.c',
   'frozen.c',
+  'guest_fork.c',
   'host.c',
   'identity.c',
   'launch.c',

@@ -85,6 +85,30 @@ int method_exec(struct call *call, struct error *err)
 	return 0;
 }
 
+int method_attach(struct call *call, struct error *err)
+{
+	auto_target struct target target = { .vmm = -1 };
+	if (reach(&target, call, "attach to", true, err) < 0)
+		return error_result(err);
+
+	struct agent_attached attached;
+	call->result_fd =
+		agent_attach(target.vmm, call->params, &attached, &call->exit_status, err);
+	if (call->result_fd < 0)
+		return error_wrap(err, "%s", target.vm->name);
+
+	json_int_t dropped = (json_int_t)MIN(attached.dropped, INT64_MAX);
+	call->result =
+		json_pack("{sb sb sI}", "stdin", (attached.flags & AGENT_ATTACHED_STDIN) != 0,
+			  "tty", (attached.flags & AGENT_ATTACHED_TTY) != 0, "dropped", dropped);
+	if (dropped > 0)
+		call->warnings = json_pack(
+			"[o]", json_sprintf("%lld bytes of earlier output were dropped: a detached "
+					    "session keeps its last %u MiB",
+					    dropped, AGENT_SESSION_BACKLOG >> 20));
+	return 0;
+}
+
 static int copy(struct call *call, enum agent_frame_type type, const char *verb, struct error *err)
 {
 	auto_target struct target target = { .vmm = -1 };

@@ -38,7 +38,7 @@ static int check_combination(const struct call *call, struct error *err)
 			    : 0;
 	}
 	if (param_flag(call, "no_agent") &&
-	    (name = FIRST_GIVEN(call, "command", "env", "workdir", "user")))
+	    (name = FIRST_GIVEN(call, "command", "env", "workdir", "user", "allow_fork")))
 		return error_set(err, EINVAL, "%s cannot be given to a VM with no agent", name);
 	if (!param(call, "rootfs") && !param_flag(call, "no_agent"))
 		return error_set(
@@ -49,12 +49,12 @@ static int check_combination(const struct call *call, struct error *err)
 	return 0;
 }
 
-/* Applies to `json`, a spec, what the call says about processes and labels. */
+/* Applies to `json`, a spec, what the call says about processes, labels and forks. */
 static int apply_options(struct spec *spec, json_t *json, const struct call *call,
-			 struct error *err)
+			 const struct vm *vm, struct error *err)
 {
 	static const char *const replaced[] = {
-		"append", "init", "workdir", "user", "command", "stdin", "tty",
+		"append", "init", "workdir", "user", "command", "stdin", "tty", "allow_fork",
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(replaced); i++)
 		if (param(call, replaced[i]))
@@ -66,13 +66,14 @@ static int apply_options(struct spec *spec, json_t *json, const struct call *cal
 		json_object_set_new(json, "labels", json_object());
 	json_array_extend(json_object_get(json, "env"), param(call, "env"));
 	json_object_update(json_object_get(json, "labels"), param(call, "labels"));
+	json_object_set_new(json, "family", json_string(vm->id));
 
 	spec_free(spec);
 	return spec_parse(spec, json, err);
 }
 
-static int make_spec(struct spec *spec, const struct call *call, uint64_t disk_size,
-		     struct error *err)
+static int make_spec(struct spec *spec, const struct call *call, const struct vm *vm,
+		     uint64_t disk_size, struct error *err)
 {
 	uint64_t memory = roundup(param_number(call, "memory", DEFAULT_MEMORY), VM_MEMORY_ALIGN);
 	auto_json json_t *json = json_pack(
@@ -80,7 +81,7 @@ static int make_spec(struct spec *spec, const struct call *call, uint64_t disk_s
 		(json_int_t)memory, "disk_size", (json_int_t)disk_size, "agent",
 		!param_flag(call, "no_agent"), "own_kernel", param(call, "kernel") != NULL,
 		"own_initrd", param(call, "initrd") != NULL);
-	return apply_options(spec, json, call, err);
+	return apply_options(spec, json, call, vm, err);
 }
 
 /* The VM keeps its own copy, for the next start. `name` is both the parameter's and the file's. */
@@ -110,7 +111,7 @@ static int make_disk(const struct call *call, struct launch *launch, struct erro
 		return 0;
 	if (rootfs_make_disk(call->peer, rootfs, launch->dir, FILE_DISK, &size, err) < 0)
 		return error_result(err);
-	return make_spec(&launch->spec, call, size, err);
+	return make_spec(&launch->spec, call, launch->vm, size, err);
 }
 
 static int boot(struct launch *launch, enum ram_mode mode, struct error *err)
@@ -125,7 +126,7 @@ static int run_new(struct call *call, struct launch *launch, struct vm *vm, stru
 	/* What can be refused quickly comes before the disk, which can take long. */
 	auto_spec struct spec spec = { 0 };
 	char cmdline[VM_MAX_CMDLINE];
-	if (make_spec(&spec, call, 0, err) < 0 || boot_make_cmdline(&spec, cmdline, err) < 0 ||
+	if (make_spec(&spec, call, vm, 0, err) < 0 || boot_make_cmdline(&spec, cmdline, err) < 0 ||
 	    host_check(call->daemon, &spec, err) < 0 ||
 	    (param_flag(call, "require_reflink") && call_check_reflink(call, err) < 0) ||
 	    launch_init(launch, vm, &spec, false, err) < 0 ||
@@ -134,6 +135,8 @@ static int run_new(struct call *call, struct launch *launch, struct vm *vm, stru
 	    make_disk(call, launch, err) < 0)
 		return error_result(err);
 
+	/* Ahead of launch_hand_over(), for agent_identity(). Nobody else sees the VM yet. */
+	vm->spec = spec_share(&launch->spec);
 	const char *kernel = param_text(call, "kernel");
 	if (boot(launch, param_ram_mode(call, RAM_OWN), err) < 0)
 		return error_wrap(err, "booting %s", kernel ? kernel : "the VM");
@@ -155,11 +158,13 @@ static int run_restored(struct call *call, struct launch *launch, struct vm *vm,
 	auto_json json_t *json = json_deep_copy(snapshot.spec.json);
 	enum ram_mode mode = param_ram_mode(call, RAM_BORROWED);
 	(void)snprintf(vm->snapshot, sizeof(vm->snapshot), "%s", snapshot.name);
-	if (apply_options(&spec, json, call, err) < 0 || host_check(call->daemon, &spec, err) < 0 ||
-	    call_check_reflink(call, err) < 0 || launch_init(launch, vm, &spec, false, err) < 0 ||
+	if (apply_options(&spec, json, call, vm, err) < 0 ||
+	    host_check(call->daemon, &spec, err) < 0 || call_check_reflink(call, err) < 0 ||
+	    launch_init(launch, vm, &spec, false, err) < 0 ||
 	    snapshot_restore(&snapshot, launch, mode, err) < 0)
 		return error_result(err);
 
+	vm->spec = spec_share(&spec);
 	if (identity_resume(vm, spec.agent, &launch->run, launch->vmm, err) < 0)
 		return launch_explain(launch, err);
 	if (spec.agent)

@@ -135,12 +135,15 @@ int method_snapshot_remove(struct call *call, struct error *err)
 	return 0;
 }
 
-/* The snapshot's machine, with the VM's own labels. */
+/* The snapshot's machine, with the VM's own labels and leave to fork. */
 static int rollback_spec(struct spec *spec, const struct snapshot *snapshot, const struct vm *vm,
 			 struct error *err)
 {
 	auto_json json_t *json = json_copy(snapshot->spec.json);
 	json_object_set(json, "labels", vm->spec.labels);
+	json_object_set_new(json, "allow_fork", json_integer(vm->spec.allow_fork));
+	json_object_set_new(json, "family",
+			    json_string(vm->spec.family ? vm->spec.family : vm->id));
 	return spec_parse(spec, json, err);
 }
 

@@ -17,10 +17,10 @@
 #define TIMEOUT { "timeout_ms", PARAM_INTEGER, 0, MAX_TIMEOUT_MS }
 #define GUEST_PATH { "path", PARAM_TEXT, 1, PATH_MAX - 1, .required = true }
 #define HOST_FILE { "path", PARAM_HOST_PATH, .required = true }
+#define WINDOW { "rows", PARAM_INTEGER, 0, UINT16_MAX }, { "cols", PARAM_INTEGER, 0, UINT16_MAX }
 #define PROCESS \
 	{ "env", PARAM_ENV }, { "workdir", PARAM_TEXT, 1, PATH_MAX - 1 }, \
-	{ "user", PARAM_TEXT, 1, 256 }, FLAG("stdin"), FLAG("tty"), \
-	{ "rows", PARAM_INTEGER, 0, UINT16_MAX }, { "cols", PARAM_INTEGER, 0, UINT16_MAX }
+	{ "user", PARAM_TEXT, 1, 256 }, FLAG("stdin"), FLAG("tty"), WINDOW
 
 enum effect { LOOKS, CHANGES };
 
@@ -43,6 +43,7 @@ static const struct method {
 		{ "append", PARAM_TEXT, 0, VM_MAX_CMDLINE }, { "init", PARAM_TEXT, 1, PATH_MAX - 1 },
 		FLAG("no_agent"), { "name", PARAM_NAME }, { "labels", PARAM_LABELS },
 		FLAG("auto_remove"), { "ram", PARAM_RAM_MODE }, FLAG("require_reflink"),
+		{ "allow_fork", PARAM_INTEGER, 0, MAX_ALLOW_FORK },
 		{ "command", PARAM_TEXTS }, FLAG("attach"), PROCESS, KEY) },
 	{ "vm.fork", method_fork, CHANGES, PARAMS(
 		VM, { "count", PARAM_INTEGER, 1, MAX_CHILDREN }, { "name", PARAM_NAME },
@@ -74,31 +75,15 @@ static const struct method {
 
 	{ "vm.exec", method_exec, LOOKS, PARAMS(
 		VM, { "command", PARAM_TEXTS, .required = true }, TIMEOUT, FLAG("detach"),
-		PROCESS) },
+		{ "session", PARAM_NAME }, PROCESS) },
+	{ "vm.attach", method_attach, LOOKS, PARAMS(
+		VM, { "session", PARAM_NAME, .required = true }, WINDOW) },
 	{ "vm.put", method_put, LOOKS, PARAMS(VM, GUEST_PATH) },
 	{ "vm.get", method_get, LOOKS, PARAMS(VM, GUEST_PATH) },
 	{ "vm.logs", method_logs, LOOKS, PARAMS(VM, FLAG("follow")) },
 	{ "vm.console", method_console, LOOKS, PARAMS(VM) },
 };
 /* clang-format on */
-
-/* A retry that overtakes the first call waits for it, and then finds what it made. */
-static void claim_key(struct daemon *daemon, const char *key)
-{
-	pthread_mutex_lock(&daemon->lock);
-	while (json_object_get(daemon->keys_in_use, key))
-		pthread_cond_wait(&daemon->changed, &daemon->lock);
-	json_object_set(daemon->keys_in_use, key, json_true());
-	pthread_mutex_unlock(&daemon->lock);
-}
-
-static void release_key(struct daemon *daemon, const char *key)
-{
-	pthread_mutex_lock(&daemon->lock);
-	json_object_del(daemon->keys_in_use, key);
-	pthread_cond_broadcast(&daemon->changed);
-	pthread_mutex_unlock(&daemon->lock);
-}
 
 int methods_call(const char *name, struct call *call, struct error *err)
 {
@@ -121,10 +106,11 @@ int methods_call(const char *name, struct call *call, struct error *err)
 		call->holds_exit_gate = true;
 	}
 
+	/* A retry that overtakes the first call waits for it, and then finds what it made. */
 	if (call->key)
-		claim_key(call->daemon, call->key);
+		registry_claim_key(call->daemon, call->key);
 	int result = method->run(call, err);
 	if (call->key)
-		release_key(call->daemon, call->key);
+		registry_release_key(call->daemon, call->key);
 	return result;
 }

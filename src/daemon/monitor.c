@@ -6,6 +6,7 @@
 
 #include "base/io.h"
 #include "base/vmm_protocol.h"
+#include "daemon/guest_fork.h"
 #include "daemon/registry.h"
 
 #define EXIT_TIMEOUT_S 3
@@ -127,7 +128,7 @@ static void *watch(void *argument)
 }
 
 /* Without a watcher, the next call that acquires the VM settles it. */
-void monitor_watch(struct vm *vm)
+static void start_watcher(struct vm *vm)
 {
 	struct error err;
 	struct watcher *watcher = malloc(sizeof(*watcher));
@@ -144,6 +145,12 @@ void monitor_watch(struct vm *vm)
 	close_fd(&watcher->pidfd);
 	vm_unref(&watcher->vm);
 	free(watcher);
+}
+
+void monitor_watch(struct vm *vm)
+{
+	start_watcher(vm);
+	guest_fork_serve(vm);
 }
 
 struct lesson {

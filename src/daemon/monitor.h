@@ -3,7 +3,7 @@
 
 #include "daemon/vm.h"
 
-/* Has a thread call monitor_settle() when the VM's current VMM exits. */
+/* Has a thread call monitor_settle() when the VM's current VMM exits; and guest_fork_serve(). */
 void monitor_watch(struct vm *vm);
 
 /*

@@ -142,6 +142,23 @@ void registry_remove(struct vm *vm)
 	pthread_mutex_unlock(&vm->daemon->lock);
 }
 
+static bool is_listed_with(const struct vm *vm, const char *key)
+{
+	return vm->listed && (!key || (vm->key && strcmp(vm->key, key) == 0));
+}
+
+size_t registry_count(struct daemon *daemon, const char *key)
+{
+	const struct vm *vm;
+	size_t count = 0;
+
+	pthread_mutex_lock(&daemon->lock);
+	TAILQ_FOREACH (vm, &daemon->vms, link)
+		count += is_listed_with(vm, key);
+	pthread_mutex_unlock(&daemon->lock);
+	return count;
+}
+
 json_t *registry_describe(struct daemon *daemon, const char *key)
 {
 	struct vm *vm;
@@ -153,7 +170,7 @@ json_t *registry_describe(struct daemon *daemon, const char *key)
 	auto_free struct vm **chosen = calloc(count + 1, sizeof(struct vm *));
 	count = 0;
 	TAILQ_FOREACH (vm, &daemon->vms, link) {
-		if (chosen && vm->listed && (!key || (vm->key && strcmp(vm->key, key) == 0))) {
+		if (chosen && is_listed_with(vm, key)) {
 			vm->references++;
 			chosen[count++] = vm;
 		}
@@ -166,6 +183,23 @@ json_t *registry_describe(struct daemon *daemon, const char *key)
 		vm_unref(&chosen[i]);
 	}
 	return array;
+}
+
+void registry_claim_key(struct daemon *daemon, const char *key)
+{
+	pthread_mutex_lock(&daemon->lock);
+	while (json_object_get(daemon->keys_in_use, key))
+		pthread_cond_wait(&daemon->changed, &daemon->lock);
+	json_object_set(daemon->keys_in_use, key, json_true());
+	pthread_mutex_unlock(&daemon->lock);
+}
+
+void registry_release_key(struct daemon *daemon, const char *key)
+{
+	pthread_mutex_lock(&daemon->lock);
+	json_object_del(daemon->keys_in_use, key);
+	pthread_cond_broadcast(&daemon->changed);
+	pthread_mutex_unlock(&daemon->lock);
 }
 
 int vm_acquire(struct vm *vm, struct error *err)

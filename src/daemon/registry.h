@@ -26,6 +26,11 @@ void registry_remove(struct vm *vm);
 
 /* The descriptions of the listed VMs: those made with `key` if it is not NULL, or else all. */
 json_t *registry_describe(struct daemon *daemon, const char *key);
+size_t registry_count(struct daemon *daemon, const char *key);
+
+/* Waits until nobody else is making anything with `key`. */
+void registry_claim_key(struct daemon *daemon, const char *key);
+void registry_release_key(struct daemon *daemon, const char *key);
 
 /* Waits until nobody else is changing the VM. Fails if it has been removed by then. */
 int vm_acquire(struct vm *vm, struct error *err);

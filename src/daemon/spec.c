@@ -17,17 +17,18 @@ static bool is_texts(const json_t *array)
 int spec_parse(struct spec *spec, json_t *json, struct error *err)
 {
 	struct spec parsed = { .json = json };
-	json_int_t cpus, memory, disk_size;
+	json_int_t cpus, memory, disk_size, allow_fork = 0;
 	int agent, own_kernel, own_initrd, stdin_open = 0, tty = 0;
 	json_error_t problem;
 
 	if (json_unpack_ex(json, &problem, 0,
-			   "{sI sI sI sb sb sb s?s s?s s?s s?s s?o s?o s?o s?b s?b}", "cpus", &cpus,
-			   "memory", &memory, "disk_size", &disk_size, "agent", &agent,
-			   "own_kernel", &own_kernel, "own_initrd", &own_initrd, "append",
+			   "{sI sI sI sb sb sb s?s s?s s?s s?s s?o s?o s?o s?b s?b s?I s?s}",
+			   "cpus", &cpus, "memory", &memory, "disk_size", &disk_size, "agent",
+			   &agent, "own_kernel", &own_kernel, "own_initrd", &own_initrd, "append",
 			   &parsed.append, "init", &parsed.init, "workdir", &parsed.workdir, "user",
 			   &parsed.user, "command", &parsed.command, "env", &parsed.env, "labels",
-			   &parsed.labels, "stdin", &stdin_open, "tty", &tty) < 0)
+			   &parsed.labels, "stdin", &stdin_open, "tty", &tty, "allow_fork",
+			   &allow_fork, "family", &parsed.family) < 0)
 		return error_set(err, EBADMSG, "its description is invalid: %s", problem.text);
 
 	parsed.cpus = (uint32_t)cpus;
@@ -36,7 +37,8 @@ int spec_parse(struct spec *spec, json_t *json, struct error *err)
 	if (cpus < 1 || cpus > VM_MAX_CPUS || parsed.memory < VM_MIN_MEMORY ||
 	    parsed.memory > VM_MAX_MEMORY || parsed.memory % VM_MEMORY_ALIGN ||
 	    parsed.disk_size > VM_MAX_DISK || !is_texts(parsed.command) || !is_texts(parsed.env) ||
-	    (parsed.labels && !json_is_object(parsed.labels)))
+	    (parsed.labels && !json_is_object(parsed.labels)) || allow_fork < 0 ||
+	    allow_fork > MAX_ALLOW_FORK || (allow_fork > 0 && !parsed.family))
 		return error_set(err, EBADMSG, "its description has an impossible value");
 
 	parsed.agent = agent;
@@ -44,6 +46,7 @@ int spec_parse(struct spec *spec, json_t *json, struct error *err)
 	parsed.own_initrd = own_initrd;
 	parsed.stdin_open = stdin_open;
 	parsed.tty = tty;
+	parsed.allow_fork = (uint32_t)allow_fork;
 	*spec = spec_share(&parsed);
 	return 0;
 }

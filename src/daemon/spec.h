@@ -9,6 +9,8 @@
 #define FILE_KERNEL "kernel"
 #define FILE_INITRD "initrd"
 
+#define MAX_ALLOW_FORK 65536
+
 struct spec {
 	json_t *json; /* As stored. It owns the pointers below. */
 
@@ -29,6 +31,10 @@ struct spec {
 	json_t *labels;
 	bool stdin_open; /* For the main command. */
 	bool tty;
+
+	/* How many VMs the guests of its family may make between them. */
+	uint32_t allow_fork;
+	const char *family; /* The id of the VM that began it. Set if allow_fork is. */
 };
 
 /* Takes a reference to `json`, which is untrusted. Fails with EBADMSG. */

@@ -174,7 +174,7 @@ json_t *vm_describe(struct vm *vm)
 	auto_fd int dir = failed ? vm_open_dir(vm, &ignored) : -1;
 
 	return json_pack(
-		"{ss ss ss ss? ss? so ss si sI sI sb so? sn so sO? so ss? ss? sb so? so? so?}",
+		"{ss ss ss ss? ss? so ss si sI sI sb so? sn so sO? so ss? ss? sb si so? so? so?}",
 		"id", vm->id, "name", vm->name, "state", state_names[run.state], "parent",
 		unless_empty(vm->parent), "snapshot", unless_empty(vm->snapshot), "created",
 		json_timestamp(vm->created_ns), "ram", ram_mode_name(run.ram), "cpus",
@@ -183,7 +183,8 @@ json_t *vm_describe(struct vm *vm)
 		run.vmm.pid ? json_integer(run.vmm.pid) : NULL, "ip", "labels",
 		spec.labels ? json_incref(spec.labels) : json_object(), "command", spec.command,
 		"env", spec.env ? json_incref(spec.env) : json_array(), "workdir", spec.workdir,
-		"user", spec.user, "auto_remove", vm->auto_remove, "exit_code",
+		"user", spec.user, "auto_remove", vm->auto_remove, "allow_fork",
+		(int)spec.allow_fork, "exit_code",
 		run.exit_code >= 0 ? json_integer(run.exit_code) : NULL, "error",
 		failed ? json_printable(run.error) : NULL, "console_tail",
 		failed ? vm_log_tail(dir) : NULL);

@@ -49,7 +49,7 @@ struct vm {
 	char snapshot[NAME_SIZE];
 	uint32_t index; /* Among the children of one fork, from 1. */
 	uint64_t created_ns;
-	char *key; /* The method and idempotency key that made it, or NULL. */
+	char *key; /* The method and idempotency key that made it, guest_fork.c's own, or NULL. */
 	bool auto_remove;
 	/* While this directory is in tmp/, the fork that made the VM is not complete. */
 	char commits_with[17];

@@ -42,6 +42,11 @@ void params_number(struct params *params, const char *key, uint64_t value)
 		set(params, key, json_integer((json_int_t)value));
 }
 
+void params_zero(struct params *params, const char *key)
+{
+	set(params, key, json_integer(0));
+}
+
 void params_text(struct params *params, const char *key, const char *value)
 {
 	json_t *string = json_string(value);

@@ -18,6 +18,8 @@ void params_import_options(struct params *params, void *ours, size_t size, const
 
 void params_flag(struct params *params, const char *key, bool value);
 void params_number(struct params *params, const char *key, uint64_t value);
+/* For where zero is not the daemon's default. */
+void params_zero(struct params *params, const char *key);
 void params_text(struct params *params, const char *key, const char *value);
 void params_host_path(struct params *params, const char *key, const char *path);
 void params_list(struct params *params, const char *key, const char *const *items);

@@ -18,6 +18,8 @@ struct vmfork_stream {
 	uint32_t unacknowledged;
 	bool input_ended;
 	bool peer_is_deaf;
+	bool detach_asked;
+	bool detached;
 
 	int exit_status; /* -EBUSY until the command ends. */
 	bool timed_out;
@@ -137,6 +139,13 @@ int vmfork_stream_resize(struct vmfork_stream *stream, uint16_t rows, uint16_t c
 	return queue_control(stream, AGENT_RESIZE, rows | (uint32_t)cols << 16, error);
 }
 
+int vmfork_stream_detach(struct vmfork_stream *stream, struct vmfork_error **error)
+{
+	int result = queue_control(stream, AGENT_DETACH, 0, error);
+	stream->detach_asked |= result == 0;
+	return result;
+}
+
 static int violation(struct vmfork_stream *stream, const char *what)
 {
 	return error_set(&stream->failure, EPROTO, "the guest's agent sent %s", what);
@@ -165,6 +174,14 @@ static int handle_frame(struct vmfork_stream *stream, struct agent_frame_header 
 		stream->exit_status = (int)words[0];
 		stream->timed_out = words[1] & AGENT_EXIT_TIMED_OUT;
 		return VMFORK_STREAM_EXIT;
+	case AGENT_DETACHED:
+		if (words[0] & AGENT_DETACHED_TAKEN_OVER)
+			return error_set(&stream->failure, ECANCELED,
+					 "another client has attached to the session");
+		if (!stream->detach_asked)
+			return violation(stream, "a detachment that nobody asked for");
+		stream->detached = true;
+		return VMFORK_STREAM_DETACHED;
 	default:
 		return VMFORK_STREAM_AGAIN;
 	}
@@ -218,6 +235,8 @@ int vmfork_stream_read(struct vmfork_stream *stream, const void **data, size_t *
 {
 	if (stream->exit_status >= 0)
 		return VMFORK_STREAM_EXIT;
+	if (stream->detached)
+		return VMFORK_STREAM_DETACHED;
 	vmfork_stream_flush(stream);
 
 	/* One receive at most, so that a flood of empty frames cannot hold the caller here. */

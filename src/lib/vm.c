@@ -9,7 +9,7 @@ int vmfork_run(struct vmfork_store *store, const struct vmfork_run_options *opti
 	params_import_options(&params, &run, sizeof(run), options,
 			      VMFORK_RUN_ATTACH | VMFORK_RUN_STDIN | VMFORK_RUN_TTY |
 				      VMFORK_RUN_AUTO_REMOVE | VMFORK_RUN_NO_AGENT |
-				      VMFORK_RUN_REQUIRE_REFLINK);
+				      VMFORK_RUN_REQUIRE_REFLINK | VMFORK_RUN_DENY_FORK);
 	params_text(&params, "name", run.name);
 	params_host_path(&params, "rootfs", run.rootfs);
 	params_text(&params, "from", run.from);
@@ -29,6 +29,9 @@ int vmfork_run(struct vmfork_store *store, const struct vmfork_run_options *opti
 	params_number(&params, "cpus", run.cpus);
 	params_number(&params, "rows", run.rows);
 	params_number(&params, "cols", run.cols);
+	params_number(&params, "allow_fork", run.allow_fork);
+	if (run.flags & VMFORK_RUN_DENY_FORK)
+		params_zero(&params, "allow_fork");
 	params_flag(&params, "attach", run.flags & VMFORK_RUN_ATTACH);
 	params_flag(&params, "stdin", run.flags & VMFORK_RUN_STDIN);
 	params_flag(&params, "tty", run.flags & VMFORK_RUN_TTY);
@@ -112,6 +115,7 @@ int vmfork_exec(struct vmfork_store *store, const char *vm, const char *const *c
 	params_list(&params, "env", exec.env);
 	params_text(&params, "workdir", exec.workdir);
 	params_text(&params, "user", exec.user);
+	params_text(&params, "session", exec.session);
 	params_number(&params, "timeout_ms", exec.timeout_ms);
 	params_number(&params, "rows", exec.rows);
 	params_number(&params, "cols", exec.cols);
@@ -119,4 +123,18 @@ int vmfork_exec(struct vmfork_store *store, const char *vm, const char *const *c
 	params_flag(&params, "stdin", exec.flags & VMFORK_EXEC_STDIN);
 	params_flag(&params, "tty", exec.flags & VMFORK_EXEC_TTY);
 	return params_call(&params, store, "vm.exec", result, error);
+}
+
+int vmfork_attach(struct vmfork_store *store, const char *vm, const char *session,
+		  const struct vmfork_attach_options *options, struct vmfork_result **result,
+		  struct vmfork_error **error)
+{
+	struct params params = { 0 };
+	struct vmfork_attach_options ours;
+	params_import_options(&params, &ours, sizeof(ours), options, 0);
+	params_text(&params, "vm", vm);
+	params_text(&params, "session", session);
+	params_number(&params, "rows", ours.rows);
+	params_number(&params, "cols", ours.cols);
+	return params_call(&params, store, "vm.attach", result, error);
 }

@@ -227,6 +227,32 @@ static void a_guest_that_lies_breaks_the_stream_for_good(void **state)
 	}
 }
 
+static void a_session_is_detached_after_its_output_when_asked(void **state)
+{
+	(void)state;
+	assert_int_equal(vmfork_stream_detach(stream, NULL), 0);
+	agent_expects(AGENT_DETACH, &(uint32_t){ 0 }, 4);
+	agent_sends(AGENT_STDOUT, "out", 3);
+	agent_sends(AGENT_DETACHED, &(uint32_t){ 0 }, 4);
+	close_fd(&agent);
+
+	expect_output(VMFORK_STREAM_STDOUT, "out");
+	assert_int_equal(next(), VMFORK_STREAM_DETACHED);
+	assert_int_equal(next(), VMFORK_STREAM_DETACHED);
+	assert_int_equal(vmfork_stream_exit_status(stream), -EBUSY);
+}
+
+static void a_detachment_that_nobody_asked_for_is_an_error(void **state)
+{
+	agent_sends(AGENT_DETACHED, &(uint32_t){ AGENT_DETACHED_TAKEN_OVER }, 4);
+	assert_int_equal(next(), -ECANCELED);
+	close_stream(state);
+
+	open_stream(state);
+	agent_sends(AGENT_DETACHED, &(uint32_t){ 0 }, 4);
+	assert_int_equal(next(), -EPROTO);
+}
+
 #define test(name) cmocka_unit_test_setup_teardown(name, open_stream, close_stream)
 
 int main(void)
@@ -241,6 +267,8 @@ int main(void)
 		test(a_close_before_the_exit_is_an_error),
 		test(a_newer_agents_frames_are_skipped),
 		test(a_guest_that_lies_breaks_the_stream_for_good),
+		test(a_session_is_detached_after_its_output_when_asked),
+		test(a_detachment_that_nobody_asked_for_is_an_error),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -88,70 +88,113 @@ static int wait_and_write(struct pollfd slots[SLOTS], int guest, int events, boo
 	return slots[OUTPUT].revents && !slots[SIGNALS].revents ? write_pending(pending) : GO_ON;
 }
 
-static void forward_signals(struct vmfork_stream *stream, bool tty)
+struct pump {
+	struct vmfork_stream *stream;
+	const struct streams *streams;
+	bool input_open;
+	bool can_detach; /* With the key. */
+	bool key_typed;
+	int fatal_signal; /* That has ended vmctl's part in a session. */
+};
+
+static int forward_signals(struct pump *pump)
 {
 	/* These fail only behind hundreds of others that the guest has yet to read. */
 	for (int number; (number = signals_next());) {
 		struct winsize size = terminal_size();
-		if (number != SIGWINCH)
-			vmfork_stream_signal(stream, number, NULL);
-		else if (tty && size.ws_row && size.ws_col)
-			vmfork_stream_resize(stream, size.ws_row, size.ws_col, NULL);
+		if (number != SIGWINCH && pump->streams->session)
+			pump->fatal_signal = number;
+		else if (number != SIGWINCH)
+			vmfork_stream_signal(pump->stream, number, NULL);
+		else if (pump->streams->tty && size.ws_row && size.ws_col)
+			vmfork_stream_resize(pump->stream, size.ws_row, size.ws_col, NULL);
 	}
+	return pump->fatal_signal ? ATTACH_DETACHED : GO_ON;
 }
 
-static int forward_input(struct vmfork_stream *stream, bool *open)
+static int forward_input(struct pump *pump)
 {
 	char buffer[CHUNK];
-	ssize_t size = read_input(buffer, MIN(sizeof(buffer), vmfork_stream_room(stream)), open);
+	struct vmfork_stream *stream = pump->stream;
+	ssize_t size = read_input(buffer, MIN(sizeof(buffer), vmfork_stream_room(stream)),
+				  &pump->input_open);
 	if (size < 0)
-		return FAILED;
-	vmfork_stream_write(stream, buffer, (size_t)size);
-	if (!*open)
+		return ATTACH_FAILED;
+
+	const char *key = pump->can_detach ? memchr(buffer, DETACH_KEY, (size_t)size) : NULL;
+	vmfork_stream_write(stream, buffer, (size_t)(key ? key - buffer : size));
+	if (!pump->input_open && (!pump->streams->session || pump->streams->pass_eof))
 		vmfork_stream_end_input(stream);
-	return 0;
+	if (!pump->input_open && pump->streams->session)
+		vmfork_stream_detach(stream, NULL);
+	pump->key_typed = key != NULL;
+	return key ? ATTACH_DETACHED : GO_ON;
 }
 
-static int pump_command(struct vmfork_stream *stream, bool input, bool tty,
-			struct vmfork_error **error)
+static int take_output(struct vmfork_stream *stream, struct pending *pending,
+		       struct vmfork_error **error)
 {
+	int event = vmfork_stream_read(stream, &pending->data, &pending->size, error);
+	if (event < 0)
+		return ATTACH_LOST;
+	if (event == VMFORK_STREAM_EXIT || event == VMFORK_STREAM_DETACHED)
+		return event == VMFORK_STREAM_EXIT ? ATTACH_ENDED : ATTACH_DETACHED;
+	pending->fd = event == VMFORK_STREAM_STDERR ? STDERR_FILENO : STDOUT_FILENO;
+	return GO_ON;
+}
+
+static int pump_command(struct pump *pump, struct vmfork_error **error)
+{
+	struct vmfork_stream *stream = pump->stream;
 	struct pending pending = { 0 };
-	for (;;) {
-		if (!pending.size) {
-			int event = vmfork_stream_read(stream, &pending.data, &pending.size, error);
-			if (event < 0 || event == VMFORK_STREAM_EXIT)
-				return event < 0 ? ATTACH_LOST : ATTACH_ENDED;
-			pending.fd = event == VMFORK_STREAM_STDERR ? STDERR_FILENO : STDOUT_FILENO;
-		}
+	int end = GO_ON;
+
+	while (end == GO_ON) {
+		if (!pending.size && (end = take_output(stream, &pending, error)) != GO_ON)
+			break;
 
 		struct pollfd slots[SLOTS];
-		int end = wait_and_write(slots, vmfork_stream_fd(stream),
-					 vmfork_stream_events(stream),
-					 input && vmfork_stream_room(stream), &pending);
-		if (end != GO_ON)
-			return end;
-		if (slots[INPUT].revents && forward_input(stream, &input) < 0)
-			return ATTACH_FAILED;
-		if (slots[SIGNALS].revents)
-			forward_signals(stream, tty);
+		end = wait_and_write(slots, vmfork_stream_fd(stream), vmfork_stream_events(stream),
+				     pump->input_open && vmfork_stream_room(stream), &pending);
+		if (end == GO_ON && slots[INPUT].revents)
+			end = forward_input(pump);
+		if (end == GO_ON && slots[SIGNALS].revents)
+			end = forward_signals(pump);
 		if (slots[GUEST].revents)
 			vmfork_stream_flush(stream);
 	}
+	return end;
 }
 
-enum attach_end attach_command(struct outcome *outcome, bool input, bool tty, int *exit_status)
+/* Returns whether the detach key can be typed. */
+static bool prepare_terminal(const struct streams *streams)
+{
+	/* Without input, raw mode would only swallow the user's Ctrl-C. */
+	if (!streams->input)
+		return false;
+	if (streams->tty)
+		return terminal_make_raw() && streams->session;
+	return streams->session && terminal_end_lines_at(DETACH_KEY);
+}
+
+enum attach_end attach_command(struct outcome *outcome, const struct streams *streams,
+			       int *exit_status)
 {
 	struct vmfork_stream *stream;
 	if (vmfork_stream_open(vmfork_result_take_fd(outcome->result), &stream, &outcome->error) <
 	    0)
 		return ATTACH_LOST;
+	if (streams->first_signal)
+		vmfork_stream_signal(stream, streams->first_signal, NULL);
 
-	/* Without input, raw mode would only swallow the user's Ctrl-C. */
-	if (tty && input)
-		terminal_make_raw();
-	enum attach_end end = pump_command(stream, input, tty, &outcome->error);
+	struct pump pump = { stream, streams, streams->input, prepare_terminal(streams) };
+	enum attach_end end = pump_command(&pump, &outcome->error);
 	terminal_restore();
 
+	if (pump.key_typed)
+		fputc('\n', stderr);
+	if (end == ATTACH_DETACHED)
+		*exit_status = pump.fatal_signal ? 128 + pump.fatal_signal : 0;
 	if (end == ATTACH_ENDED && vmfork_stream_timed_out(stream)) {
 		report("the command timed out, and was killed");
 		*exit_status = EXIT_TIMED_OUT;
@@ -160,6 +203,20 @@ enum attach_end attach_command(struct outcome *outcome, bool input, bool tty, in
 	}
 	vmfork_stream_close(stream);
 	return end;
+}
+
+int attach_until_end(struct outcome *outcome, const struct streams *streams)
+{
+	if (signals_catch() < 0)
+		return FAILED;
+	/* The terminal may have changed while the command was starting. */
+	raise(SIGWINCH);
+
+	int status = FAILED;
+	enum attach_end end = attach_command(outcome, streams, &status);
+	if (end == ATTACH_LOST)
+		return outcome_check(outcome, FAILED);
+	return end == ATTACH_NO_READER ? EXIT_BROKEN_PIPE : status;
 }
 
 /* Input on its way to a console. */

@@ -11,11 +11,29 @@ enum attach_end {
 	ATTACH_ENDED,
 	ATTACH_NO_READER, /* Nobody reads stdout or stderr any more. */
 	ATTACH_LOST,	  /* A command's stream broke; the error is in the outcome, unreported. */
-	ATTACH_DETACHED,  /* The user typed Ctrl-]. */
+	ATTACH_DETACHED,  /* The user typed Ctrl-], or a session waits for more input. */
 };
 
+struct streams {
+	bool input;
+	bool tty;
+	/* Signals, Ctrl-] and, unless `pass_eof`, the end of the input are not for the command. */
+	bool session;
+	bool pass_eof;
+	int first_signal; /* Or 0. */
+};
+
+/* clang-format off */
+#define EOF_OPTION(streams) \
+	{ "eof", 0, NULL, "Pass the end of the input on to the session", .flag = &(streams).pass_eof }
+/* clang-format on */
+
 /* Streams the command that `outcome` started, and forwards the caught signals to it. */
-enum attach_end attach_command(struct outcome *outcome, bool input, bool tty, int *exit_status);
+enum attach_end attach_command(struct outcome *outcome, const struct streams *streams,
+			       int *exit_status);
+
+/* Catches the signals and does that. Returns vmctl's exit status, or FAILED. */
+int attach_until_end(struct outcome *outcome, const struct streams *streams);
 
 /*
  * Copies a log or a console to stdout until it ends; with `input`, also stdin to it. `on_signal`

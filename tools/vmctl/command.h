@@ -16,6 +16,7 @@ struct command {
 	const struct option *options;
 	/* Options end at the first operand, and vmctl's own failure is EXIT_OWN_FAILURE. */
 	bool runs_guest_command;
+	bool streams_guest_command; /* Only the latter. */
 	/* `operands` ends with NULL. Returns an exit status, or FAILED. */
 	int (*run)(char **operands);
 	/* Instead of `run`: called for every operand, even after one has FAILED. */
@@ -30,9 +31,9 @@ struct globals {
 
 extern struct globals globals;
 
-extern const struct command command_console, command_cp, command_daemon_start, command_daemon_stop,
-	command_doctor, command_exec, command_export, command_import, command_stats, command_update,
-	command_fork, command_inspect, command_logs, command_pause, command_ps, command_resume,
-	command_rm, command_rmsnapshot, command_rollback, command_run, command_snapshot,
-	command_snapshots, command_start, command_stop, command_store_create, command_tree,
-	command_wait;
+extern const struct command command_attach, command_console, command_cp, command_daemon_start,
+	command_daemon_stop, command_doctor, command_exec, command_export, command_import,
+	command_stats, command_update, command_fork, command_inspect, command_logs, command_pause,
+	command_ps, command_resume, command_rm, command_rmsnapshot, command_rollback, command_run,
+	command_snapshot, command_snapshots, command_start, command_stop, command_store_create,
+	command_tree, command_wait;

@@ -8,28 +8,19 @@
 #include "terminal.h"
 
 static struct process_args process;
+static struct streams streams;
 static uint64_t timeout_ms;
+static const char *session;
 
 static const struct option options[] = {
 	PROCESS_OPTIONS(process),
 	{ "timeout", 0, "DURATION", "Kill the command after this long, and exit with 124",
 	  .duration = &timeout_ms },
+	{ "session", 0, "NAME", "Keep the command for `vmctl attach`, here and in forks",
+	  .text = &session },
+	EOF_OPTION(streams),
 	{ 0 },
 };
-
-static int stream(struct outcome *outcome)
-{
-	if (signals_catch() < 0)
-		return FAILED;
-	/* The terminal may have changed while the command was starting. */
-	raise(SIGWINCH);
-
-	int status = FAILED;
-	enum attach_end end = attach_command(outcome, process.interactive, process.tty, &status);
-	if (end == ATTACH_LOST)
-		return outcome_check(outcome, FAILED);
-	return end == ATTACH_NO_READER ? EXIT_BROKEN_PIPE : status;
-}
 
 static int exec(char **operands)
 {
@@ -46,7 +37,8 @@ static int exec(char **operands)
 	struct vmfork_exec_options request = {
 		.size = sizeof(request),
 		.flags = (process.detach ? VMFORK_EXEC_DETACH : 0) |
-			 (process.interactive && !process.detach ? VMFORK_EXEC_STDIN : 0) |
+			 (process.interactive && (session || !process.detach) ? VMFORK_EXEC_STDIN
+									      : 0) |
 			 (process.tty ? VMFORK_EXEC_TTY : 0),
 		.env = env.items,
 		.workdir = process.workdir,
@@ -54,13 +46,18 @@ static int exec(char **operands)
 		.timeout_ms = timeout_ms,
 		.rows = size.ws_row,
 		.cols = size.ws_col,
+		.session = session,
 	};
 	auto_outcome struct outcome outcome = { 0 };
 	if (outcome_check(&outcome, vmfork_exec(store, vm, (const char *const *)operands, &request,
 						&outcome.result, &outcome.error)) < 0)
 		return vmfork_error_exit_status(outcome.error);
+
+	streams.input = process.interactive;
+	streams.tty = process.tty;
+	streams.session = session != NULL;
 	if (!process.detach)
-		return stream(&outcome);
+		return attach_until_end(&outcome, &streams);
 	if (globals.json)
 		puts(vmfork_result_json(outcome.result));
 	return 0;

@@ -67,7 +67,7 @@ static int abandon(enum attach_end end)
 static int follow_command(struct outcome *started, bool input, bool tty)
 {
 	int status = FAILED;
-	enum attach_end end = attach_command(started, input, tty, &status);
+	enum attach_end end = attach_command(started, &(struct streams){ input, tty }, &status);
 	if (end != ATTACH_ENDED && end != ATTACH_LOST)
 		return abandon(end);
 

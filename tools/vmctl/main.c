@@ -53,14 +53,14 @@ static const struct command command_help = {
 };
 
 static const struct command *const commands[] = {
-	&command_run,	       &command_exec,	      &command_cp,	    &command_fork,
-	&command_pause,	       &command_resume,	      &command_stop,	    &command_start,
-	&command_wait,	       &command_rm,	      &command_snapshot,    &command_snapshots,
-	&command_rmsnapshot,   &command_rollback,     &command_export,	    &command_import,
-	&command_update,       &command_ps,	      &command_tree,	    &command_inspect,
-	&command_stats,	       &command_logs,	      &command_console,	    &command_doctor,
-	&command_store_create, &command_daemon_start, &command_daemon_stop, &command_version,
-	&command_help,
+	&command_run,	    &command_exec,	   &command_attach,	  &command_cp,
+	&command_fork,	    &command_pause,	   &command_resume,	  &command_stop,
+	&command_start,	    &command_wait,	   &command_rm,		  &command_snapshot,
+	&command_snapshots, &command_rmsnapshot,   &command_rollback,	  &command_export,
+	&command_import,    &command_update,	   &command_ps,		  &command_tree,
+	&command_inspect,   &command_stats,	   &command_logs,	  &command_console,
+	&command_doctor,    &command_store_create, &command_daemon_start, &command_daemon_stop,
+	&command_version,   &command_help,
 };
 
 static const struct command *find_command(const char *name)
@@ -222,5 +222,7 @@ int main(int argc, char **argv)
 	client_close();
 	if (status != FAILED)
 		return status;
-	return command && command->runs_guest_command ? EXIT_OWN_FAILURE : EXIT_FAILURE;
+	bool speaks_for_guest =
+		command && (command->runs_guest_command || command->streams_guest_command);
+	return speaks_for_guest ? EXIT_OWN_FAILURE : EXIT_FAILURE;
 }

@@ -17,6 +17,7 @@ vmctl_sources = files(
   'output.c',
   'ps.c',
   'run.c',
+  'session.c',
   'snapshot.c',
   'stats.c',
   'store.c',

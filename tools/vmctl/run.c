@@ -7,11 +7,13 @@
 #include "foreground.h"
 #include "process.h"
 #include "terminal.h"
+#include "units.h"
 
 static struct process_args process;
 static struct vmfork_run_options request = { .size = sizeof(request) };
 static struct list labels;
 static uint64_t cpus;
+static const char *allow_fork;
 static bool auto_remove, no_agent;
 
 static const struct option options[] = {
@@ -24,6 +26,8 @@ static const struct option options[] = {
 	{ "memory", 'm', "SIZE", "The size of RAM (512M)", .size = &request.memory },
 	{ "disk-size", 0, "SIZE", "The size of the disk", .size = &request.disk_size },
 	{ "ram", 0, "auto|own|borrowed", "How RAM is kept (auto)", .text = &request.ram },
+	{ "allow-fork", 0, "N", "Let the guest and its descendants make N VMs",
+	  .text = &allow_fork },
 	PROCESS_OPTIONS(process),
 	{ "kernel", 0, "FILE", "Boot this ELF or bzImage kernel", .text = &request.kernel },
 	{ "initrd", 0, "FILE", "Load this initramfs", .text = &request.initrd },
@@ -44,6 +48,15 @@ static int check_arguments(bool has_command)
 	if (!has_command && !process.detach && !no_agent && process.interactive)
 		return fail(
 			"--interactive has no command to read the input: add one, as in `-- sh`");
+	return 0;
+}
+
+static int describe_allowance(void)
+{
+	if (!strcmp(allow_fork, "0"))
+		request.flags |= VMFORK_RUN_DENY_FORK;
+	else if (parse_count(allow_fork, &request.allow_fork))
+		return fail("--allow-fork: \"%s\" is not a number of VMs", allow_fork);
 	return 0;
 }
 
@@ -76,6 +89,8 @@ static int run(char **command)
 	request.cpus = (uint32_t)cpus;
 	if (*command)
 		describe_streams();
+	if (allow_fork && describe_allowance() < 0)
+		return FAILED;
 
 	/* Before the boot, so that a Ctrl-C during it does not orphan the VM. */
 	if (!process.detach && signals_catch() < 0)

@@ -11,7 +11,7 @@ static const int caught[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH };
 static const int not_fatal[] = { SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH };
 
 static struct termios cooked;
-static volatile sig_atomic_t is_raw;
+static volatile sig_atomic_t is_changed;
 
 static struct sigaction inherited[ARRAY_SIZE(caught)];
 static int queue[2] = { -1, -1 };
@@ -28,9 +28,9 @@ struct winsize terminal_size(void)
 
 void terminal_restore(void)
 {
-	if (is_raw)
+	if (is_changed)
 		tcsetattr(STDIN_FILENO, TCSANOW, &cooked);
-	is_raw = false;
+	is_changed = false;
 }
 
 static void restore_and_die(int number)
@@ -48,21 +48,34 @@ static bool would_kill(int number)
 	return sigaction(number, NULL, &current) == 0 && current.sa_handler == SIG_DFL;
 }
 
-bool terminal_make_raw(void)
+static bool change_modes(const struct termios *modes)
 {
-	if (tcgetattr(STDIN_FILENO, &cooked) < 0)
-		return false;
-
 	struct sigaction action = { .sa_handler = restore_and_die, .sa_flags = SA_RESETHAND };
 	for (int number = 1; number < NSIG; number++)
 		if (would_kill(number))
 			sigaction(number, &action, NULL);
 	atexit(terminal_restore);
 
+	is_changed = true;
+	return TEMP_FAILURE_RETRY(tcsetattr(STDIN_FILENO, TCSANOW, modes)) == 0;
+}
+
+bool terminal_make_raw(void)
+{
+	if (tcgetattr(STDIN_FILENO, &cooked) < 0)
+		return false;
 	struct termios raw = cooked;
 	cfmakeraw(&raw);
-	is_raw = true;
-	return TEMP_FAILURE_RETRY(tcsetattr(STDIN_FILENO, TCSANOW, &raw)) == 0;
+	return change_modes(&raw);
+}
+
+bool terminal_end_lines_at(char key)
+{
+	if (tcgetattr(STDIN_FILENO, &cooked) < 0)
+		return false;
+	struct termios modes = cooked;
+	modes.c_cc[VEOL] = (cc_t)key;
+	return change_modes(&modes);
 }
 
 static void enqueue(int number)

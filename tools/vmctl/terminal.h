@@ -9,6 +9,8 @@ struct winsize terminal_size(void);
 
 /* Returns false if stdin is no terminal. Exit and fatal signals restore it too. */
 bool terminal_make_raw(void);
+/* The same, but it stays as it is, except that `key` delivers a line as Enter does. */
+bool terminal_end_lines_at(char key);
 void terminal_restore(void);
 
 /*
