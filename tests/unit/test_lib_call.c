@@ -280,10 +280,24 @@ static void a_restarted_daemon_is_reached_behind_the_same_descriptor(void **stat
 static void a_call_that_was_delivered_is_never_repeated(void **state)
 {
 	(void)state;
-	struct vmfork_request *request = start(NULL, 0);
+	struct vmfork_request *request = start("{}", 0);
+	assert_request("m", "{}");
 	close_fd(&peer);
 	assert_failed(finish(request), ECONNRESET, DAEMON_LOG);
 	assert_int_equal(accept(listener, NULL, NULL), -1);
+}
+
+static void a_call_that_was_never_read_goes_to_the_next_daemon(void **state)
+{
+	(void)state;
+	struct vmfork_request *request = start("{}", 0);
+	close_fd(&peer);
+	for (int i = 0; i < 2; i++) /* To connect, and to send. */
+		assert_true(vmfork_step(store, NULL) >= 0);
+	peer = accept(listener, NULL, NULL);
+	assert_request("m", "{}");
+	reply(peer, OK);
+	assert_int_equal(finish(request), 0);
 }
 
 static void a_missing_daemon_is_told_apart_from_a_missing_vm(void **state)
@@ -386,6 +400,7 @@ int main(void)
 		test(a_late_answer_is_not_taken_for_the_next),
 		test(a_restarted_daemon_is_reached_behind_the_same_descriptor),
 		test(a_call_that_was_delivered_is_never_repeated),
+		test(a_call_that_was_never_read_goes_to_the_next_daemon),
 		test(a_missing_daemon_is_told_apart_from_a_missing_vm),
 		test(a_garbled_answer_is_an_error_and_leaks_nothing),
 		test(a_file_is_copied_in_and_out_over_the_passed_socket),
