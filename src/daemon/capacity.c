@@ -45,8 +45,7 @@ int capacity_check(const struct vm *parent, size_t count, enum ram_mode mode, st
 		auto_fd int dir = vm_open_dir(parent, err);
 		if (dir < 0)
 			return dir;
-		space += allocated(dir, FILE_KERNEL) + allocated(dir, FILE_INITRD) +
-			 allocated(dir, FILE_DISK) +
+		space += allocated(dir, FILE_DISK) +
 			 (mode == RAM_OWN ? allocated(dir, FILE_RAM) : 0);
 	}
 

@@ -37,7 +37,7 @@ static int prepare_files(struct capture *capture, int dir, int target_dir, struc
 {
 	const struct spec *spec = &capture->vm->spec;
 
-	if (spec_copy_boot_files(spec, dir, target_dir, err) < 0)
+	if (spec_link_boot_files(spec, dir, target_dir, err) < 0)
 		return error_result(err);
 	if (!spec->disk_size)
 		return 0;

@@ -110,7 +110,7 @@ static void *watch(void *argument)
 	auto_free struct watcher *watcher = argument;
 	struct error ignored;
 
-	/* A child that outlives its first second gets its record synced; see vm_write_record(). */
+	/* A clone that outlives its first second gets its record synced; see vm_write_record(). */
 	if (wait_for(watcher->pidfd, POLLIN, now_ns() + NS_PER_S) < 0) {
 		auto_fd int dir = vm_open_dir(watcher->vm, &ignored);
 		auto_fd int record = openat(dir, FILE_RECORD, O_RDONLY | O_CLOEXEC);

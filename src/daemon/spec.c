@@ -77,18 +77,25 @@ struct spec_files spec_files(const struct spec *spec)
 	return files;
 }
 
-int spec_copy_boot_files(const struct spec *spec, int source_dir, int target_dir, struct error *err)
+static int link_file(int source_dir, int target_dir, const char *name, struct error *err)
 {
-	if (spec->own_kernel && file_copy_named(source_dir, target_dir, FILE_KERNEL, err) < 0)
+	if (linkat(source_dir, name, target_dir, name, 0) < 0)
+		return error_errno(err, "sharing its %s", name);
+	return 0;
+}
+
+int spec_link_boot_files(const struct spec *spec, int source_dir, int target_dir, struct error *err)
+{
+	if (spec->own_kernel && link_file(source_dir, target_dir, FILE_KERNEL, err) < 0)
 		return error_result(err);
-	return spec->own_initrd ? file_copy_named(source_dir, target_dir, FILE_INITRD, err) : 0;
+	return spec->own_initrd ? link_file(source_dir, target_dir, FILE_INITRD, err) : 0;
 }
 
 int spec_copy_files(const struct spec *spec, int source_dir, int target_dir, struct error *err)
 {
 	if (spec->disk_size && file_copy_named(source_dir, target_dir, FILE_DISK, err) < 0)
 		return error_result(err);
-	return spec_copy_boot_files(spec, source_dir, target_dir, err);
+	return spec_link_boot_files(spec, source_dir, target_dir, err);
 }
 
 bool name_is_valid(const char *name)

@@ -51,9 +51,10 @@ struct spec_files {
 
 struct spec_files spec_files(const struct spec *spec);
 
-/* Gives `target_dir` copies of those files: of all of them, or of all but the disk. */
+/* Gives `target_dir` those files, or all but the disk. That alone is ever written, and so copied.
+ */
 int spec_copy_files(const struct spec *spec, int source_dir, int target_dir, struct error *err);
-int spec_copy_boot_files(const struct spec *spec, int source_dir, int target_dir,
+int spec_link_boot_files(const struct spec *spec, int source_dir, int target_dir,
 			 struct error *err);
 
 bool name_is_valid(const char *name);

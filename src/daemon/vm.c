@@ -64,8 +64,8 @@ int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run 
 			  run->awaits_identity, "stop_requested", run->stop_requested, "exit_code",
 			  run->exit_code, "error", json_printable(run->error));
 
-	/* A sync would slow down every fork: a new child's record is left to its watcher. */
-	bool durable = vm->listed || !vm->parent[0];
+	/* A sync would slow down every fork: a new clone's record is left to its watcher. */
+	bool durable = vm->listed || (!vm->parent[0] && !vm->snapshot[0]);
 	return json_write_file(dir, FILE_RECORD, record, durable, err);
 }
 
