@@ -68,8 +68,8 @@ class Side:
 
         if self._broods and not self._keeps_all:
             self._broods.pop().retire()
-        # The first child has seen the most forks go by, and the last is made of them all.
-        verifies = scenario.way == Way.OWN or number in (1, total)
+        # It takes seconds, and the last child's RAM is made of what every earlier fork saved.
+        verifies = scenario.way == Way.OWN or number == total
         last_count = 1 if scenario.way == Way.RESTORED else number
         self._broods.append(Brood(this.children, last_count, verifies, own))
 
