@@ -35,7 +35,8 @@ base = static_library('base', base_sources, gnu_symbol_visibility: 'hidden', pic
 snapshot = static_library('snapshot', snapshot_sources, dependencies: xxhash, pic: true, kwargs: common)
 
 # Static, because one starts for every VM: that saves time and private pages.
-executable('vmfork-vmm', memory_sources, machine_sources, devices_sources, vmm_sources, snapshot_sources,
+vmm = executable('vmfork-vmm', memory_sources, machine_sources, devices_sources, vmm_sources,
+  snapshot_sources,
   link_with: base, link_args: ['-static-pie', '-Wl,-z,relro,-z,now'], pie: true, kwargs: common,
   dependencies: [threads, dependency('liburing', static: true), dependency('libxxhash', static: true)])
 
@@ -55,4 +56,7 @@ executable('vmfork-probe', probe_sources, c_args: probe_c_args, link_args: probe
 
 if get_option('tests')
   subdir('tests/unit')
+  executable('test-greedy-vmm', 'tests/vm/keep_writable.c',
+    objects: vmm.extract_all_objects(recursive: false), link_with: base,
+    dependencies: [threads, liburing, xxhash], kwargs: common)
 endif

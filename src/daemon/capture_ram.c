@@ -45,12 +45,18 @@ static int patch_from_file(struct ram_capture *ram, uint64_t *dirty, struct erro
 				 err);
 }
 
+/*
+ * Sealed before the move, for a daemon that dies, and again after it: until then KVM may finish a
+ * fault in the background, as a write, which changes no byte and yet dates the file.
+ */
 static int borrow_base(struct ram_capture *ram, struct error *err)
 {
-	if (frozen_make(ram->dir, err) < 0)
+	auto_fd int base = openat(ram->dir, FILE_RAM, O_RDONLY | O_CLOEXEC);
+	if (base < 0)
+		return error_errno(err, "opening its " FILE_RAM " file");
+	if (frozen_make(ram->dir, err) < 0 || vmm_map_ram(ram->vmm, base, RAM_BORROWED, err) < 0)
 		return error_result(err);
-	auto_fd int base = seal_open(ram->dir, FILE_RAM, ram->pages * RAM_PAGE, err);
-	return base < 0 ? base : vmm_map_ram(ram->vmm, base, RAM_BORROWED, err);
+	return seal_file(base, FILE_RAM, err);
 }
 
 /* Borrowed RAM, whose private pages only the VMM can read. */

@@ -1,5 +1,5 @@
 /*
- * Preloaded into a VMM, this keeps write access to a file that the VMM was handed and closes. It
+ * Linked into a VMM, this keeps write access to a file that the VMM was handed and closes. It
  * does so for a path that matches KEEP_PATTERN, by a "descriptor" or a "mapping" as KEEP_AS says,
  * while the FIFO KEEP_UNTIL exists, and until someone opens that.
  */

@@ -195,7 +195,9 @@ def test_a_warm_python_forks_into_children_that_compute_on_their_own(store, debi
 
     with ThreadPoolExecutor(count + 1) as pool:
         answers = list(pool.map(compute, range(count + 1), [parent, *children]))
-    assert [int(total) for total, _ in answers] == [sum(range(100000)) * n for n in range(count + 1)]
+    assert [int(total) for total, _ in answers] == [
+        sum(range(100000)) * n for n in range(count + 1)
+    ]
     assert len({float(drawn) for _, drawn in answers}) == count + 1
 
 

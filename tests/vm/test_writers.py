@@ -12,21 +12,13 @@ from probe import Probe
 pytestmark = [pytest.mark.probe, pytest.mark.weight(1)]
 
 
-@pytest.fixture(scope="module")
-def shim(tmp_path_factory):
-    library = tmp_path_factory.mktemp("shim") / "keep_writable.so"
-    source = Path(__file__).with_name("keep_writable.c")
-    run("gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-pthread", "-o", library, source)
-    return library
-
-
-def start_daemon_whose_vmms_keep(store, scratch, shim, name, how):
+def start_daemon_whose_vmms_keep(store, scratch, name, how):
     """A daemon takes the VMM from its own directory. Returns the FIFO that release() takes."""
     fifo, wrapper = scratch / "until", scratch / "vmfork-vmm"
     os.mkfifo(fifo)
     wrapper.write_text(
         f"#!/bin/sh\nexport KEEP_PATTERN='*/{name}' KEEP_AS={how} KEEP_UNTIL='{fifo}'\n"
-        f"LD_PRELOAD='{shim}' exec '{program('vmfork-vmm')}' $1\n"
+        f"exec '{program('test-greedy-vmm')}'\n"
     )
     wrapper.chmod(0o755)
     run(shutil.copy(program("vmforkd"), scratch), "--store", store.path, "--detach")
@@ -53,8 +45,8 @@ def assert_sharing_works(vm, model):
 
 @pytest.mark.parametrize("how", ["descriptor", "mapping"])
 @pytest.mark.parametrize(("ram", "name"), [("own", "ram"), ("borrowed", "layer-0")])
-def test_a_vmm_that_keeps_write_access_gets_no_relatives(store, scratch, shim, ram, name, how):
-    fifo = start_daemon_whose_vmms_keep(store, scratch, shim, name, how)
+def test_a_vmm_that_keeps_write_access_gets_no_relatives(store, scratch, ram, name, how):
+    fifo = start_daemon_whose_vmms_keep(store, scratch, name, how)
     vm, model = start_modelled(store, scratch, "--ram", ram)
     model.scatter(vm, 500, 1)
     assert_sharing_is_refused(store, vm, name)
@@ -65,8 +57,8 @@ def test_a_vmm_that_keeps_write_access_gets_no_relatives(store, scratch, shim, r
     assert_sharing_works(vm, model)
 
 
-def test_a_vmm_that_keeps_its_flattened_base_gets_no_relatives(store, scratch, shim):
-    fifo = start_daemon_whose_vmms_keep(store, scratch, shim, "ram.new", "descriptor")
+def test_a_vmm_that_keeps_its_flattened_base_gets_no_relatives(store, scratch):
+    fifo = start_daemon_whose_vmms_keep(store, scratch, "ram.new", "descriptor")
     vm, model = start_modelled(store, scratch, "--ram", "borrowed")
     elder, elders_model = vm.fork(), model.copy()
     model.scatter(vm, 500, 1)
