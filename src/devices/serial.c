@@ -1,18 +1,24 @@
 #include "devices/serial.h"
 
 #include <linux/serial_reg.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 
 #include "base/util.h"
 
 #define IIR_FIFOS_ENABLED 0xc0
 
+#define BURST_SIZE 512
+#define MAX_REST_NS (20 * NS_PER_MS)
+
 static uint8_t pending_interrupt(const struct serial *serial)
 {
 	if (serial->interrupt_enable & UART_IER_RDI && serial->input_size > 0)
 		return UART_IIR_RDI;
-	if (serial->interrupt_enable & UART_IER_THRI && serial->transmit_interrupt)
+	if (serial->interrupt_enable & UART_IER_THRI && serial->transmit_interrupt &&
+	    !serial->resting)
 		return UART_IIR_THRI;
 	return UART_IIR_NO_INT;
 }
@@ -59,6 +65,32 @@ static uint8_t receive(struct serial *serial)
 	return byte;
 }
 
+/*
+ * If the port always asked for more at once, a flood from one vCPU would keep another in its
+ * interrupt handler for ever. So after each burst it rests for about as long as that took.
+ */
+static void pace(struct serial *serial)
+{
+	if (serial->burst_size++ == 0)
+		serial->burst_began = now_ns();
+	if (serial->burst_size < BURST_SIZE)
+		return;
+
+	uint64_t rest = MIN(now_ns() - serial->burst_began + 1, MAX_REST_NS);
+	serial->resting =
+		timerfd_settime(serial->rest.fd, 0,
+				&(struct itimerspec){ .it_value.tv_nsec = (long)rest }, NULL) == 0;
+	serial->burst_size = 0;
+}
+
+static void on_rested(struct watch *watch, uint32_t events)
+{
+	(void)events;
+	struct serial *serial = container_of(watch, struct serial, rest);
+	serial->resting = false;
+	update_line(serial);
+}
+
 static void transmit(struct serial *serial, uint8_t byte)
 {
 	if (!(serial->modem_control & UART_MCR_LOOP)) {
@@ -69,6 +101,9 @@ static void transmit(struct serial *serial, uint8_t byte)
 	} else if (serial->input_size < SERIAL_INPUT_SIZE) {
 		serial->input[serial->input_size++] = byte;
 	}
+
+	if (serial->interrupt_enable & UART_IER_THRI)
+		pace(serial);
 
 	/* The holding register fills and empties at once. */
 	serial->transmit_interrupt = false;
@@ -154,15 +189,19 @@ void serial_io(struct serial *serial, uint16_t offset, uint8_t *byte, bool write
 	update_line(serial);
 }
 
-void serial_init(struct serial *serial, struct device_host *host, uint32_t irq)
+int serial_init(struct serial *serial, struct device_host *host, uint32_t irq, struct error *err)
 {
 	*serial = (struct serial){
 		.host = host,
 		.irq = irq,
 		.console = { -1, on_console },
+		.rest = { timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), on_rested },
 		.line_control = UART_LCR_WLEN8,
 		.divisor = { 1, 0 },
 	};
+	if (serial->rest.fd < 0)
+		return error_errno(err, "creating a timer");
+	return loop_add(host->loop, &serial->rest, EPOLLIN | EPOLLET, err);
 }
 
 int serial_join(struct serial *serial, int fd, struct error *err)
@@ -170,6 +209,11 @@ int serial_join(struct serial *serial, int fd, struct error *err)
 	loop_close(serial->host->loop, &serial->console);
 	serial->console.fd = fd;
 	return loop_add(serial->host->loop, &serial->console, EPOLLIN | EPOLLET, err);
+}
+
+bool serial_has_console(const struct serial *serial)
+{
+	return serial->console.fd >= 0 && poll(&(struct pollfd){ serial->console.fd }, 1, 0) == 0;
 }
 
 void serial_transfer(struct serial *serial, struct state *state)

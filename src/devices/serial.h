@@ -1,5 +1,4 @@
-/* A 16550A UART that is never busy. Its output goes to the log, and to a console if one is joined.
- */
+/* A 16550A UART. Its output goes to the log, and to a console if one is joined. */
 #pragma once
 
 #include "devices/device.h"
@@ -20,14 +19,22 @@ struct serial {
 	bool line_raised;
 	uint8_t input_size;
 	uint8_t input[SERIAL_INPUT_SIZE];
+
+	/* While it rests, that interrupt waits. None of this is saved. */
+	struct watch rest;
+	bool resting;
+	uint32_t burst_size;
+	uint64_t burst_began;
 };
 
-void serial_init(struct serial *serial, struct device_host *host, uint32_t irq);
+int serial_init(struct serial *serial, struct device_host *host, uint32_t irq, struct error *err);
 void serial_io(struct serial *serial, uint16_t offset, uint8_t *byte, bool write);
 
 /* Takes the socket `fd`, in place of any earlier console. One that does not keep up loses output.
  */
 int serial_join(struct serial *serial, int fd, struct error *err);
+
+bool serial_has_console(const struct serial *serial);
 
 void serial_transfer(struct serial *serial, struct state *state);
 

@@ -101,7 +101,8 @@ static int create_devices(struct vmm *vmm, struct error *err)
 {
 	struct device_host *host = &vmm->host;
 
-	serial_init(&vmm->serial, host, SERIAL_IRQ);
+	if (serial_init(&vmm->serial, host, SERIAL_IRQ, err) < 0)
+		return error_result(err);
 	if (vsock_init(&vmm->vsock, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_VSOCK, err) < 0 ||
 	    plug(vmm, VIRTIO_SLOT_VSOCK, &vmm->vsock.virtio, err) < 0 ||
 	    rng_init(&vmm->rng, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_RNG, err) < 0 ||
