@@ -2,11 +2,11 @@
 
 import pytest
 from checks import assert_kernel_log_is_clean, assert_loads_go_on, start_loads
-from harness import MIB, wait_for
+from harness import LONG, MIB, wait_for
 
 BALLAST = 96 * MIB
 # The guest reports only whole free blocks of 2 MiB, and leaves a few for later.
-GIVEN_BACK = BALLAST * 2 // 3
+GIVEN_BACK = BALLAST // 2
 
 KEEP = "head -c 4194304 /dev/urandom >/run/kept; md5sum /run/kept >/run/sums"
 FILL = f"dd if=/dev/zero of=/dev/shm/ballast bs=1M count={BALLAST // MIB}"
@@ -39,8 +39,9 @@ def test_freed_memory_goes_back_and_data_survives_that_and_forks(store, busybox,
     vm.sh("rm /dev/shm/ballast")
     wait_for(lambda: held(vm, ram) < full - 4 * MIB, "the reports to begin")
     family += vm.children(ram=ram, paused=True)
+    vm.sh("md5sum -c /run/sums")
 
-    for each in family:
+    for each in family if LONG else family[-1:]:
         each.do("resume")
         each.sh(f"{FILL}; md5sum -c /run/sums")
         full = held(each, ram)

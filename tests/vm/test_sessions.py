@@ -153,7 +153,7 @@ def test_bad_names_are_refused(vm):
     start(vm, "one", "cat")
     start(vm, "two", "cat")
     refuses("exec", "--session", "one", vm, "true", saying=["one", "taken"])
-    refuses("exec", "--session", "a b", vm, "true", saying=["session"])
+    refuses("exec", "--session", "a b", vm, "true", saying=["a b", "valid name"])
     assert refuses("attach", vm, "three", saying=["three", "one, two"]).returncode == 125
     refuses("attach", "--signal", "NOISE", vm, "one", saying=["NOISE"])
     vm.exec("missing", flags=("--session", "three"), status=127)
