@@ -18,12 +18,17 @@ jansson = dependency('jansson')
 liburing = dependency('liburing')
 xxhash = dependency('libxxhash')
 zstd = dependency('libzstd')
+networking = []
+foreach name : ['libnl-route-3.0', 'libnl-nf-3.0', 'libnftables']
+  networking += dependency(name, include_type: 'system')
+endforeach
 
 # Each folder lists its sources. The programs are defined here, so that they are built side by
 # side: they find one another beside their own executable.
 foreach folder : [
   'src/base', 'src/memory', 'src/snapshot', 'src/machine', 'src/devices', 'src/vmm',
-  'src/store', 'src/image', 'src/daemon', 'src/lib', 'tools/vmctl', 'guest/agent', 'guest/probe',
+  'src/store', 'src/image', 'src/net', 'src/daemon', 'src/lib', 'tools/vmctl', 'guest/agent',
+  'guest/probe',
 ]
   subdir(folder)
 endforeach
@@ -40,8 +45,8 @@ vmm = executable('vmfork-vmm', memory_sources, machine_sources, devices_sources,
   link_with: base, link_args: ['-static-pie', '-Wl,-z,relro,-z,now'], pie: true, kwargs: common,
   dependencies: [threads, dependency('liburing', static: true), dependency('libxxhash', static: true)])
 
-executable('vmforkd', store_sources, image_sources, daemon_sources,
-  link_with: [snapshot, base], dependencies: [threads, jansson, liburing, xxhash, zstd],
+executable('vmforkd', store_sources, image_sources, net_sources, daemon_sources,
+  link_with: [snapshot, base], dependencies: [threads, jansson, liburing, xxhash, zstd, networking],
   kwargs: program)
 
 version_script = meson.current_source_dir() / 'src/lib/libvmfork.map'
@@ -49,7 +54,7 @@ libvmfork = shared_library('vmfork', lib_sources,
   version: '0.1.0', gnu_symbol_visibility: 'hidden', link_with: base, dependencies: jansson,
   link_args: '-Wl,--version-script=' + version_script, link_depends: version_script, kwargs: common)
 
-executable('vmctl', vmctl_sources, link_with: libvmfork, dependencies: [threads, jansson], kwargs: program)
+executable('vmctl', vmctl_sources, link_with: [libvmfork, base], dependencies: [threads, jansson], kwargs: program)
 
 executable('vmfork-agent', agent_sources, link_with: base, link_args: ['-static', '-s'], kwargs: common)
 executable('vmfork-probe', probe_sources, c_args: probe_c_args, link_args: probe_link_args)

@@ -123,6 +123,12 @@ int vmfork_step(struct vmfork_store *store, struct vmfork_error **error);
 
 /* VMs. These block. `vm` is a name, an id or a unique prefix of one. See docs/socket.md. */
 
+/*
+ * A copy of a VM inherits what its options do not set. So `allow` and `ports` are NULL to inherit
+ * and an empty list for none, and this is the `idle_timeout_ms` that turns hibernation off.
+ */
+#define VMFORK_NEVER UINT64_MAX
+
 #define VMFORK_RUN_ATTACH (1U << 0) /* The result's descriptor is the command's stream. */
 #define VMFORK_RUN_STDIN (1U << 1)
 #define VMFORK_RUN_TTY (1U << 2)
@@ -153,7 +159,11 @@ struct vmfork_run_options {
 	uint32_t cpus;
 	uint16_t rows;
 	uint16_t cols;
-	uint64_t allow_fork; /* How many VMs the guest and its descendants may make. */
+	uint64_t allow_fork;	  /* How many VMs the guest and its descendants may make. */
+	const char *network;	  /* "nat" or "none" */
+	const char *const *allow; /* "CIDR[:PORT[/udp]]" */
+	const char *const *ports; /* "[IP:]HOST:GUEST[/udp]" */
+	uint64_t idle_timeout_ms;
 };
 
 /* The result is the VM, with its "id". */
@@ -169,7 +179,11 @@ struct vmfork_fork_options {
 	const char *name;
 	const char *ram;
 	const char *idempotency_key;
-	uint64_t count; /* Children named NAME-1, NAME-2, ... Default: one, named NAME. */
+	uint64_t count;		  /* Children named NAME-1, NAME-2, ... Default: one, named NAME. */
+	const char *network;	  /* "nat" or "none" */
+	const char *const *allow; /* "CIDR[:PORT[/udp]]" */
+	const char *const *ports; /* "[IP:]HOST:GUEST[/udp]" */
+	uint64_t idle_timeout_ms;
 };
 
 /* The result has the ids of the "children". */
@@ -180,6 +194,26 @@ int vmfork_fork(struct vmfork_store *store, const char *vm,
 int vmfork_pause(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
 		 struct vmfork_error **error);
 int vmfork_resume(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
+		  struct vmfork_error **error);
+int vmfork_hibernate(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
+		     struct vmfork_error **error);
+int vmfork_wake(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
+		struct vmfork_error **error);
+
+#define VMFORK_UPDATE_REQUIRE_REFLINK (1U << 0)
+
+struct vmfork_update_options {
+	uint32_t size;
+	uint32_t flags;
+	const char *ram;
+	const char *network;	  /* "nat" or "none" */
+	const char *const *allow; /* "CIDR[:PORT[/udp]]" */
+	uint64_t idle_timeout_ms;
+};
+
+/* What is not set stays as it is. */
+int vmfork_update(struct vmfork_store *store, const char *vm,
+		  const struct vmfork_update_options *options, struct vmfork_result **result,
 		  struct vmfork_error **error);
 
 #define VMFORK_SNAPSHOT_REQUIRE_REFLINK (1U << 0)
@@ -194,7 +228,7 @@ int vmfork_snapshot(struct vmfork_store *store, const char *vm, const char *name
 		    const struct vmfork_snapshot_options *options, struct vmfork_result **result,
 		    struct vmfork_error **error);
 
-#define VMFORK_REMOVE_FORCE (1U << 0) /* Even if it is running or paused. */
+#define VMFORK_REMOVE_FORCE (1U << 0) /* Even if it has not stopped. */
 
 struct vmfork_remove_options {
 	uint32_t size;

@@ -1,20 +1,18 @@
 #include "boot.h"
 
 #include <fcntl.h>
-#include <net/if.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 
 #include "base/io.h"
 #include "base/util.h"
 #include "cgroup.h"
 #include "forks.h"
 #include "identity.h"
+#include "network.h"
 #include "root.h"
 #include "signals.h"
 #include "support.h"
@@ -32,15 +30,6 @@ static int raise_limits(struct error *err)
 	const struct rlimit files = { .rlim_cur = 65536, .rlim_max = 1048576 };
 	if (setrlimit(RLIMIT_NOFILE, &files) < 0)
 		return error_errno(err, "cannot raise the guest's limit on open files");
-	return 0;
-}
-
-static int start_loopback(struct error *err)
-{
-	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
-	auto_fd int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
-		return error_errno(err, "cannot bring up the guest's loopback interface");
 	return 0;
 }
 
@@ -108,7 +97,7 @@ static int boot(const struct frame *request, struct error *err)
 	/* While the initramfs can still be reached. */
 	auto_fd int program = open_tree(AT_FDCWD, AGENT_PATH, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 	if (root_mount(err) < 0 || cgroups_init(err) < 0 || raise_limits(err) < 0 ||
-	    start_loopback(err) < 0 || identity_take(request, err) < 0)
+	    network_start(err) < 0 || identity_take(request, err) < 0)
 		return error_result(err);
 	forks_install(program);
 	forks_take_identity(request);

@@ -37,4 +37,17 @@ void cloned_handle(struct connection *connection, const struct frame *request)
 	connection->on_close = on_close;
 	connection->owner = connection;
 	hooks_run(request, on_hooks_done);
+	if (waiting)
+		connection_send(waiting, AGENT_RUNNING_HOOKS, NULL, 0);
+}
+
+void woken_handle(struct connection *connection, const struct frame *request)
+{
+	struct error err;
+	int result = identity_set_clock(request, &err);
+	connections_close_before(connection);
+	if (result < 0)
+		connection_fail(connection, STATUS_REFUSED, err.message);
+	else
+		connection_succeed(connection);
 }

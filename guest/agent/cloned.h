@@ -1,6 +1,7 @@
-/* AGENT_CLONED: makes a copy of a VM into a VM of its own. A fork waits for this. */
+/* AGENT_CLONED and AGENT_WOKEN: what a guest needs first after its state has been loaded. */
 #pragma once
 
 #include "connection.h"
 
 request_handler cloned_handle;
+request_handler woken_handle;

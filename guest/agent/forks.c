@@ -213,7 +213,8 @@ static void on_caller(struct connection *connection)
 static int install_command(int program)
 {
 	if (ensure_directory(COMMAND_DIR, 0755) < 0 ||
-	    mknod(COMMAND_DIR "/" FORK_COMMAND, S_IFREG, 0) < 0)
+	    mknod(COMMAND_DIR "/" FORK_COMMAND, S_IFREG, 0) < 0 ||
+	    symlink(COMMAND_DIR "/" FORK_COMMAND, AGENT_CONNECT_COMMAND) < 0)
 		return -1;
 	return move_mount(program, "", AT_FDCWD, COMMAND_DIR "/" FORK_COMMAND,
 			  MOVE_MOUNT_F_EMPTY_PATH);

@@ -36,7 +36,7 @@ static int reseed(const char *hex, struct error *err)
 	return 0;
 }
 
-static int set_clock(const struct frame *request, struct error *err)
+int identity_set_clock(const struct frame *request, struct error *err)
 {
 	uint64_t ns = 0;
 	if (!frame_next(request, "time_ns", NULL))
@@ -73,7 +73,8 @@ static int publish(const char *text)
 
 int identity_take(const struct frame *request, struct error *err)
 {
-	if (reseed(request_text(request, "seed"), err) < 0 || set_clock(request, err) < 0 ||
+	if (reseed(request_text(request, "seed"), err) < 0 ||
+	    identity_set_clock(request, err) < 0 ||
 	    hostname_set(request_text(request, "hostname"), err) < 0)
 		return error_result(err);
 

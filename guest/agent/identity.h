@@ -5,3 +5,6 @@
 
 /* Applies the fields of AGENT_BOOT or AGENT_CLONED. */
 int identity_take(const struct frame *request, struct error *err);
+
+/* Only its "time_ns". */
+int identity_set_clock(const struct frame *request, struct error *err);

@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "boot.h"
 #include "cloned.h"
+#include "connect_command.h"
 #include "copy.h"
 #include "exec.h"
 #include "fork_command.h"
@@ -30,6 +31,7 @@ static const struct request_kind {
 	[AGENT_SESSION] = { session_handle, .needs_root = true, .starts_process = true },
 	[AGENT_ATTACH] = { attach_handle, .needs_root = true },
 	[AGENT_SERVE_FORKS] = { forks_handle, .needs_root = true },
+	[AGENT_WOKEN] = { woken_handle, .needs_root = true },
 };
 
 static void dispatch(struct connection *connection, const struct frame *request)
@@ -53,6 +55,8 @@ int main(int argc, char **argv)
 {
 	if (strcmp(program_invocation_short_name, FORK_COMMAND) == 0)
 		return fork_command(argc, argv);
+	if (strcmp(program_invocation_name, AGENT_CONNECT_COMMAND) == 0)
+		return connect_command(argc, argv);
 	if (getpid() != 1) {
 		fputs("vmfork-agent is the init of a vmfork guest, and runs only as PID 1\n",
 		      stderr);

@@ -21,6 +21,12 @@
 #define AGENT_MODULES_DIR "/vmfork-modules"
 
 /*
+ * A command for AGENT_EXEC. It joins its standard streams to the TCP port of the guest's loopback
+ * that its argument names, until the server closes.
+ */
+#define AGENT_CONNECT_COMMAND "/run/vmfork/connect"
+
+/*
  * Ports on the host (CID 2) that the VMM serves itself. These connections carry plain bytes, and
  * stay open in a clone.
  *
@@ -62,7 +68,8 @@ enum agent_frame_type {
 	 * The first request after a fork, restore or rollback. Every connection accepted before
 	 * this one belongs to the original: the agent closes those and leaves their processes
 	 * running. It replies after it has reseeded the kernel's RNG, set the clock and hostname,
-	 * rewritten /run/vmfork/identity and run the fork hooks.
+	 * rewritten /run/vmfork/identity and run the fork hooks. If there are any of those, it
+	 * first sends AGENT_RUNNING_HOOKS.
 	 * Fields: "id", "hostname", "parent" (may be empty), "index", "time_ns" (the wall clock),
 	 * "seed" (64 hex digits), "allow_fork" (0 or 1: whether AGENT_SERVE_FORKS will come;
 	 * without it, as before), and the flag "asked" (a guest asked for this VM).
@@ -112,9 +119,16 @@ enum agent_frame_type {
 	 */
 	AGENT_SERVE_FORKS = 9,
 
+	/*
+	 * The first request after a hibernation. The agent closes the earlier connections, as for
+	 * AGENT_CLONED, and sets the clock. Field: "time_ns".
+	 */
+	AGENT_WOKEN = 10,
+
 	AGENT_OK = 32,
 	/* u32: the exit status that fits (125, 126 or 127); then a message, with no NUL. */
 	AGENT_ERROR = 33,
+	AGENT_RUNNING_HOOKS = 34,
 
 	/* From the host, during AGENT_EXEC. */
 	AGENT_STDIN = 48,  /* Bytes; an empty frame is end of file. */

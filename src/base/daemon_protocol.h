@@ -20,7 +20,8 @@
 #define RPC_ERRORS                                                                                 \
 	{ -32602, EINVAL }, { -32602, E2BIG }, { 1, ENOENT }, { 2, EEXIST }, { 3, EBUSY },         \
 		{ 4, EBADMSG }, { 5, ENOTSUP }, { 6, ENOSPC }, { 6, EDQUOT }, { 7, EACCES },       \
-		{ 7, EPERM }, { 8, ETIMEDOUT }, { 9, ENOEXEC }, { 10, EHOSTDOWN }, { 11, ENOMEM },
+		{ 7, EPERM }, { 8, ETIMEDOUT }, { 9, ENOEXEC }, { 10, EHOSTDOWN }, { 11, ENOMEM }, \
+		{ 12, EADDRINUSE }, { 13, EADDRNOTAVAIL },
 
 struct rpc_error {
 	int rpc_code;

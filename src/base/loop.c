@@ -16,11 +16,16 @@ int loop_add(int loop, struct watch *watch, uint32_t events, struct error *err)
 	return 0;
 }
 
+void loop_remove(int loop, struct watch *watch)
+{
+	epoll_ctl(loop, EPOLL_CTL_DEL, watch->fd, NULL);
+}
+
 void loop_close(int loop, struct watch *watch)
 {
 	/* Closing is not enough while the process that passed the descriptor still has it. */
 	if (watch->fd >= 0)
-		epoll_ctl(loop, EPOLL_CTL_DEL, watch->fd, NULL);
+		loop_remove(loop, watch);
 	close_fd(&watch->fd);
 }
 

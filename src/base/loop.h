@@ -18,6 +18,7 @@ struct watch {
 
 int loop_create(struct error *err);
 int loop_add(int loop, struct watch *watch, uint32_t events, struct error *err);
+void loop_remove(int loop, struct watch *watch);
 
 /* Stops watching and closes the descriptor, unless it is already -1. */
 void loop_close(int loop, struct watch *watch);

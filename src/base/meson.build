@@ -1,4 +1,5 @@
 base_sources = files(
+  'address.c',
   'error.c',
   'file_tree_receive.c',
   'file_tree_send.c',
@@ -9,4 +10,5 @@ base_sources = files(
   'peer.c',
   'peer_output.c',
   'process.c',
+  'thread.c',
 )

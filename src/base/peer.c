@@ -93,6 +93,8 @@ static _Noreturn void become_tool(const struct peer *peer, const char *const arg
 	dup2(output, STDERR_FILENO);
 	for (size_t i = 0; i < fd_count; i++)
 		dup2(moved[i], 3 + (int)i);
+	/* libnftables does not open its socket close-on-exec. */
+	close_range(3 + (unsigned)fd_count, ~0U, 0);
 
 	if (peer_is_other(peer) && (setgroups(peer->group_count, peer->groups) < 0 ||
 				    setgid(peer->gid) < 0 || setuid(peer->uid) < 0))

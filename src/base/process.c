@@ -47,6 +47,8 @@ int process_spawn(struct process *process, char *const argv[], int fd, int targe
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_adddup2(&actions, fd, target);
 	posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+	/* libnftables does not open its socket close-on-exec. */
+	posix_spawn_file_actions_addclosefrom_np(&actions, target + 1);
 
 	sigset_t none;
 	posix_spawnattr_t attributes;
@@ -112,6 +114,16 @@ int process_reap(struct process *process)
 	}
 	*process = NO_PROCESS;
 	return info.si_code == CLD_KILLED || info.si_code == CLD_DUMPED ? info.si_status : 0;
+}
+
+uint64_t process_cpu_ns(pid_t pid)
+{
+	clockid_t clock;
+	struct timespec used;
+
+	if (!pid || clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) < 0)
+		return 0;
+	return (uint64_t)used.tv_sec * NS_PER_S + (uint64_t)used.tv_nsec;
 }
 
 uint64_t proc_sum_kib(const char *path, const char *const *keys)

@@ -17,8 +17,8 @@ struct process {
 #define NO_PROCESS ((struct process){ .pidfd = -1 })
 
 /*
- * Starts `argv` in a new session, with `fd` as its descriptor `target` and no environment. It does
- * not get our standard error, which may be a pipe that it would keep open.
+ * Starts `argv` in a new session, with `fd` as its last descriptor, `target`, and no environment.
+ * It does not get our standard error, which may be a pipe that it would keep open.
  */
 int process_spawn(struct process *process, char *const argv[], int fd, int target,
 		  struct error *err);
@@ -31,6 +31,9 @@ void process_kill(const struct process *process);
 
 /* Waits for it to exit, and lets go of it. Returns the signal that killed it, if known, or 0. */
 int process_reap(struct process *process);
+
+/* The CPU time that it has used, or 0 if there is no such process. */
+uint64_t process_cpu_ns(pid_t pid);
 
 /* In bytes, the sum of the lines that start with any of `keys` in a file such as /proc/meminfo. */
 uint64_t proc_sum_kib(const char *path, const char *const *keys);

@@ -44,7 +44,7 @@ struct page_runs {
 enum vmm_op {
 	/* Makes a machine that has no RAM yet, and is no particular VM. KVM. */
 	VMM_CREATE = 1,
-	/* Makes it one. LOG, EXIT, LISTENER; DISK. */
+	/* Makes it one. LOG, EXIT, LISTENER; DISK, TAP. */
 	VMM_ATTACH = 18,
 	/* Give the machine its first state, and leave it paused. KERNEL; INITRD. Or STATE. */
 	VMM_BOOT = 2,
@@ -70,7 +70,10 @@ enum vmm_op {
 
 	/* Joins STREAM to a vsock port of the guest, as soon as its agent is up. */
 	VMM_CONNECT = 12,
-	/* Resets the vsock connections that a restored guest had with the original's host side. */
+	/*
+	 * Resets the vsock connections that a restored guest had with the original's host side, and
+	 * does as VMM_ADMIT_TRAFFIC.
+	 */
 	VMM_RESET_INHERITED = 13,
 	/* Joins STREAM to the serial port. */
 	VMM_CONSOLE = 14,
@@ -83,6 +86,15 @@ enum vmm_op {
 	VMM_MAP_LAYER = 16,
 	/* Copies runs of RAM to the same offsets of the file RAM. */
 	VMM_SAVE_RAM = 17,
+
+	/* Replaces the tap with TAP, or with none. */
+	VMM_SET_TAP = 19,
+	/* The reply has the tap attached, if there is one. */
+	VMM_GET_TAP = 20,
+	/* Ends a restore's `hold_traffic`. */
+	VMM_ADMIT_TRAFFIC = 21,
+	/* What is sent to the guest waits in the tap, until this connection ends. */
+	VMM_HOLD_TRAFFIC = 22,
 };
 
 enum vmm_fd {
@@ -97,18 +109,21 @@ enum vmm_fd {
 	VMM_FD_STATE,
 	VMM_FD_DIRTY,
 	VMM_FD_STREAM,
+	VMM_FD_TAP,
 	VMM_FD_COUNT,
 };
 
 struct vmm_request {
 	uint32_t version;
 	uint32_t op;
-	uint32_t fd_mask;   /* Which of enum vmm_fd are attached, in that order. */
-	uint32_t cpus;	    /* CREATE */
-	uint64_t memory;    /* CREATE */
-	uint32_t port;	    /* CONNECT */
-	uint32_t ram_mode;  /* MAP_RAM */
-	uint32_t disk_only; /* TRACK: the guest's writes to RAM do not matter. */
+	uint32_t fd_mask;      /* Which of enum vmm_fd are attached, in that order. */
+	uint32_t cpus;	       /* CREATE */
+	uint64_t memory;       /* CREATE */
+	uint32_t port;	       /* CONNECT */
+	uint32_t ram_mode;     /* MAP_RAM */
+	uint32_t disk_only;    /* TRACK: the guest's writes to RAM do not matter. */
+	uint32_t background;   /* CONNECT: it is not one of the reply's `clients`. */
+	uint32_t hold_traffic; /* RESTORE: what is sent to the guest waits in the tap. */
 	union {
 		char cmdline[VM_MAX_CMDLINE]; /* BOOT */
 		struct page_runs runs;	      /* MAP_LAYER, SAVE_RAM */
@@ -120,7 +135,10 @@ struct vmm_reply {
 	uint32_t paused;
 	uint64_t ram_address; /* Where the VMM has RAM mapped, and how. */
 	uint32_t ram_mode;
-	uint64_t frozen_ns; /* THAW: for how long the vCPUs were stopped. */
+	uint64_t frozen_ns;	/* THAW: for how long the vCPUs were stopped. */
+	uint64_t last_frame_at; /* A now_ns() time, or 0. */
+	uint64_t activity;	/* Changes with every frame and every new stream. */
+	uint32_t clients;	/* Streams that are open, the console among them. */
 	char message[512];
 };
 

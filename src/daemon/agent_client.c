@@ -24,7 +24,10 @@ static void limit_sending(int stream, time_t seconds)
 
 int agent_send(int vmm, const struct frame *request, struct error *err)
 {
-	auto_fd int stream = vmm_open_stream(vmm, VMM_CONNECT, AGENT_PORT, err);
+	struct vmm_call call = { .request = { .op = VMM_CONNECT,
+					      .port = AGENT_PORT,
+					      .background = request->type == AGENT_SERVE_FORKS } };
+	auto_fd int stream = vmm_open_stream(vmm, &call, err);
 	if (stream < 0)
 		return stream;
 
@@ -98,6 +101,13 @@ struct frame agent_identity(enum agent_frame_type type, const struct vm *vm)
 	/* A boot request waits for the agent, and a new kernel has the time from kvmclock. */
 	if (type == AGENT_CLONED)
 		frame_add(&request, "time_ns", "%ju", (uintmax_t)clock_ns(CLOCK_REALTIME));
+	return request;
+}
+
+struct frame agent_woken(void)
+{
+	struct frame request = frame_request(AGENT_WOKEN);
+	frame_add(&request, "time_ns", "%ju", (uintmax_t)clock_ns(CLOCK_REALTIME));
 	return request;
 }
 

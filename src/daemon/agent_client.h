@@ -26,6 +26,9 @@ int agent_request(int vmm, const struct frame *request, int *exit_status, struct
 /* An AGENT_BOOT or AGENT_CLONED request, which should be sent at once: it carries the time. */
 struct frame agent_identity(enum agent_frame_type type, const struct vm *vm);
 
+/* The same for AGENT_WOKEN. */
+struct frame agent_woken(void);
+
 /*
  * An AGENT_EXEC request: the VM's defaults, then the `env`, `workdir`, `user`, `timeout_ms`,
  * `stdin`, `tty`, `rows` and `cols` of `options`. With a `session`, it is AGENT_SESSION.

@@ -44,13 +44,35 @@ struct vm *call_acquire(const struct call *call, struct error *err)
 	return vm;
 }
 
-int call_need_live(const struct vm *vm, const char *verb, struct error *err)
+int call_need_started(const struct vm *vm, const char *verb, struct error *err)
 {
-	if (vm_is_live(vm))
+	if (!vm_has_ended(vm))
 		return 0;
 	return error_set(err, EBUSY, "cannot %s %s: it %s %s; `vmctl start` boots it again", verb,
 			 vm->name, vm->run.state == VM_FAILED ? "has" : "is",
 			 vm_state_name(vm->run.state));
+}
+
+int call_hold_exit_gate(struct call *call, struct error *err)
+{
+	if (pthread_rwlock_tryrdlock(&call->daemon->exit_gate) != 0)
+		return error_set(err, EBUSY, "the daemon is stopping; try again");
+	call->holds_exit_gate = true;
+	return 0;
+}
+
+void call_release_exit_gate(struct call *call)
+{
+	if (call->holds_exit_gate)
+		pthread_rwlock_unlock(&call->daemon->exit_gate);
+	call->holds_exit_gate = false;
+}
+
+void call_warn(struct call *call, const char *text)
+{
+	if (!call->warnings)
+		call->warnings = json_array();
+	json_array_append_new(call->warnings, json_printable(text));
 }
 
 int call_check_reflink(struct call *call, struct error *err)
@@ -62,8 +84,8 @@ int call_check_reflink(struct call *call, struct error *err)
 	if (param_flag(call, "require_reflink"))
 		return error_set(err, ENOTSUP, "the store %s has no reflinks; " REFLINK_CURE,
 				 store->path);
-	call->warnings = json_pack("[s]", "the store has no reflinks, so disks and own memory "
-					  "are made by a slow, sparse copy; " REFLINK_CURE);
+	call_warn(call, "the store has no reflinks, so disks and own memory are made by a slow, "
+			"sparse copy; " REFLINK_CURE);
 	return 0;
 }
 

@@ -18,6 +18,7 @@ struct call {
 	int result_fd;
 	int exit_status; /* With ENOEXEC. */
 	bool stop_daemon;
+	bool shut_exit_gate; /* With that: it holds the gate for writing. */
 };
 
 static inline json_t *param(const struct call *call, const char *name)
@@ -51,8 +52,14 @@ struct vm *call_acquire(const struct call *call, struct error *err);
 /* Acquires a VM to which the caller has a reference, and on failure drops that. */
 int call_acquire_found(struct vm **vm, struct error *err);
 
-/* Fails unless the VM is running or paused. `verb` is what could not be done. */
-int call_need_live(const struct vm *vm, const char *verb, struct error *err);
+/* Fails if the VM has stopped or failed. `verb` is what could not be done. */
+int call_need_started(const struct vm *vm, const char *verb, struct error *err);
+
+/* Keeps the daemon from exiting until the reply has been sent. Fails if it is stopping. */
+int call_hold_exit_gate(struct call *call, struct error *err);
+void call_release_exit_gate(struct call *call);
+
+void call_warn(struct call *call, const char *text);
 
 /* Without reflinks, warns; or fails, if it has `require_reflink`. */
 int call_check_reflink(struct call *call, struct error *err);
@@ -60,14 +67,17 @@ int call_check_reflink(struct call *call, struct error *err);
 /* Adds `clone` and `pause_ms` to the result. */
 void call_report_capture(struct call *call, uint64_t pause_ns);
 
-/* The descriptions of the live VMs, or of `all`; or NULL. */
+/* The descriptions of the VMs that have not ended, or of `all`; or NULL. */
 json_t *lifecycle_list(struct daemon *daemon, bool all, struct error *err);
 
 /* Runs an acquired, live VM, and gives it its identity if it is a clone that has none yet. */
 int lifecycle_resume(struct vm *vm, struct error *err);
 
-/* A pidfd of the VM's VMM, or -1 once the VM has stopped and its state says so. */
-int lifecycle_hold_vmm(struct vm *vm);
+/*
+ * A pidfd of the VM's VMM, or -1 once the VM has stopped and its state says so. It waits out a
+ * hibernation, unless the socket `client` hangs up.
+ */
+int lifecycle_hold_vmm(struct vm *vm, int client);
 
 /* The body of vm.fork, for a parent that the caller has acquired. */
 int fork_acquired(struct call *call, struct vm *parent, struct error *err);
@@ -76,7 +86,9 @@ int fork_acquired(struct call *call, struct vm *parent, struct error *err);
 typedef int method_fn(struct call *call, struct error *err);
 
 /* method_host.c */
-method_fn method_version, method_doctor, method_daemon_stop;
+method_fn method_version, method_doctor;
+/* method_hibernate.c */
+method_fn method_hibernate, method_wake, method_daemon_stop;
 /* method_run.c */
 method_fn method_run, method_start;
 /* method_fork.c */
@@ -93,6 +105,6 @@ method_fn method_stats;
 /* method_update.c */
 method_fn method_update;
 /* method_guest.c */
-method_fn method_exec, method_attach, method_put, method_get, method_console;
+method_fn method_exec, method_attach, method_connect, method_put, method_get, method_console;
 /* method_logs.c */
 method_fn method_logs;

@@ -17,6 +17,14 @@ static uint64_t allocated(int dir, const char *name)
 	return fstatat(dir, name, &status, 0) < 0 ? 0 : (uint64_t)status.st_blocks * 512;
 }
 
+static uint64_t touched_at_start(const struct vm *vm)
+{
+	pthread_mutex_lock(&vm->daemon->lock);
+	uint64_t chunks = MAX(vm->working_set.count, MIN_CHUNKS);
+	pthread_mutex_unlock(&vm->daemon->lock);
+	return chunks * VM_MEMORY_ALIGN;
+}
+
 static int refuse(int code, const char *what, size_t count, uint64_t each, uint64_t available,
 		  const char *cure, struct error *err)
 {
@@ -35,9 +43,7 @@ int capacity_check(const struct vm *parent, size_t count, enum ram_mode mode, st
 	uint64_t space = CHILD_STORE;
 
 	if (mode == RAM_OWN) {
-		pthread_mutex_lock(&parent->daemon->lock);
-		uint64_t touched = MAX(parent->working_set.count, MIN_CHUNKS) * VM_MEMORY_ALIGN;
-		pthread_mutex_unlock(&parent->daemon->lock);
+		uint64_t touched = touched_at_start(parent);
 		memory += touched;
 		space += store->reflink ? touched : 0;
 	}
@@ -59,4 +65,17 @@ int capacity_check(const struct vm *parent, size_t count, enum ram_mode mode, st
 	if (count * space > free_space)
 		return refuse(ENOSPC, "the store", count, space, free_space, cure, err);
 	return 0;
+}
+
+int capacity_check_wake(const struct vm *vm, struct error *err)
+{
+	uint64_t total, available, needed = vm->run.ram == RAM_OWN ? touched_at_start(vm) : 0;
+
+	store_space(&vm->daemon->store, &total, &available);
+	if (needed <= available)
+		return 0;
+	return error_set(
+		err, ENOSPC,
+		"it may need %ju MiB of the store, and %ju MiB is free; make room with `vmctl rm`",
+		(uintmax_t)(needed / MIB), (uintmax_t)(available / MIB));
 }

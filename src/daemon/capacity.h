@@ -8,3 +8,6 @@
  * as they write, and nothing here foresees that.
  */
 int capacity_check(const struct vm *parent, size_t count, enum ram_mode mode, struct error *err);
+
+/* A guest that cannot write its RAM is lost, whereas one that stays hibernated is not. */
+int capacity_check_wake(const struct vm *vm, struct error *err);

@@ -53,11 +53,15 @@ int capture_init(struct capture *capture, struct vm *vm, enum ram_goal goal, int
 {
 	*capture = NO_CAPTURE;
 	capture->vm = vm;
-	capture->vmm = vm_connect(vm, err);
-	if (capture->vmm < 0 ||
+	if ((vm_is_live(vm) && (capture->vmm = vm_connect(vm, err)) < 0) ||
 	    ram_capture_init(&capture->ram, vm, capture->vmm, goal, target_dir, err) < 0 ||
 	    (target_dir >= 0 && prepare_files(capture, capture->ram.dir, target_dir, err) < 0))
 		return error_result(err);
+
+	if (!vm_is_live(vm)) {
+		capture->state = openat(capture->ram.dir, FILE_STATE, O_RDONLY | O_CLOEXEC);
+		return capture->state < 0 ? error_errno(err, "opening its " FILE_STATE " file") : 0;
+	}
 
 	capture->state = memfd_create("state", MFD_CLOEXEC);
 	capture->bitmap_fd = memfd_create("dirty", MFD_CLOEXEC);
@@ -123,12 +127,26 @@ static int copy_the_rest_paused(struct capture *capture, struct error *err)
 	return 0;
 }
 
+/* Nothing has changed meanwhile, and nothing is in the page cache. */
+static int finish_hibernated(struct capture *capture, const struct working_set *prefetch,
+			     struct phases *phases, struct error *err)
+{
+	if (ram_capture_switch(&capture->ram, err) < 0 ||
+	    ram_capture_finish(&capture->ram, err) < 0)
+		return error_result(err);
+	if (prefetch && capture->ram.is_frozen) {
+		frozen_prefetch(&capture->ram.frozen, prefetch);
+		phase_end(phases, "prefetch");
+	}
+	return 0;
+}
+
 int capture_run(struct capture *capture, const struct working_set *prefetch, struct phases *phases,
 		struct error *err)
 {
 	bool reflink = capture->vm->daemon->store.reflink;
 
-	if (vmm_receive(capture->vmm, NULL, err) < 0)
+	if (capture->vmm >= 0 && vmm_receive(capture->vmm, NULL, err) < 0)
 		return error_result(err);
 	phase_end(phases, "prepare");
 
@@ -139,8 +157,12 @@ int capture_run(struct capture *capture, const struct working_set *prefetch, str
 		phase_end(phases, "clone_disk");
 	}
 
-	if (ram_capture_ahead(&capture->ram, prefetch, phases, err) < 0 ||
-	    catch_up(capture, err) < 0)
+	if (ram_capture_ahead(&capture->ram, prefetch, phases, err) < 0)
+		return error_result(err);
+	if (capture->vmm < 0)
+		return finish_hibernated(capture, prefetch, phases, err);
+
+	if (catch_up(capture, err) < 0)
 		return error_result(err);
 	phase_end(phases, "catch_up");
 

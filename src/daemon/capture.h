@@ -10,9 +10,9 @@
 #include "daemon/phases.h"
 
 struct capture {
-	struct vm *vm; /* Acquired by the caller, and live. */
-	int vmm;
-	int state; /* After capture_run(), the state file, in memory. */
+	struct vm *vm; /* Acquired by the caller, and live or hibernated. */
+	int vmm;       /* -1 for the latter. */
+	int state;     /* After capture_run(), the state file. */
 	uint64_t pause_ns;
 
 	struct ram_capture ram;
@@ -36,7 +36,7 @@ void capture_drop(struct capture *capture);
 
 /*
  * Gives `target_dir` the VM's files but its RAM, with the disk at its size and still empty. For
- * RAM_MAKE_OWN there is no such directory.
+ * a change of mode, and for RAM_REST, there is no such directory.
  */
 int capture_init(struct capture *capture, struct vm *vm, enum ram_goal goal, int target_dir,
 		 struct error *err);

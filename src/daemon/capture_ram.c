@@ -54,9 +54,16 @@ static int borrow_base(struct ram_capture *ram, struct error *err)
 	auto_fd int base = openat(ram->dir, FILE_RAM, O_RDONLY | O_CLOEXEC);
 	if (base < 0)
 		return error_errno(err, "opening its " FILE_RAM " file");
-	if (frozen_make(ram->dir, err) < 0 || vmm_map_ram(ram->vmm, base, RAM_BORROWED, err) < 0)
+	if (frozen_make(ram->dir, false, err) < 0 ||
+	    vmm_map_ram(ram->vmm, base, RAM_BORROWED, err) < 0)
 		return error_result(err);
 	return seal_file(base, FILE_RAM, err);
+}
+
+/* It is hibernated, and must still be whole after a power cut. */
+static int freeze_stored(struct ram_capture *ram, struct error *err)
+{
+	return frozen_make(ram->dir, true, err);
 }
 
 /* Borrowed RAM, whose private pages only the VMM can read. */
@@ -168,6 +175,9 @@ static int own_new_base(struct ram_capture *ram, struct error *err)
 static const struct ram_way
 	live_clone      = { "clone_ram", clone_file,  patch_from_file, NULL,            RAM_OWN },
 	freeze_in_place = { NULL,        NULL,        NULL,            borrow_base,     RAM_BORROWED },
+	stay_own        = { NULL,        NULL,        NULL,            NULL,            RAM_OWN },
+	freeze_asleep   = { NULL,        NULL,        NULL,            freeze_stored,   RAM_BORROWED },
+	stay_frozen     = { NULL,        NULL,        NULL,            NULL,            RAM_BORROWED },
 	add_layer       = { "layer",     begin_layer, patch_layer,     borrow_layer,    RAM_BORROWED },
 	new_base        = { "flatten",   flatten,     patch_from_vmm,  borrow_new_base, RAM_BORROWED },
 	own_again       = { "flatten",   flatten,     patch_from_vmm,  own_new_base,    RAM_OWN };
@@ -190,7 +200,10 @@ static bool needs_new_base(const struct layer_map *map, uint64_t pages)
 static int prepare_own(struct ram_capture *ram, enum ram_goal goal, int target_dir,
 		       struct error *err)
 {
-	ram->way = goal == RAM_FREEZE ? &freeze_in_place : &live_clone;
+	if (goal == RAM_FREEZE)
+		ram->way = ram->vmm < 0 ? &freeze_asleep : &freeze_in_place;
+	else
+		ram->way = goal == RAM_REST ? &stay_own : &live_clone;
 	if (ram->way != &live_clone)
 		return 0;
 
@@ -233,14 +246,21 @@ int ram_capture_init(struct ram_capture *ram, struct vm *vm, int vmm, enum ram_g
 	ram->vmm = vmm;
 	ram->pages = vm->spec.memory / RAM_PAGE;
 	ram->dir = vm_open_dir(vm, err);
-	if (ram->dir < 0 || vmm_do(vmm, VMM_STATUS, &status, err) < 0)
+	if (ram->dir < 0)
+		return ram->dir;
+	if (vmm < 0) {
+		ram->way = &stay_frozen;
+		return vm->run.ram == RAM_OWN ? prepare_own(ram, goal, target_dir, err) : 0;
+	}
+
+	if (vmm_do(vmm, VMM_STATUS, &status, err) < 0)
 		return error_result(err);
 	ram->address = status.ram_address;
 
 	bool own = status.ram_mode == RAM_OWN;
 	note_mode(vm, own ? RAM_OWN : RAM_BORROWED);
 	struct vmm_call track = {
-		.request = { .op = VMM_TRACK, .disk_only = own && goal == RAM_FREEZE },
+		.request = { .op = VMM_TRACK, .disk_only = own && goal != RAM_KEEP },
 	};
 	if (vmm_send(vmm, &track, err) < 0)
 		return error_result(err);

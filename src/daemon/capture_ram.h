@@ -12,13 +12,15 @@ enum ram_goal {
 	RAM_FREEZE,
 	/* A borrower goes on in a file of its own. */
 	RAM_MAKE_OWN,
+	/* Leaves all of it in the VM's own directory, for a VM that is paused and is to stay so. */
+	RAM_REST,
 };
 
 struct ram_capture {
 	const struct ram_way *way;
 	struct vm *vm;
 	int dir; /* The VM's. */
-	int vmm; /* The capture's. */
+	int vmm; /* The capture's, or -1 for a VM that is hibernated. */
 	uint64_t address;
 	uint64_t pages;
 
@@ -36,7 +38,8 @@ struct ram_capture {
 	((struct ram_capture){ .dir = -1, .source = -1, .target = -1, .frozen = NO_FROZEN })
 void ram_capture_drop(struct ram_capture *ram);
 
-/* Chooses the way, and has the VMM start tracking; the caller collects its answer. */
+/* Chooses the way, and has the VMM, if there is one, start tracking; the caller collects its
+ * answer. */
 int ram_capture_init(struct ram_capture *ram, struct vm *vm, int vmm, enum ram_goal goal,
 		     int target_dir, struct error *err);
 

@@ -5,8 +5,15 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define THREAD_STACK_SIZE (512 * KIB)
+#include "net/pool.h"
+
 #define MAX_JSON_FILE (16 * MIB)
+
+_Noreturn void daemon_exit(void)
+{
+	pool_shut_down();
+	_exit(EXIT_SUCCESS);
+}
 
 void daemon_log(const char *format, ...)
 {
@@ -19,20 +26,6 @@ void daemon_log(const char *format, ...)
 	auto_json json_t *time = json_timestamp(clock_ns(CLOCK_REALTIME));
 	auto_json json_t *line = json_printable(text);
 	(void)fprintf(stderr, "%s %s\n", json_string_value(time), json_string_value(line));
-}
-
-int daemon_thread(void *(*run)(void *argument), void *argument, struct error *err)
-{
-	pthread_t thread;
-	pthread_attr_t attributes;
-	pthread_attr_init(&attributes);
-	pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
-	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-	int failure = pthread_create(&thread, &attributes, run, argument);
-	pthread_attr_destroy(&attributes);
-
-	errno = failure;
-	return failure ? error_errno(err, "starting a thread") : 0;
 }
 
 json_t *json_printable(const char *text)

@@ -5,9 +5,9 @@
 #pragma once
 
 #include <jansson.h>
-#include <pthread.h>
 #include <sys/queue.h>
 
+#include "base/thread.h"
 #include "base/util.h"
 #include "store/store.h"
 
@@ -34,11 +34,11 @@ static inline void json_decref_ptr(json_t **json)
 
 #define auto_json __attribute__((cleanup(json_decref_ptr)))
 
+/* The caller holds the exit gate for writing. */
+_Noreturn void daemon_exit(void);
+
 /* A line in the daemon's own log. */
 void daemon_log(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-/* Starts a detached thread. */
-int daemon_thread(void *(*run)(void *argument), void *argument, struct error *err);
 
 /* A JSON string of untrusted text, without control characters or invalid UTF-8. */
 json_t *json_printable(const char *text);

@@ -121,25 +121,45 @@ int frozen_lend(const struct frozen *frozen, int vmm, struct error *err)
 	return 0;
 }
 
-int frozen_write_map(int dir, struct layer_map *map, struct error *err)
+void frozen_prefetch(const struct frozen *frozen, const struct working_set *set)
+{
+	for (uint32_t i = 0; i < frozen->map.count; i++) {
+		const struct layer_run *run = &frozen->map.runs[i];
+		uint64_t offset = run->first * RAM_PAGE, size = run->pages * RAM_PAGE;
+		if (working_set_touches(set, offset, size))
+			(void)posix_fadvise(frozen->layers[run->layer], (off_t)offset, (off_t)size,
+					    POSIX_FADV_WILLNEED);
+	}
+	working_set_prefetch(set, frozen->base, frozen->size);
+}
+
+static int write_map(int dir, struct layer_map *map, bool durable, struct error *err)
 {
 	(void)unlinkat(dir, FILE_NEW_MAP, 0);
 	auto_fd int fd = file_create(dir, FILE_NEW_MAP, 0, err);
 	if (fd < 0 || layer_map_write(map, fd, err) < 0 || seal_file(fd, FILE_LAYER_MAP, err) < 0)
 		return error_result(err);
-	if (renameat(dir, FILE_NEW_MAP, dir, FILE_LAYER_MAP) < 0)
+	if ((durable && fsync(fd) < 0) || renameat(dir, FILE_NEW_MAP, dir, FILE_LAYER_MAP) < 0 ||
+	    (durable && fsync(dir) < 0))
 		return error_errno(err, "writing its layer map");
 	return 0;
 }
 
-int frozen_make(int dir, struct error *err)
+int frozen_write_map(int dir, struct layer_map *map, struct error *err)
+{
+	return write_map(dir, map, false, err);
+}
+
+int frozen_make(int dir, bool durable, struct error *err)
 {
 	auto_fd int ram = openat(dir, FILE_RAM, O_RDONLY | O_CLOEXEC);
 	if (ram < 0)
 		return error_errno(err, "opening its " FILE_RAM " file");
 	if (seal_file(ram, FILE_RAM, err) < 0)
 		return error_result(err);
-	return frozen_write_map(dir, &(struct layer_map){ 0 }, err);
+	if (durable && fsync(ram) < 0)
+		return error_errno(err, "syncing its " FILE_RAM " file");
+	return write_map(dir, &(struct layer_map){ 0 }, durable, err);
 }
 
 void frozen_sweep(int dir, uint64_t size, bool all)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/vmm_protocol.h"
+#include "daemon/working_set.h"
 #include "snapshot/layer_map.h"
 #include "store/store.h"
 
@@ -46,11 +47,13 @@ int frozen_lend(const struct frozen *frozen, int vmm, struct error *err);
 int frozen_lend_layer(const struct layer_map *map, uint32_t layer, int fd, int vmm,
 		      struct error *err);
 
+void frozen_prefetch(const struct frozen *frozen, const struct working_set *set);
+
 /* Replaces the map in `dir` atomically. */
 int frozen_write_map(int dir, struct layer_map *map, struct error *err);
 
 /* Makes the flat RAM file in `dir`, which nothing will write again, a base with no layers. */
-int frozen_make(int dir, struct error *err);
+int frozen_make(int dir, bool durable, struct error *err);
 
 /* Removes the files in `dir` that its map does not name, or with `all` every one but the base. */
 void frozen_sweep(int dir, uint64_t size, bool all);

@@ -222,7 +222,7 @@ void guest_fork_serve(struct vm *vm)
 	}
 	*server = (struct server){ vm_ref(vm), vm->run.vmm, .retry_pause_ms = SETBACK_PAUSE_MS };
 	(void)snprintf(server->key, sizeof(server->key), KEY_PREFIX "%s", vm->spec.family);
-	if (daemon_thread(serve, server, &err) == 0)
+	if (thread_start(serve, server, &err) == 0)
 		return;
 
 	complain(server, &err);

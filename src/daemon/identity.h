@@ -1,6 +1,6 @@
 /*
- * Runs a VMM that is paused, and if it is a clone that has never run, makes it a VM of its own. In
- * two halves, so that the children of one fork do it side by side.
+ * Runs a VMM that is paused, and if it is a clone that has never run, makes it a VM of its own; or
+ * if it has woken, tells it so. In two halves, so that the children of one fork do it side by side.
  */
 #pragma once
 

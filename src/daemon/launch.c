@@ -9,6 +9,7 @@
 #include "daemon/agent_client.h"
 #include "daemon/boot_files.h"
 #include "daemon/monitor.h"
+#include "daemon/network.h"
 #include "daemon/spare.h"
 #include "daemon/vmm_client.h"
 #include "store/file_copy.h"
@@ -56,6 +57,8 @@ int launch_spawn(struct launch *launch, struct error *err)
 		return error_result(err);
 	launch->run.vmm = vmm.process;
 	launch->vmm = vmm.socket;
+	if (network_connect(launch->vm, &launch->spec, err) < 0)
+		return error_result(err);
 
 	auto_fd int disk = -1, log = -1, exit = -1;
 	if ((launch->spec.disk_size && open_file(&disk, dir, FILE_DISK, O_RDWR, err) < 0) ||
@@ -75,6 +78,7 @@ int launch_spawn(struct launch *launch, struct error *err)
 
 	struct vmm_call call = { .request.op = VMM_ATTACH };
 	vmm_attach(&call, VMM_FD_DISK, disk);
+	vmm_attach(&call, VMM_FD_TAP, network_tap(launch->vm));
 	vmm_attach(&call, VMM_FD_LOG, log);
 	vmm_attach(&call, VMM_FD_EXIT, exit);
 	vmm_attach(&call, VMM_FD_LISTENER, listener);
@@ -101,7 +105,7 @@ int launch_own_ram(struct launch *launch, struct error *err)
 	return vmm_map_ram(launch->vmm, ram, RAM_OWN, err);
 }
 
-static int borrow(struct launch *launch, const struct frozen *frozen, struct error *err)
+int launch_borrow_ram(struct launch *launch, const struct frozen *frozen, struct error *err)
 {
 	if (await_machine(launch, RAM_BORROWED, err) < 0)
 		return error_result(err);
@@ -113,7 +117,8 @@ int launch_frozen_ram(struct launch *launch, const struct frozen *frozen, enum r
 {
 	if (frozen_give(frozen, &launch->vm->daemon->store, launch->dir, mode, err) < 0)
 		return error_result(err);
-	return mode == RAM_OWN ? launch_own_ram(launch, err) : borrow(launch, frozen, err);
+	return mode == RAM_OWN ? launch_own_ram(launch, err)
+			       : launch_borrow_ram(launch, frozen, err);
 }
 
 int launch_empty_ram(struct launch *launch, enum ram_mode mode, struct error *err)
@@ -127,10 +132,10 @@ int launch_empty_ram(struct launch *launch, enum ram_mode mode, struct error *er
 		return launch_own_ram(launch, err);
 
 	auto_frozen struct frozen frozen = NO_FROZEN;
-	if (frozen_make(launch->dir, err) < 0 ||
+	if (frozen_make(launch->dir, false, err) < 0 ||
 	    frozen_open(&frozen, launch->dir, launch->spec.memory, err) < 0)
 		return error_result(err);
-	return borrow(launch, &frozen, err);
+	return launch_borrow_ram(launch, &frozen, err);
 }
 
 void launch_prefetch(const struct launch *launch, const struct working_set *set)
@@ -143,7 +148,8 @@ void launch_prefetch(const struct launch *launch, const struct working_set *set)
 
 int launch_restore(struct launch *launch, int state, struct error *err)
 {
-	struct vmm_call call = { .request.op = VMM_RESTORE };
+	struct vmm_call call = { .request = { .op = VMM_RESTORE,
+					      .hold_traffic = launch->spec.agent } };
 	vmm_attach(&call, VMM_FD_STATE, state);
 	launch->run.awaits_identity = launch->is_clone = true;
 	return vmm_call(launch->vmm, &call, NULL, err);
@@ -175,7 +181,7 @@ static int await_agent(struct launch *launch, struct error *err)
 	auto_fd int stream = agent_send(launch->vmm, &request, err);
 	if (stream < 0 || agent_await(stream, BOOT_TIMEOUT_S, NULL, err) < 0)
 		return launch_explain(launch, err);
-	monitor_learn_working_set(launch->vm, NULL, &launch->run, launch->spec.memory);
+	monitor_learn_working_set(launch->vm, NULL, &launch->run, launch->spec.memory, 0);
 	return 0;
 }
 
@@ -229,7 +235,8 @@ int launch_explain(struct launch *launch, struct error *err)
 
 int launch_record(struct launch *launch, struct error *err)
 {
-	if (vm_write_record(launch->vm, &launch->spec, &launch->run, launch->dir, err) < 0)
+	if (network_publish(launch->vm, err) < 0 ||
+	    vm_write_record(launch->vm, &launch->spec, &launch->run, launch->dir, err) < 0)
 		return error_result(err);
 
 	/* A guest that has already finished is still a VM: its watcher will find it stopped. */

@@ -1,11 +1,12 @@
 /*
- * The one way to start a VMM, for a boot, a fork, a restore or a rollback:
+ * The one way to start a VMM, for a boot, a fork, a restore, a rollback or a wake:
  *
  *     launch_init, [put files in launch->dir], launch_spawn, one of launch_*_ram,
  *     launch_boot or launch_restore, [make the guest ready], launch_record,
  *     [commit the directory], launch_hand_over.
  *
- * Until that last step the VM itself is untouched, and launch_drop() leaves nothing behind.
+ * Until that last step the VM itself is untouched, but for the network that launch_spawn() gives it
+ * if it has none, and launch_drop() leaves nothing else behind.
  */
 #pragma once
 
@@ -36,7 +37,10 @@ int launch_spawn(struct launch *launch, struct error *err);
 /* The VM's RAM is the file that is in its directory. */
 int launch_own_ram(struct launch *launch, struct error *err);
 
-/* It is `frozen`: borrowed, or copied to a file of its own. */
+/* It is `frozen`, which is in its directory too. */
+int launch_borrow_ram(struct launch *launch, const struct frozen *frozen, struct error *err);
+
+/* It is `frozen`, which is another's: borrowed, or copied to a file of its own. */
 int launch_frozen_ram(struct launch *launch, const struct frozen *frozen, enum ram_mode mode,
 		      struct error *err);
 
@@ -59,7 +63,7 @@ int launch_main_command(struct launch *launch, const json_t *options, int *strea
 /* If `err` is about a guest that died or went silent, replaces it with why, and its last lines. */
 int launch_explain(struct launch *launch, struct error *err);
 
-/* Writes vm.json, and lets the VMM outlive the daemon. */
+/* Publishes its ports, writes vm.json, and lets the VMM outlive the daemon. */
 int launch_record(struct launch *launch, struct error *err);
 
 /* Makes it the VM's current run, and starts watching it. */

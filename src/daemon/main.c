@@ -14,18 +14,22 @@
 
 #include "base/daemon_protocol.h"
 #include "base/io.h"
+#include "daemon/network.h"
 #include "daemon/recover.h"
 #include "daemon/server.h"
+#include "net/pool.h"
 
 #define USAGE                                                                                      \
-	"Usage: vmforkd --store DIR [--detach] [--group NAME]\n"                                   \
+	"Usage: vmforkd --store DIR [--detach] [--group NAME] [--subnet CIDR]\n"                   \
 	"Serves the store DIR, or $VMFORK_STORE. vmctl starts this on demand.\n"                   \
-	"  --detach      go into the background once the socket is ready\n"                        \
-	"  --group NAME  let that group's members use the socket too\n"
+	"  --detach       go into the background once the socket is ready\n"                       \
+	"  --group NAME   let that group's members use the socket too\n"                           \
+	"  --subnet CIDR  the VMs' addresses ($VMFORK_SUBNET, or " DEFAULT_SUBNET ")\n"
 
 struct options {
 	const char *store;
 	const char *group;
+	const char *subnet;
 	bool detach;
 };
 
@@ -47,18 +51,22 @@ static struct options parse_options(int argc, char **argv)
 	static const struct option known[] = {
 		{ "store", required_argument, NULL, 's' },
 		{ "group", required_argument, NULL, 'g' },
+		{ "subnet", required_argument, NULL, 'n' },
 		{ "detach", no_argument, NULL, 'd' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'v' },
 		{ NULL },
 	};
-	struct options options = { .store = getenv("VMFORK_STORE") };
+	struct options options = { .store = getenv("VMFORK_STORE"),
+				   .subnet = getenv("VMFORK_SUBNET") };
 
 	for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
 		if (option == 's')
 			options.store = optarg;
 		else if (option == 'g')
 			options.group = optarg;
+		else if (option == 'n')
+			options.subnet = optarg;
 		else if (option == 'd')
 			options.detach = true;
 		else if (option == 'v')
@@ -68,6 +76,8 @@ static struct options parse_options(int argc, char **argv)
 	}
 	if (optind < argc || !options.store || !options.store[0])
 		quit(stderr, USAGE);
+	if (!options.subnet || !options.subnet[0])
+		options.subnet = DEFAULT_SUBNET;
 	return options;
 }
 
@@ -198,7 +208,7 @@ static _Noreturn void serve(int listener, int signals)
 	unlinkat(shared.store.root, DAEMON_SOCKET, 0);
 	close(listener);
 	pthread_rwlock_wrlock(&shared.exit_gate);
-	_exit(EXIT_SUCCESS);
+	daemon_exit();
 }
 
 /* Returns only if this process is not to serve. */
@@ -220,7 +230,9 @@ static int run(const struct options *options, struct error *err)
 	if (options->detach && go_to_background(&ready, err) < 0)
 		return error_result(err);
 	int signals = watch_signals(err);
-	int listener = signals < 0 ? -1 : listen_on_socket(&shared.store, options->group, err);
+	if (signals < 0 || network_init(&shared, options->subnet, err) < 0)
+		return error_result(err);
+	int listener = listen_on_socket(&shared.store, options->group, err);
 	if (listener < 0 || redirect_streams(&shared.store, options->detach, err) < 0)
 		return error_result(err);
 

@@ -108,6 +108,7 @@ static int try_state(struct daemon *daemon, const struct spec *spec, int dir, st
 	auto_launch struct launch launch = NO_LAUNCH;
 	if (!vm || launch_init(&launch, vm, spec, false, err) < 0)
 		return error_result(err);
+	launch.spec.has_network = false;
 
 	auto_fd int disk = file_create(launch.dir, FILE_DISK, spec->disk_size, err);
 	if (disk < 0 || launch_spawn(&launch, err) < 0 ||
@@ -117,6 +118,14 @@ static int try_state(struct daemon *daemon, const struct spec *spec, int dir, st
 	if (state < 0)
 		return error_errno(err, "opening its state file");
 	return launch_restore(&launch, state, err);
+}
+
+/* What the file's author would have the guest allowed to do on this host is not for them to say. */
+static void drop_privileges(json_t *spec)
+{
+	json_object_del(spec, "allow");
+	json_object_del(spec, "ports");
+	json_object_del(spec, "allow_fork");
 }
 
 static int import(struct call *call, int fd, const char *name, struct error *err)
@@ -131,6 +140,8 @@ static int import(struct call *call, int fd, const char *name, struct error *err
 	if (!origin)
 		return error_set(err, EBADMSG, "it is damaged: its description is invalid");
 
+	drop_privileges(json_object_get(origin, "spec"));
+
 	auto_spec struct spec spec = { 0 };
 	auto_staging struct staging staging = NO_STAGING;
 	if (spec_parse(&spec, json_object_get(origin, "spec"), err) < 0 ||
@@ -141,7 +152,7 @@ static int import(struct call *call, int fd, const char *name, struct error *err
 
 	if (call->key)
 		json_object_set_new(origin, "key", json_string(call->key));
-	if (frozen_make(staging.dir, err) < 0 || snapshot_seal(staging.dir, origin, err) < 0)
+	if (frozen_make(staging.dir, false, err) < 0 || snapshot_seal(staging.dir, origin, err) < 0)
 		return error_result(err);
 	return snapshot_commit(&staging, name, err);
 }

@@ -7,6 +7,8 @@
 #include "daemon/identity.h"
 #include "daemon/launch.h"
 #include "daemon/monitor.h"
+#include "daemon/network.h"
+#include "daemon/network_spec.h"
 #include "daemon/parallel.h"
 #include "store/file_copy.h"
 
@@ -17,7 +19,8 @@ struct child {
 
 struct fork {
 	struct vm *parent;
-	enum ram_mode mode; /* The children's. */
+	struct spec spec; /* The children's, as is the mode. */
+	enum ram_mode mode;
 	struct working_set working_set;
 	struct capture capture;
 	struct phases phases;
@@ -34,6 +37,7 @@ static void fork_drop(struct fork *fork)
 		launch_drop(&fork->children[i].launch);
 		vm_release(&fork->vms[i]);
 	}
+	spec_free(&fork->spec);
 	free(fork->children);
 	free((void *)fork->vms);
 }
@@ -63,7 +67,24 @@ static int add_child(struct fork *fork, const struct call *call, struct error *e
 	struct child *child = &fork->children[fork->count];
 	fork->vms[fork->count++] = vm;
 	child->identity_stream = -1;
-	return launch_init(&child->launch, vm, &fork->parent->spec, false, err);
+	return launch_init(&child->launch, vm, &fork->spec, false, err);
+}
+
+static int make_spec(struct fork *fork, struct call *call, struct error *err)
+{
+	auto_json json_t *json = json_copy(fork->parent->spec.json);
+
+	network_spec_inherit(json);
+	if (network_spec_apply(json, call, err) < 0)
+		return error_result(err);
+	return spec_parse(&fork->spec, json, err);
+}
+
+/* Ahead of the capture, so that a port which is taken costs the parent nothing. */
+static int connect_child(void *context, size_t index, struct error *err)
+{
+	struct launch *launch = &((struct fork *)context)->children[index].launch;
+	return network_connect(launch->vm, &launch->spec, err);
 }
 
 static int add_children(struct fork *fork, const struct call *call, struct error *err)
@@ -82,6 +103,12 @@ static int add_children(struct fork *fork, const struct call *call, struct error
 		if (add_child(fork, call, err) < 0)
 			return error_result(err);
 	while (fork->count < wanted);
+
+	if (!fork->spec.has_network)
+		return 0;
+	if (parallel_for(fork->count, connect_child, fork, err) < 0)
+		return error_result(err);
+	phase_end(&fork->phases, "network");
 	return 0;
 }
 
@@ -163,7 +190,7 @@ static int run(struct fork *fork, struct error *err)
 
 	if (spec->agent)
 		monitor_learn_working_set(fork->vms[0], fork->parent, &fork->children[0].launch.run,
-					  spec->memory);
+					  spec->memory, 0);
 	phase_end(&fork->phases, "ready");
 	return 0;
 }
@@ -215,10 +242,10 @@ int fork_acquired(struct call *call, struct vm *parent, struct error *err)
 		.capture = NO_CAPTURE,
 		.phases = phases_start(),
 	};
-	if (call_need_live(parent, "fork", err) < 0 || call_check_reflink(call, err) < 0)
+	if (call_need_started(parent, "fork", err) < 0 || call_check_reflink(call, err) < 0)
 		return error_result(err);
 
-	if (capacity_check(parent, count, fork.mode, err) < 0 ||
+	if (make_spec(&fork, call, err) < 0 || capacity_check(parent, count, fork.mode, err) < 0 ||
 	    add_children(&fork, call, err) < 0 || capture(&fork, err) < 0 ||
 	    restore(&fork, err) < 0 || (!param_flag(call, "paused") && run(&fork, err) < 0) ||
 	    commit(&fork, err) < 0)

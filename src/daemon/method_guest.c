@@ -1,21 +1,30 @@
 /*
  * Methods that hand the client a stream into the guest. They do not acquire the VM, so they work
- * while it is being forked.
+ * while it is being forked; but they wake one that is hibernated.
  */
 #include "daemon/agent_client.h"
 #include "daemon/call.h"
+#include "daemon/hibernate.h"
 #include "daemon/vmm_client.h"
 
 struct target {
 	struct vm *vm;
 	struct spec spec;
 	int vmm;
+	bool is_visitor;
 };
 
 static void target_drop(struct target *target)
 {
 	close_fd(&target->vmm);
 	spec_free(&target->spec);
+	if (target->is_visitor) {
+		struct daemon *daemon = target->vm->daemon;
+		pthread_mutex_lock(&daemon->lock);
+		if (--target->vm->visitors == 0 && target->vm->starting)
+			pthread_cond_broadcast(&daemon->changed);
+		pthread_mutex_unlock(&daemon->lock);
+	}
 	vm_unref(&target->vm);
 }
 
@@ -37,7 +46,19 @@ static int check_agent(const struct vm *vm, const char *verb, struct error *err)
 	return 0;
 }
 
-static int reach(struct target *target, const struct call *call, const char *verb, bool needs_agent,
+static int wake(struct call *call, struct vm *found, struct error *err)
+{
+	if (call_hold_exit_gate(call, err) < 0)
+		return error_result(err);
+
+	struct vm *vm = vm_ref(found);
+	int result = call_acquire_found(&vm, err) < 0 ? error_result(err) : hibernate_wake(vm, err);
+	vm_release(&vm);
+	call_release_exit_gate(call);
+	return result;
+}
+
+static int reach(struct target *target, struct call *call, const char *verb, bool needs_agent,
 		 struct error *err)
 {
 	struct daemon *daemon = call->daemon;
@@ -46,9 +67,20 @@ static int reach(struct target *target, const struct call *call, const char *ver
 		return error_result(err);
 
 	pthread_mutex_lock(&daemon->lock);
-	while (vm->starting)
-		pthread_cond_wait(&daemon->changed, &daemon->lock);
-	bool refused = call_need_live(vm, verb, err) < 0 ||
+	while (vm->starting ||
+	       (vm->run.state == VM_HIBERNATED && (vm->spec.agent || !needs_agent))) {
+		if (vm->starting) {
+			pthread_cond_wait(&daemon->changed, &daemon->lock);
+			continue;
+		}
+		pthread_mutex_unlock(&daemon->lock);
+		if (wake(call, vm, err) < 0)
+			return error_result(err);
+		pthread_mutex_lock(&daemon->lock);
+	}
+	vm->visitors++;
+	target->is_visitor = true;
+	bool refused = call_need_started(vm, verb, err) < 0 ||
 		       (needs_agent && check_agent(vm, verb, err) < 0);
 	target->spec = spec_share(&vm->spec);
 	/* Under the lock: a rollback swaps in the directory of a guest that is not ready yet. */
@@ -109,6 +141,19 @@ int method_attach(struct call *call, struct error *err)
 	return 0;
 }
 
+int method_connect(struct call *call, struct error *err)
+{
+	auto_target struct target target = { .vmm = -1 };
+	if (reach(&target, call, "connect to", true, err) < 0)
+		return error_result(err);
+
+	auto_frame struct frame request = frame_request(AGENT_EXEC);
+	frame_add(&request, "arg", AGENT_CONNECT_COMMAND);
+	frame_add(&request, "arg", "%ju", (uintmax_t)param_number(call, "port", 0));
+	frame_add(&request, "stdin", "1");
+	return ask_agent(call, &target, &request, err);
+}
+
 static int copy(struct call *call, enum agent_frame_type type, const char *verb, struct error *err)
 {
 	auto_target struct target target = { .vmm = -1 };
@@ -136,6 +181,7 @@ int method_console(struct call *call, struct error *err)
 	if (reach(&target, call, "open the console of", false, err) < 0)
 		return error_result(err);
 
-	call->result_fd = vmm_open_stream(target.vmm, VMM_CONSOLE, 0, err);
+	call->result_fd =
+		vmm_open_stream(target.vmm, &(struct vmm_call){ .request.op = VMM_CONSOLE }, err);
 	return call->result_fd < 0 ? error_wrap(err, "%s", target.vm->name) : 0;
 }

@@ -4,6 +4,9 @@
 #include "base/daemon_protocol.h"
 #include "daemon/call.h"
 #include "daemon/host.h"
+#include "net/diagnose.h"
+#include "net/firewall.h"
+#include "net/pool.h"
 
 #define LOW_SPACE GIB
 
@@ -12,14 +15,6 @@ int method_version(struct call *call, struct error *err)
 	(void)err;
 	call->result = json_pack("{ss si si}", "version", VMFORK_VERSION, "api", VMFORK_API_VERSION,
 				 "pid", getpid());
-	return 0;
-}
-
-int method_daemon_stop(struct call *call, struct error *err)
-{
-	(void)err;
-	call->result = json_pack("{si}", "pid", getpid());
-	call->stop_daemon = true;
 	return 0;
 }
 
@@ -100,6 +95,33 @@ static uint64_t check_store(struct report *report, const struct store *store)
 	return available;
 }
 
+/* Warnings only: VMs still run with no network. */
+static void check_network(struct report *report)
+{
+	struct error err;
+	char detail[128];
+
+	if (link_check_rights(&err) < 0) {
+		add_check(report, "network", "warning", err.message);
+		return;
+	}
+	(void)snprintf(detail, sizeof(detail), "VMs get their addresses from %s",
+		       range_text(pool_subnet()).text);
+	bool clashes = diagnose_subnet(pool_subnet(), &err) < 0;
+	add_check(report, "network", clashes ? "warning" : "ok", clashes ? err.message : detail);
+
+	if (firewall_was_removed()) {
+		error_format(&err, ENOENT,
+			     "the store's nftables table has been removed, so VMs are "
+			     "neither confined nor translated; restart the daemon");
+		add_error(report, "firewall", &err);
+	} else if (diagnose_forwarding(&err) < 0) {
+		add_check(report, "firewall", "warning", err.message);
+	} else {
+		add_check(report, "firewall", "ok", "no nftables chain drops forwarding");
+	}
+}
+
 int method_doctor(struct call *call, struct error *err)
 {
 	const struct store *store = &call->daemon->store;
@@ -109,6 +131,7 @@ int method_doctor(struct call *call, struct error *err)
 	check_programs(&report, call->daemon);
 	bool io_uring = check_io_uring(&report);
 	uint64_t available = check_store(&report, store);
+	check_network(&report);
 
 	call->result =
 		json_pack("{ss+ si ss ss sb sb sI sb so}", "socket", store->path, "/" DAEMON_SOCKET,

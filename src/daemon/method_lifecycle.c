@@ -6,6 +6,7 @@
 #include "base/io.h"
 #include "daemon/agent_client.h"
 #include "daemon/call.h"
+#include "daemon/hibernate.h"
 #include "daemon/identity.h"
 #include "daemon/monitor.h"
 #include "daemon/vmm_client.h"
@@ -13,6 +14,7 @@
 #define DEFAULT_GRACE_MS 10000
 #define SHUTDOWN_ACCEPT_TIMEOUT_S 10
 #define POWER_OFF_TIMEOUT_S 60
+#define HANG_UP_CHECK_S 10
 
 json_t *lifecycle_list(struct daemon *daemon, bool all, struct error *err)
 {
@@ -20,9 +22,13 @@ json_t *lifecycle_list(struct daemon *daemon, bool all, struct error *err)
 	if (!vms)
 		error_format(err, ENOMEM, "listing the VMs: out of memory");
 
-	for (size_t i = json_array_size(vms); !all && i-- > 0;)
-		if (json_is_null(json_object_get(json_array_get(vms, i), "pid")))
+	for (size_t i = json_array_size(vms); !all && i-- > 0;) {
+		const char *state =
+			json_string_value(json_object_get(json_array_get(vms, i), "state"));
+		if (strcmp(state, vm_state_name(VM_STOPPED)) == 0 ||
+		    strcmp(state, vm_state_name(VM_FAILED)) == 0)
 			json_array_remove(vms, i);
+	}
 	return vms;
 }
 
@@ -55,8 +61,12 @@ static void note_state(struct vm *vm)
 int method_pause(struct call *call, struct error *err)
 {
 	auto_acquired struct vm *vm = call_acquire(call, err);
-	if (!vm || call_need_live(vm, "pause", err) < 0)
+	if (!vm || call_need_started(vm, "pause", err) < 0)
 		return error_result(err);
+	if (vm->run.state == VM_HIBERNATED)
+		return error_set(err, EBUSY,
+				 "cannot pause %s: it is hibernated; `vmctl wake` runs it",
+				 vm->name);
 
 	auto_fd int vmm = vm_connect(vm, err);
 	if (vmm < 0 || vmm_do(vmm, VMM_PAUSE, NULL, err) < 0)
@@ -90,7 +100,7 @@ int lifecycle_resume(struct vm *vm, struct error *err)
 int method_resume(struct call *call, struct error *err)
 {
 	auto_acquired struct vm *vm = call_acquire(call, err);
-	if (!vm || call_need_live(vm, "resume", err) < 0)
+	if (!vm || call_need_started(vm, "resume", err) < 0 || hibernate_wake(vm, err) < 0)
 		return error_result(err);
 	if (lifecycle_resume(vm, err) < 0)
 		return error_wrap(err, "cannot resume %s", vm->name);
@@ -119,6 +129,12 @@ static int shut_down(struct vm *vm, uint64_t grace_ms, struct error *err)
 	return 0;
 }
 
+static void warn_of_power_cut(struct call *call, const struct vm *vm, struct error *cause)
+{
+	error_prefix(cause, "%s was switched off without a clean shutdown", vm->name);
+	call_warn(call, cause->message);
+}
+
 static void stop(struct call *call, struct vm *vm)
 {
 	struct error cause;
@@ -127,10 +143,8 @@ static void stop(struct call *call, struct vm *vm)
 	vm_set_run(vm, &run);
 
 	if (vm->spec.agent &&
-	    shut_down(vm, param_number(call, "timeout_ms", DEFAULT_GRACE_MS), &cause) < 0) {
-		error_prefix(&cause, "%s was switched off without a clean shutdown", vm->name);
-		call->warnings = json_pack("[o]", json_printable(cause.message));
-	}
+	    shut_down(vm, param_number(call, "timeout_ms", DEFAULT_GRACE_MS), &cause) < 0)
+		warn_of_power_cut(call, vm, &cause);
 	process_kill(&vm->run.vmm);
 	wait_for(vm->run.vmm.pidfd, POLLIN, NO_DEADLINE);
 	monitor_settle(vm);
@@ -141,6 +155,17 @@ int method_stop(struct call *call, struct error *err)
 	auto_acquired struct vm *vm = call_acquire(call, err);
 	if (!vm)
 		return error_result(err);
+
+	/* One that cannot wake must still be able to boot from its disk. */
+	struct error cause;
+	if (hibernate_wake(vm, &cause) < 0 && vm->run.state == VM_HIBERNATED) {
+		warn_of_power_cut(call, vm, &cause);
+		struct vm_run run = vm->run;
+		run.state = VM_PAUSED;
+		run.stop_requested = true;
+		vm_set_run(vm, &run);
+		monitor_settle(vm);
+	}
 	if (vm_is_live(vm))
 		stop(call, vm);
 	call->result = vm_describe(vm);
@@ -162,23 +187,35 @@ static json_t *find_auto_removed(struct daemon *daemon, const char *id)
 	return found;
 }
 
-int lifecycle_hold_vmm(struct vm *vm)
+/* Returns -1 if the VMM has exited, or the client has gone. */
+static int hold_when_awake(struct vm *vm, int client)
 {
-	struct error ignored;
-	auto_acquired struct vm *acquired = NULL;
+	struct daemon *daemon = vm->daemon;
 
-	pthread_mutex_lock(&vm->daemon->lock);
+	pthread_mutex_lock(&daemon->lock);
+	while (vm->run.state == VM_HIBERNATED && wait_for(client, 0, 0) < 0)
+		thread_wait_until(&daemon->changed, &daemon->lock,
+				  now_ns() + HANG_UP_CHECK_S * NS_PER_S);
 	int pidfd = process_has_exited(&vm->run.vmm) ? -1
 						     : fcntl(vm->run.vmm.pidfd, F_DUPFD_CLOEXEC, 0);
-	pthread_mutex_unlock(&vm->daemon->lock);
-	if (pidfd >= 0)
-		return pidfd;
+	pthread_mutex_unlock(&daemon->lock);
+	return pidfd;
+}
 
-	/* Whoever has the VM may be replacing its VMM, or recording how it ended. */
-	acquired = vm_ref(vm);
-	if (call_acquire_found(&acquired, &ignored) < 0 || !vm_is_live(vm))
-		return -1;
-	return fcntl(vm->run.vmm.pidfd, F_DUPFD_CLOEXEC, 0);
+int lifecycle_hold_vmm(struct vm *vm, int client)
+{
+	struct error ignored;
+	int pidfd;
+
+	while ((pidfd = hold_when_awake(vm, client)) < 0 && wait_for(client, 0, 0) < 0) {
+		/* Whoever has the VM may be replacing its VMM, or recording how it ended. */
+		auto_acquired struct vm *acquired = vm_ref(vm);
+		if (call_acquire_found(&acquired, &ignored) < 0 || vm_has_ended(vm))
+			return -1;
+		if (vm_is_live(vm))
+			return fcntl(vm->run.vmm.pidfd, F_DUPFD_CLOEXEC, 0);
+	}
+	return pidfd;
 }
 
 int method_wait(struct call *call, struct error *err)
@@ -189,9 +226,9 @@ int method_wait(struct call *call, struct error *err)
 		return call->result ? 0 : error_result(err);
 	}
 
-	/* More than once only if a rollback replaces the VMM. */
+	/* More than once only if a rollback or a hibernation replaces the VMM. */
 	for (;;) {
-		auto_fd int pidfd = lifecycle_hold_vmm(vm);
+		auto_fd int pidfd = lifecycle_hold_vmm(vm, call->socket);
 		if (pidfd < 0)
 			break;
 		struct pollfd fds[] = { { .fd = pidfd, .events = POLLIN }, { .fd = call->socket } };
@@ -224,7 +261,7 @@ int method_remove(struct call *call, struct error *err)
 		return 0; /* Somebody else has removed it. */
 	}
 	auto_acquired struct vm *vm = found;
-	if (!force && !process_has_exited(&vm->run.vmm))
+	if (!force && (vm->run.state == VM_HIBERNATED || !process_has_exited(&vm->run.vmm)))
 		return error_set(err, EBUSY, "cannot remove %s: it is %s; stop it first, or use -f",
 				 vm->name, vm_state_name(vm->run.state));
 	if (monitor_remove(vm, err) < 0)

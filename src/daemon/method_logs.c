@@ -70,8 +70,8 @@ static void *read_log(void *argument)
 	auto_reader struct reader *reader = argument;
 	off_t offset = 0;
 
-	while (reader->changes >= 0) {
-		auto_fd int pidfd = lifecycle_hold_vmm(reader->vm);
+	while (reader->changes >= 0 && copy_text(reader, &offset)) {
+		auto_fd int pidfd = lifecycle_hold_vmm(reader->vm, reader->output);
 		if (pidfd < 0)
 			break;
 		if (!follow(reader, pidfd, &offset))
@@ -107,7 +107,7 @@ int method_logs(struct call *call, struct error *err)
 			return error_errno(err, "following the log of %s", reader->vm->name);
 	}
 
-	if (daemon_thread(read_log, reader, err) < 0)
+	if (thread_start(read_log, reader, err) < 0)
 		return error_result(err);
 	reader = NULL;
 	return 0;

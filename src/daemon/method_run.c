@@ -4,9 +4,12 @@
 
 #include "daemon/boot_files.h"
 #include "daemon/call.h"
+#include "daemon/hibernate.h"
 #include "daemon/host.h"
 #include "daemon/identity.h"
 #include "daemon/monitor.h"
+#include "daemon/network.h"
+#include "daemon/network_spec.h"
 #include "daemon/snapshot.h"
 #include "image/rootfs.h"
 #include "store/file_copy.h"
@@ -49,9 +52,9 @@ static int check_combination(const struct call *call, struct error *err)
 	return 0;
 }
 
-/* Applies to `json`, a spec, what the call says about processes, labels and forks. */
-static int apply_options(struct spec *spec, json_t *json, const struct call *call,
-			 const struct vm *vm, struct error *err)
+/* Applies to `json`, a spec, what the call says about processes, labels, forks and the network. */
+static int apply_options(struct spec *spec, json_t *json, struct call *call, const struct vm *vm,
+			 struct error *err)
 {
 	static const char *const replaced[] = {
 		"append", "init", "workdir", "user", "command", "stdin", "tty", "allow_fork",
@@ -68,17 +71,18 @@ static int apply_options(struct spec *spec, json_t *json, const struct call *cal
 	json_object_update(json_object_get(json, "labels"), param(call, "labels"));
 	json_object_set_new(json, "family", json_string(vm->id));
 
-	spec_free(spec);
+	network_spec_inherit(json);
+	if (network_spec_apply(json, call, err) < 0)
+		return error_result(err);
 	return spec_parse(spec, json, err);
 }
 
-static int make_spec(struct spec *spec, const struct call *call, const struct vm *vm,
-		     uint64_t disk_size, struct error *err)
+static int make_spec(struct spec *spec, struct call *call, const struct vm *vm, struct error *err)
 {
 	uint64_t memory = roundup(param_number(call, "memory", DEFAULT_MEMORY), VM_MEMORY_ALIGN);
 	auto_json json_t *json = json_pack(
 		"{sI sI sI sb sb sb}", "cpus", (json_int_t)param_number(call, "cpus", 1), "memory",
-		(json_int_t)memory, "disk_size", (json_int_t)disk_size, "agent",
+		(json_int_t)memory, "disk_size", (json_int_t)0, "agent",
 		!param_flag(call, "no_agent"), "own_kernel", param(call, "kernel") != NULL,
 		"own_initrd", param(call, "initrd") != NULL);
 	return apply_options(spec, json, call, vm, err);
@@ -111,7 +115,10 @@ static int make_disk(const struct call *call, struct launch *launch, struct erro
 		return 0;
 	if (rootfs_make_disk(call->peer, rootfs, launch->dir, FILE_DISK, &size, err) < 0)
 		return error_result(err);
-	return make_spec(&launch->spec, call, launch->vm, size, err);
+
+	auto_json json_t *json = json_copy(launch->spec.json);
+	json_object_set_new(json, "disk_size", json_integer((json_int_t)size));
+	return spec_replace(&launch->spec, json, err);
 }
 
 static int boot(struct launch *launch, enum ram_mode mode, struct error *err)
@@ -126,10 +133,10 @@ static int run_new(struct call *call, struct launch *launch, struct vm *vm, stru
 	/* What can be refused quickly comes before the disk, which can take long. */
 	auto_spec struct spec spec = { 0 };
 	char cmdline[VM_MAX_CMDLINE];
-	if (make_spec(&spec, call, vm, 0, err) < 0 || boot_make_cmdline(&spec, cmdline, err) < 0 ||
+	if (make_spec(&spec, call, vm, err) < 0 || boot_make_cmdline(&spec, cmdline, err) < 0 ||
 	    host_check(call->daemon, &spec, err) < 0 ||
 	    (param_flag(call, "require_reflink") && call_check_reflink(call, err) < 0) ||
-	    launch_init(launch, vm, &spec, false, err) < 0 ||
+	    network_connect(vm, &spec, err) < 0 || launch_init(launch, vm, &spec, false, err) < 0 ||
 	    import_file(call, launch->dir, FILE_KERNEL, err) < 0 ||
 	    import_file(call, launch->dir, FILE_INITRD, err) < 0 ||
 	    make_disk(call, launch, err) < 0)
@@ -160,7 +167,7 @@ static int run_restored(struct call *call, struct launch *launch, struct vm *vm,
 	(void)snprintf(vm->snapshot, sizeof(vm->snapshot), "%s", snapshot.name);
 	if (apply_options(&spec, json, call, vm, err) < 0 ||
 	    host_check(call->daemon, &spec, err) < 0 || call_check_reflink(call, err) < 0 ||
-	    launch_init(launch, vm, &spec, false, err) < 0 ||
+	    network_connect(vm, &spec, err) < 0 || launch_init(launch, vm, &spec, false, err) < 0 ||
 	    snapshot_restore(&snapshot, launch, mode, err) < 0)
 		return error_result(err);
 
@@ -168,7 +175,7 @@ static int run_restored(struct call *call, struct launch *launch, struct vm *vm,
 	if (identity_resume(vm, spec.agent, &launch->run, launch->vmm, err) < 0)
 		return launch_explain(launch, err);
 	if (spec.agent)
-		monitor_learn_working_set(vm, NULL, &launch->run, spec.memory);
+		monitor_learn_working_set(vm, NULL, &launch->run, spec.memory, 0);
 	return 0;
 }
 
@@ -226,6 +233,7 @@ static int start(struct call *call, struct vm *vm, struct error *err)
 	    launch_main_command(&launch, options, NULL, &call->exit_status, err) < 0 ||
 	    launch_record(&launch, err) < 0) {
 		vm_remove_ram(launch.dir);
+		network_disconnect(vm);
 		return error_result(err);
 	}
 	launch_hand_over(&launch);
@@ -240,6 +248,9 @@ int method_start(struct call *call, struct error *err)
 	if (vm->run.state == VM_PAUSED)
 		return error_set(err, EBUSY, "cannot start %s: it is paused; use `vmctl resume`",
 				 vm->name);
+
+	if (hibernate_wake(vm, err) < 0)
+		return error_result(err);
 
 	vm_set_starting(vm, true);
 	if (!vm_is_live(vm) && start(call, vm, err) < 0)

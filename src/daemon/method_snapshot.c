@@ -5,6 +5,8 @@
 #include "daemon/call.h"
 #include "daemon/capture.h"
 #include "daemon/host.h"
+#include "daemon/network.h"
+#include "daemon/network_spec.h"
 #include "daemon/snapshot.h"
 #include "store/file_copy.h"
 
@@ -27,7 +29,7 @@ static int capture_snapshot(struct call *call, struct vm *vm, struct phases *pha
 	if (state < 0 ||
 	    (capture.ram.is_frozen
 		     ? frozen_give(&capture.ram.frozen, store, staging.dir, RAM_BORROWED, err)
-		     : frozen_make(staging.dir, err)) < 0 ||
+		     : frozen_make(staging.dir, false, err)) < 0 ||
 	    snapshot_seal(staging.dir, origin, err) < 0 || snapshot_commit(&staging, name, err) < 0)
 		return error_result(err);
 	phase_end(phases, "sync");
@@ -85,8 +87,8 @@ static int make_snapshot(struct call *call, struct phases *phases, uint64_t *pau
 	const char *name = param_text(call, "name");
 
 	auto_acquired struct vm *vm = call_acquire(call, err);
-	if (!vm || call_need_live(vm, "snapshot", err) < 0 || call_check_reflink(call, err) < 0 ||
-	    snapshot_check_name(store, name, err) < 0)
+	if (!vm || call_need_started(vm, "snapshot", err) < 0 ||
+	    call_check_reflink(call, err) < 0 || snapshot_check_name(store, name, err) < 0)
 		return error_result(err);
 	if (capture_snapshot(call, vm, phases, pause_ns, err) < 0)
 		return error_wrap(err, "cannot snapshot %s as %s", vm->name, name);
@@ -135,7 +137,7 @@ int method_snapshot_remove(struct call *call, struct error *err)
 	return 0;
 }
 
-/* The snapshot's machine, with the VM's own labels and leave to fork. */
+/* The snapshot's machine, with the VM's own labels, network and leave to fork. */
 static int rollback_spec(struct spec *spec, const struct snapshot *snapshot, const struct vm *vm,
 			 struct error *err)
 {
@@ -144,6 +146,7 @@ static int rollback_spec(struct spec *spec, const struct snapshot *snapshot, con
 	json_object_set_new(json, "allow_fork", json_integer(vm->spec.allow_fork));
 	json_object_set_new(json, "family",
 			    json_string(vm->spec.family ? vm->spec.family : vm->id));
+	network_spec_copy(json, vm->spec.json);
 	return spec_parse(spec, json, err);
 }
 
@@ -170,6 +173,7 @@ static int roll_back(struct call *call, struct vm *vm, const struct snapshot *sn
 		return error_result(err);
 
 	struct vm_run old = vm->run;
+	network_stop_waiting(vm);
 	launch_hand_over(&launch);
 	process_kill(&old.vmm);
 	process_reap(&old.vmm);
@@ -185,8 +189,11 @@ int method_rollback(struct call *call, struct error *err)
 	    call_check_reflink(call, err) < 0)
 		return error_result(err);
 
-	if (roll_back(call, vm, &snapshot, err) < 0)
+	if (roll_back(call, vm, &snapshot, err) < 0) {
+		if (vm_has_ended(vm))
+			network_disconnect(vm);
 		return error_wrap(err, "cannot roll back %s", vm->name);
+	}
 	call->result = vm_describe(vm);
 	return 0;
 }

@@ -72,16 +72,6 @@ static void add_memory(json_t *stats)
 	set_number(stats, "memory_shared", borrows ? files : 0);
 }
 
-static uint64_t cpu_ns(pid_t pid)
-{
-	clockid_t clock;
-	struct timespec used;
-
-	if (!pid || clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) < 0)
-		return 0;
-	return (uint64_t)used.tv_sec * NS_PER_S + (uint64_t)used.tv_nsec;
-}
-
 static int add_cpu(json_t *list, struct error *err)
 {
 	size_t count = json_array_size(list);
@@ -91,13 +81,13 @@ static int add_cpu(json_t *list, struct error *err)
 
 	uint64_t start = now_ns();
 	for (size_t i = 0; i < count; i++)
-		before[i] = cpu_ns(pid_of(json_array_get(list, i)));
+		before[i] = process_cpu_ns(pid_of(json_array_get(list, i)));
 	poll(NULL, 0, count ? CPU_WINDOW_MS : 0);
 
 	uint64_t window = now_ns() - start;
 	for (size_t i = 0; i < count; i++) {
 		json_t *stats = json_array_get(list, i);
-		uint64_t used = MAX(cpu_ns(pid_of(stats)), before[i]);
+		uint64_t used = MAX(process_cpu_ns(pid_of(stats)), before[i]);
 		uint64_t permille = (used - before[i]) * 1000 / window;
 		json_object_set_new(stats, "cpu_ms", json_milliseconds(used));
 		json_object_set_new(stats, "cpu_percent", json_real((double)permille / 10));
@@ -105,7 +95,7 @@ static int add_cpu(json_t *list, struct error *err)
 	return 0;
 }
 
-/* Those that are named, in that order, or else the live ones. */
+/* Those that are named, in that order, or else those that have not ended. */
 static json_t *choose(const struct call *call, struct error *err)
 {
 	const json_t *names = param(call, "vms");

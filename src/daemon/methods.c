@@ -7,7 +7,6 @@
 #include "daemon/params.h"
 
 #define MAX_CHILDREN 1024
-#define MAX_TIMEOUT_MS (UINT64_C(366) * 24 * 3600 * 1000)
 
 /* clang-format off */
 #define PARAMS(...) (const struct param[]){ __VA_ARGS__ __VA_OPT__(,) { NULL } }
@@ -18,6 +17,10 @@
 #define GUEST_PATH { "path", PARAM_TEXT, 1, PATH_MAX - 1, .required = true }
 #define HOST_FILE { "path", PARAM_HOST_PATH, .required = true }
 #define WINDOW { "rows", PARAM_INTEGER, 0, UINT16_MAX }, { "cols", PARAM_INTEGER, 0, UINT16_MAX }
+#define NETWORK \
+	{ "network", PARAM_NETWORK }, { "allow", PARAM_DESTINATIONS }, \
+	{ "idle_timeout_ms", PARAM_INTEGER, 0, MAX_TIMEOUT_MS }
+#define PORTS { "ports", PARAM_PORTS }
 #define PROCESS \
 	{ "env", PARAM_ENV }, { "workdir", PARAM_TEXT, 1, PATH_MAX - 1 }, \
 	{ "user", PARAM_TEXT, 1, 256 }, FLAG("stdin"), FLAG("tty"), WINDOW
@@ -32,7 +35,7 @@ static const struct method {
 } methods[] = {
 	{ "version", method_version, LOOKS, PARAMS() },
 	{ "host.doctor", method_doctor, LOOKS, PARAMS() },
-	{ "daemon.stop", method_daemon_stop, LOOKS, PARAMS() },
+	{ "daemon.stop", method_daemon_stop, LOOKS, PARAMS(FLAG("hibernate")) },
 
 	{ "vm.run", method_run, CHANGES, PARAMS(
 		{ "rootfs", PARAM_HOST_PATH }, { "from", PARAM_NAME },
@@ -43,11 +46,12 @@ static const struct method {
 		{ "append", PARAM_TEXT, 0, VM_MAX_CMDLINE }, { "init", PARAM_TEXT, 1, PATH_MAX - 1 },
 		FLAG("no_agent"), { "name", PARAM_NAME }, { "labels", PARAM_LABELS },
 		FLAG("auto_remove"), { "ram", PARAM_RAM_MODE }, FLAG("require_reflink"),
-		{ "allow_fork", PARAM_INTEGER, 0, MAX_ALLOW_FORK },
+		{ "allow_fork", PARAM_INTEGER, 0, MAX_ALLOW_FORK }, NETWORK, PORTS,
 		{ "command", PARAM_TEXTS }, FLAG("attach"), PROCESS, KEY) },
 	{ "vm.fork", method_fork, CHANGES, PARAMS(
 		VM, { "count", PARAM_INTEGER, 1, MAX_CHILDREN }, { "name", PARAM_NAME },
-		{ "ram", PARAM_RAM_MODE }, FLAG("paused"), FLAG("require_reflink"), KEY) },
+		{ "ram", PARAM_RAM_MODE }, FLAG("paused"), FLAG("require_reflink"), NETWORK, PORTS,
+		KEY) },
 
 	{ "vm.list", method_list, LOOKS, PARAMS(FLAG("all")) },
 	{ "vm.inspect", method_inspect, LOOKS, PARAMS(VM) },
@@ -55,10 +59,12 @@ static const struct method {
 	{ "vm.wait", method_wait, LOOKS, PARAMS(VM) },
 	{ "vm.pause", method_pause, CHANGES, PARAMS(VM) },
 	{ "vm.resume", method_resume, CHANGES, PARAMS(VM) },
+	{ "vm.hibernate", method_hibernate, CHANGES, PARAMS(VM) },
+	{ "vm.wake", method_wake, CHANGES, PARAMS(VM) },
 	{ "vm.start", method_start, CHANGES, PARAMS(VM) },
 	{ "vm.stop", method_stop, CHANGES, PARAMS(VM, TIMEOUT) },
 	{ "vm.update", method_update, CHANGES, PARAMS(
-		VM, { "ram", PARAM_RAM_MODE }, FLAG("require_reflink")) },
+		VM, { "ram", PARAM_RAM_MODE }, FLAG("require_reflink"), NETWORK) },
 	{ "vm.remove", method_remove, CHANGES, PARAMS(VM, FLAG("force")) },
 
 	{ "vm.snapshot", method_snapshot, CHANGES, PARAMS(
@@ -78,6 +84,8 @@ static const struct method {
 		{ "session", PARAM_NAME }, PROCESS) },
 	{ "vm.attach", method_attach, LOOKS, PARAMS(
 		VM, { "session", PARAM_NAME, .required = true }, WINDOW) },
+	{ "vm.connect", method_connect, LOOKS, PARAMS(
+		VM, { "port", PARAM_INTEGER, 1, UINT16_MAX, .required = true }) },
 	{ "vm.put", method_put, LOOKS, PARAMS(VM, GUEST_PATH) },
 	{ "vm.get", method_get, LOOKS, PARAMS(VM, GUEST_PATH) },
 	{ "vm.logs", method_logs, LOOKS, PARAMS(VM, FLAG("follow")) },
@@ -100,11 +108,8 @@ int methods_call(const char *name, struct call *call, struct error *err)
 		return error_errno(err, "%s", name);
 	}
 
-	if (method->effect == CHANGES) {
-		if (pthread_rwlock_tryrdlock(&call->daemon->exit_gate) != 0)
-			return error_set(err, EBUSY, "the daemon is stopping; try again");
-		call->holds_exit_gate = true;
-	}
+	if (method->effect == CHANGES && call_hold_exit_gate(call, err) < 0)
+		return error_result(err);
 
 	/* A retry that overtakes the first call waits for it, and then finds what it made. */
 	if (call->key)

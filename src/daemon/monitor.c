@@ -7,6 +7,8 @@
 #include "base/io.h"
 #include "base/vmm_protocol.h"
 #include "daemon/guest_fork.h"
+#include "daemon/idle.h"
+#include "daemon/network.h"
 #include "daemon/registry.h"
 
 #define EXIT_TIMEOUT_S 3
@@ -55,7 +57,7 @@ int monitor_remove(struct vm *vm, struct error *err)
 {
 	struct store *store = &vm->daemon->store;
 
-	if (vm_is_live(vm)) {
+	if (!vm_has_ended(vm)) {
 		struct vm_run run = take_run(vm);
 		process_kill(&run.vmm);
 		process_reap(&run.vmm);
@@ -92,6 +94,7 @@ void monitor_settle(struct vm *vm)
 	monitor_read_exit(&run, dir);
 	vm_remove_ram(dir);
 	(void)unlinkat(dir, FILE_CONTROL, 0);
+	network_disconnect(vm);
 	vm_set_run(vm, &run);
 
 	if (run.state == VM_FAILED)
@@ -138,7 +141,7 @@ static void start_watcher(struct vm *vm)
 	*watcher = (struct watcher){ vm_ref(vm), fcntl(vm->run.vmm.pidfd, F_DUPFD_CLOEXEC, 0) };
 	if (watcher->pidfd < 0)
 		error_format_errno(&err, "duplicating a descriptor");
-	else if (daemon_thread(watch, watcher, &err) == 0)
+	else if (thread_start(watch, watcher, &err) == 0)
 		return;
 
 	daemon_log("VM %s is not watched: %s", vm->name, err.message);
@@ -151,6 +154,7 @@ void monitor_watch(struct vm *vm)
 {
 	start_watcher(vm);
 	guest_fork_serve(vm);
+	idle_watch(vm);
 }
 
 struct lesson {
@@ -158,11 +162,13 @@ struct lesson {
 	pid_t pid;
 	uint64_t address;
 	uint64_t size;
+	int delay_ms;
 };
 
 static void *learn(void *argument)
 {
 	auto_free struct lesson *lesson = argument;
+	poll(NULL, 0, lesson->delay_ms);
 	struct working_set set = working_set_observe(lesson->pid, lesson->address, lesson->size);
 
 	for (size_t i = 0; i < ARRAY_SIZE(lesson->learners) && lesson->learners[i]; i++) {
@@ -177,7 +183,7 @@ static void *learn(void *argument)
 }
 
 void monitor_learn_working_set(struct vm *vm, struct vm *parent, const struct vm_run *run,
-			       uint64_t memory)
+			       uint64_t memory, int delay_ms)
 {
 	struct error ignored;
 	struct lesson *lesson = malloc(sizeof(*lesson));
@@ -189,7 +195,8 @@ void monitor_learn_working_set(struct vm *vm, struct vm *parent, const struct vm
 		.pid = run->vmm.pid,
 		.address = run->ram_address,
 		.size = memory,
+		.delay_ms = delay_ms,
 	};
-	if (daemon_thread(learn, lesson, &ignored) < 0)
+	if (thread_start(learn, lesson, &ignored) < 0)
 		learn(lesson);
 }

@@ -3,12 +3,12 @@
 
 #include "daemon/vm.h"
 
-/* Has a thread call monitor_settle() when the VM's current VMM exits; and guest_fork_serve(). */
+/* Has a thread call monitor_settle() when the VM's current VMM exits; starts its other threads. */
 void monitor_watch(struct vm *vm);
 
 /*
- * If the VMM of an acquired VM has exited, marks the VM stopped or failed, frees its RAM, and
- * removes it if it asked for that.
+ * If the VMM of an acquired VM has exited, marks the VM stopped or failed, frees its RAM and
+ * network, and removes it if it asked for that.
  */
 void monitor_settle(struct vm *vm);
 
@@ -21,6 +21,7 @@ bool monitor_await_exit(const struct process *vmm);
 /* Reaps the VMM of `run`, and fills in how it ended from the files in `dir`. */
 void monitor_read_exit(struct vm_run *run, int dir);
 
-/* In the background, gives what a guest has just touched to `vm`, and to `parent` unless NULL. */
+/* In the background, gives what a guest touches until `delay_ms` from now to `vm`, and to `parent`
+ * unless NULL. */
 void monitor_learn_working_set(struct vm *vm, struct vm *parent, const struct vm_run *run,
-			       uint64_t memory);
+			       uint64_t memory, int delay_ms);

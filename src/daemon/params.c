@@ -66,6 +66,8 @@ static int check_text(const struct param *param, const json_t *value, struct err
 	    strcmp(text, "own") != 0 && strcmp(text, "borrowed") != 0)
 		return error_set(err, EINVAL, "ram must be auto, own or borrowed, not %.100s",
 				 text);
+	if (param->type == PARAM_NETWORK && strcmp(text, "nat") != 0 && strcmp(text, "none") != 0)
+		return error_set(err, EINVAL, "network must be nat or none, not %.100s", text);
 	return 0;
 }
 
@@ -118,6 +120,10 @@ static int check_one(const struct param *param, json_t *value, struct error *err
 	case PARAM_TEXTS:
 	case PARAM_ENV:
 		return check_list(param, value, err);
+	case PARAM_DESTINATIONS:
+		return spec_check_destinations(value, err);
+	case PARAM_PORTS:
+		return spec_check_ports(value, err);
 	case PARAM_LABELS:
 		return check_labels(param, value, err);
 	default:

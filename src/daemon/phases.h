@@ -10,7 +10,7 @@ struct phases {
 	struct {
 		const char *name;
 		uint64_t ns;
-	} list[12];
+	} list[16];
 };
 
 static inline struct phases phases_start(void)

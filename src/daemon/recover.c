@@ -7,8 +7,13 @@
 #include "base/io.h"
 #include "daemon/call.h"
 #include "daemon/frozen.h"
+#include "daemon/hibernate.h"
 #include "daemon/monitor.h"
+#include "daemon/network.h"
 #include "daemon/vmm_client.h"
+#include "net/conntrack.h"
+#include "net/firewall.h"
+#include "net/pool.h"
 
 #define STATUS_TIMEOUT_MS 500
 
@@ -36,6 +41,17 @@ static int discard_staged(void *context, const char *name, struct error *err)
 	return 0;
 }
 
+/* The daemon may have died during an update, so the record decides whether there is a network. */
+static int take_back_network(struct vm *vm, int vmm, struct error *err)
+{
+	auto_fd int tap = -1;
+	if (vmm_get_tap(vmm, &tap, err) < 0)
+		return error_result(err);
+	if (tap >= 0 && vm->spec.has_network)
+		return network_recover(vm, take_fd(&tap), err);
+	return tap < 0 ? 0 : vmm_do(vmm, VMM_SET_TAP, NULL, err);
+}
+
 /* One that does not answer promptly is taken to be as its files say. */
 static void ask_vmm(struct vm *vm, int dir)
 {
@@ -48,6 +64,8 @@ static void ask_vmm(struct vm *vm, int dir)
 	if (vmm >= 0 && vmm_send(vmm, &(struct vmm_call){ .request.op = VMM_STATUS }, &err) == 0 &&
 	    wait_for(vmm, POLLIN, now_ns() + STATUS_TIMEOUT_MS * NS_PER_MS) == 0 &&
 	    vmm_receive(vmm, &reply, &err) == 0) {
+		if (take_back_network(vm, vmm, &err) < 0)
+			daemon_log("VM %s: %s", vm->name, err.message);
 		run.state = reply.paused ? VM_PAUSED : VM_RUNNING;
 		run.ram_address = reply.ram_address;
 		run.ram = reply.ram_mode == RAM_OWN ? RAM_OWN : RAM_BORROWED;
@@ -67,13 +85,38 @@ static void mark_damaged(struct vm *vm, const struct error *cause)
 	daemon_log("VM %s: %s", vm->id, vm->run.error);
 }
 
-/* The daemon died while it was resuming a clone. */
-static void *finish_identity(void *argument)
+static bool lacks_network(const struct vm *vm)
+{
+	return vm->spec.has_network && !vm->network;
+}
+
+static bool lacks_identity(const struct vm *vm)
+{
+	return vm->run.state == VM_RUNNING && vm->run.awaits_identity;
+}
+
+/* Until that has worked the guest may have a link, so the firewall must stay. */
+static int take_back_network_late(struct vm *vm, struct error *err)
+{
+	auto_fd int vmm = vm_connect(vm, err);
+	int result = vmm < 0 ? vmm : take_back_network(vm, vmm, err);
+
+	if (result == 0 || result == -EHOSTDOWN)
+		pool_await_adoption(false);
+	network_resume(vm);
+	return result;
+}
+
+/* What may take long: a VMM was slow to answer, or the daemon died while it was resuming a clone.
+ */
+static void *finish_recovery(void *argument)
 {
 	struct error err;
 	auto_acquired struct vm *vm = argument;
 
-	if (lifecycle_resume(vm, &err) < 0)
+	if (lacks_network(vm) && take_back_network_late(vm, &err) < 0)
+		daemon_log("VM %s: %s", vm->name, err.message);
+	if (lacks_identity(vm) && lifecycle_resume(vm, &err) < 0)
 		daemon_log("VM %s: %s", vm->name, err.message);
 	return NULL;
 }
@@ -99,24 +142,72 @@ static int recover_vm(void *context, const char *name, struct error *err)
 	if (vm->commits_with[0] && faccessat(daemon->store.tmp, vm->commits_with, F_OK, 0) == 0)
 		return monitor_remove(vm, err);
 
+	if (!damaged)
+		hibernate_recover(vm, dir);
+	if (vm_is_live(vm) && vm->spec.has_network && process_has_exited(&vm->run.vmm))
+		conntrack_forget_address(vm->address);
 	monitor_settle(vm);
 	if (!vm_is_live(vm))
 		return 0;
 	ask_vmm(vm, dir);
 	monitor_watch(vm);
 
-	if (vm->run.state == VM_RUNNING && vm->run.awaits_identity) {
-		vm_set_starting(vm, true);
-		if (daemon_thread(finish_identity, vm, err) == 0)
-			vm = NULL;
-	}
+	if (lacks_network(vm))
+		pool_await_adoption(true);
+	vm_set_starting(vm, lacks_identity(vm));
+	if ((lacks_network(vm) || lacks_identity(vm)) &&
+	    thread_start(finish_recovery, vm, err) == 0)
+		vm = NULL;
 	return 0;
+}
+
+static void for_each_vm(struct daemon *daemon, void (*visit)(struct vm *vm))
+{
+	struct error ignored; /* It has been removed since. */
+	auto_json json_t *vms = registry_describe(daemon, NULL);
+
+	for (size_t i = 0; i < json_array_size(vms); i++) {
+		const char *id = json_string_value(json_object_get(json_array_get(vms, i), "id"));
+		auto_vm struct vm *vm = registry_find(daemon, id, &ignored);
+		if (vm)
+			visit(vm);
+	}
+}
+
+/* Nothing but this thread changes a hibernated VM yet. Its link went with the last daemon. */
+static void reconnect_sleeper(struct vm *vm)
+{
+	struct error err;
+
+	pthread_mutex_lock(&vm->daemon->lock);
+	bool sleeps = vm->run.state == VM_HIBERNATED && !vm->network && vm->spec.has_network;
+	pthread_mutex_unlock(&vm->daemon->lock);
+	if (sleeps && network_recover(vm, -1, &err) < 0)
+		daemon_log("VM %s has no network: %s", vm->name, err.message);
+}
+
+/* One that is busy, as with its identity, must not hold up the daemon's start. */
+static void open_for_traffic(struct vm *vm)
+{
+	if (vm_try_acquire(vm)) {
+		network_resume(vm);
+		hibernate_await_traffic(vm);
+		vm_release(&(struct vm *){ vm_ref(vm) });
+	}
 }
 
 int recover_store(struct daemon *daemon, struct error *err)
 {
 	/* In this order: what is in tmp/ says which forks were never completed. */
-	if (store_for_each(daemon->store.vms, recover_vm, daemon, err) < 0)
+	firewall_begin_recovery();
+	if (store_for_each(daemon->store.vms, recover_vm, daemon, err) < 0 ||
+	    store_for_each(daemon->store.tmp, discard_staged, daemon, err) < 0)
 		return error_result(err);
-	return store_for_each(daemon->store.tmp, discard_staged, daemon, err);
+
+	/* After the running VMs, whose addresses must not be given away. */
+	for_each_vm(daemon, reconnect_sleeper);
+	if (firewall_end_recovery(err) < 0)
+		daemon_log("%s", err->message);
+	for_each_vm(daemon, open_for_traffic);
+	return 0;
 }

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "daemon/network.h"
+
 static struct vm *find_exact(struct daemon *daemon, const char *text)
 {
 	struct vm *vm;
@@ -132,6 +134,7 @@ void registry_list(struct vm *const *vms, size_t count)
 /* The caller's reference keeps the count above zero. */
 void registry_remove(struct vm *vm)
 {
+	network_disconnect(vm);
 	pthread_mutex_lock(&vm->daemon->lock);
 	if (vm->link.tqe_prev) {
 		TAILQ_REMOVE(&vm->daemon->vms, vm, link);
@@ -215,6 +218,15 @@ int vm_acquire(struct vm *vm, struct error *err)
 	return listed ? 0 : error_set(err, ENOENT, "no such VM: %s has been removed", vm->name);
 }
 
+bool vm_try_acquire(struct vm *vm)
+{
+	pthread_mutex_lock(&vm->daemon->lock);
+	bool is_free = vm->listed && !vm->acquired;
+	vm->acquired |= is_free;
+	pthread_mutex_unlock(&vm->daemon->lock);
+	return is_free;
+}
+
 void vm_release(struct vm **pointer)
 {
 	struct vm *vm = *pointer;
@@ -235,5 +247,13 @@ void vm_set_starting(struct vm *vm, bool starting)
 	pthread_mutex_lock(&vm->daemon->lock);
 	vm->starting = starting;
 	pthread_cond_broadcast(&vm->daemon->changed);
+	pthread_mutex_unlock(&vm->daemon->lock);
+}
+
+void vm_await_visitors(struct vm *vm)
+{
+	pthread_mutex_lock(&vm->daemon->lock);
+	while (vm->visitors > 0)
+		pthread_cond_wait(&vm->daemon->changed, &vm->daemon->lock);
 	pthread_mutex_unlock(&vm->daemon->lock);
 }

@@ -21,7 +21,7 @@ void registry_adopt(struct daemon *daemon, struct vm *vm);
 /* Lists VMs, all at once. */
 void registry_list(struct vm *const *vms, size_t count);
 
-/* Frees the VM's name. It lasts until its last reference goes. */
+/* Frees the VM's name and its network. It lasts until its last reference goes. */
 void registry_remove(struct vm *vm);
 
 /* The descriptions of the listed VMs: those made with `key` if it is not NULL, or else all. */
@@ -35,9 +35,15 @@ void registry_release_key(struct daemon *daemon, const char *key);
 /* Waits until nobody else is changing the VM. Fails if it has been removed by then. */
 int vm_acquire(struct vm *vm, struct error *err);
 
+/* The same, if nobody is. */
+bool vm_try_acquire(struct vm *vm);
+
 /* Releases the VM and drops the reference. One that was never listed is forgotten. */
 void vm_release(struct vm **pointer);
 #define auto_acquired __attribute__((cleanup(vm_release)))
 
 /* Keeps execs waiting for an acquired VM, at the longest until it is released. */
 void vm_set_starting(struct vm *vm, bool starting);
+
+/* After that, waits for those that were under way. */
+void vm_await_visitors(struct vm *vm);

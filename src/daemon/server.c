@@ -87,8 +87,11 @@ static bool serve_call(struct client *client, json_t *id, const char *method, js
 			     : methods_call(method, &call, &err);
 	bool connected = !id || answer(client, id, &call, result < 0 ? &err : NULL);
 
-	if (call.holds_exit_gate)
-		pthread_rwlock_unlock(&client->daemon->exit_gate);
+	call_release_exit_gate(&call);
+	if (call.shut_exit_gate) {
+		unlinkat(client->daemon->store.root, DAEMON_SOCKET, 0);
+		daemon_exit();
+	}
 	if (call.stop_daemon)
 		kill(getpid(), SIGTERM);
 	json_decref(call.params);
@@ -214,7 +217,7 @@ void server_add_client(struct daemon *daemon, int socket)
 	setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
 
 	if (peer_identify(&client->peer, socket, &err) < 0 ||
-	    daemon_thread(serve, client, &err) < 0) {
+	    thread_start(serve, client, &err) < 0) {
 		refuse(client, NULL, RPC_OTHER_FAILURE, err.message, NULL);
 		client_free(client);
 	}

@@ -3,8 +3,6 @@
 
 #include "daemon/launch.h"
 
-#define FILE_STATE "state"
-
 struct snapshot {
 	char name[NAME_SIZE];
 	int dir;

@@ -109,11 +109,9 @@ static void *keep(void *daemon)
 	pthread_mutex_lock(&spare.lock);
 	while (spare.is_wanted || spare.shape.cpus) {
 		uint64_t due = spare.wanted_at + (spare.is_wanted ? DELAY_NS : KEPT_NS);
-		struct timespec until = { (time_t)(due / NS_PER_S), (long)(due % NS_PER_S) };
 
 		if (now_ns() < due) {
-			pthread_cond_clockwait(&spare.changed, &spare.lock, CLOCK_MONOTONIC,
-					       &until);
+			thread_wait_until(&spare.changed, &spare.lock, due);
 			continue;
 		}
 		struct shape shape = spare.is_wanted ? spare.wanted : (struct shape){ 0 };
@@ -137,7 +135,7 @@ void spare_expect(const struct daemon *daemon, const struct spec *spec)
 	spare.is_wanted = true;
 	spare.wanted = (struct shape){ spec->cpus, spec->memory };
 	if (!spare.has_keeper)
-		spare.has_keeper = daemon_thread(keep, (void *)daemon, &ignored) == 0;
+		spare.has_keeper = thread_start(keep, (void *)daemon, &ignored) == 0;
 	pthread_mutex_unlock(&spare.lock);
 	pthread_cond_signal(&spare.changed);
 }

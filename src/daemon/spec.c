@@ -14,6 +14,69 @@ static bool is_texts(const json_t *array)
 	return !array || json_is_array(array);
 }
 
+static const char *item(const json_t *list, size_t index)
+{
+	return json_string_value(json_array_get(list, index));
+}
+
+static int check_list(const json_t *list, const char *name, struct error *err)
+{
+	if (is_texts(list) && json_array_size(list) <= MAX_NETWORK_LIST)
+		return 0;
+	return error_set(err, EINVAL, "%s must be an array of at most %d strings", name,
+			 MAX_NETWORK_LIST);
+}
+
+int spec_check_destinations(const json_t *list, struct error *err)
+{
+	int result = check_list(list, "allow", err);
+	for (size_t i = 0; result == 0 && i < json_array_size(list); i++)
+		result = destination_parse(item(list, i), &(struct destination){ 0 }, err);
+	return result;
+}
+
+int spec_check_ports(const json_t *list, struct error *err)
+{
+	int result = check_list(list, "ports", err);
+	for (size_t i = 0; result == 0 && i < json_array_size(list); i++)
+		result = port_parse(item(list, i), &(struct port){ 0 }, err);
+	return result;
+}
+
+struct destination spec_destination(const json_t *list, size_t index)
+{
+	struct error ignored;
+	struct destination destination;
+	destination_parse(item(list, index), &destination, &ignored);
+	return destination;
+}
+
+struct port spec_port(const json_t *list, size_t index)
+{
+	struct error ignored;
+	struct port port;
+	port_parse(item(list, index), &port, &ignored);
+	return port;
+}
+
+static bool parse_network(struct spec *spec, struct error *err)
+{
+	const char *network = "none";
+	json_int_t idle_timeout_ms = 0;
+
+	if (json_unpack(spec->json, "{s?s s?o s?o s?o s?I}", "network", &network, "allow",
+			&spec->allow, "ports", &spec->ports, "last_ports", &spec->last_ports,
+			"idle_timeout_ms", &idle_timeout_ms) < 0)
+		return false;
+	spec->has_network = strcmp(network, "nat") == 0;
+	spec->idle_timeout_ns = (uint64_t)idle_timeout_ms * NS_PER_MS;
+	return (spec->has_network || strcmp(network, "none") == 0) &&
+	       (uint64_t)idle_timeout_ms <= MAX_TIMEOUT_MS &&
+	       spec_check_destinations(spec->allow, err) == 0 &&
+	       spec_check_ports(spec->ports, err) == 0 &&
+	       spec_check_ports(spec->last_ports, err) == 0;
+}
+
 int spec_parse(struct spec *spec, json_t *json, struct error *err)
 {
 	struct spec parsed = { .json = json };
@@ -38,7 +101,8 @@ int spec_parse(struct spec *spec, json_t *json, struct error *err)
 	    parsed.memory > VM_MAX_MEMORY || parsed.memory % VM_MEMORY_ALIGN ||
 	    parsed.disk_size > VM_MAX_DISK || !is_texts(parsed.command) || !is_texts(parsed.env) ||
 	    (parsed.labels && !json_is_object(parsed.labels)) || allow_fork < 0 ||
-	    allow_fork > MAX_ALLOW_FORK || (allow_fork > 0 && !parsed.family))
+	    allow_fork > MAX_ALLOW_FORK || (allow_fork > 0 && !parsed.family) ||
+	    !parse_network(&parsed, err))
 		return error_set(err, EBADMSG, "its description has an impossible value");
 
 	parsed.agent = agent;
@@ -48,6 +112,16 @@ int spec_parse(struct spec *spec, json_t *json, struct error *err)
 	parsed.tty = tty;
 	parsed.allow_fork = (uint32_t)allow_fork;
 	*spec = spec_share(&parsed);
+	return 0;
+}
+
+int spec_replace(struct spec *spec, json_t *json, struct error *err)
+{
+	struct spec parsed;
+	if (spec_parse(&parsed, json, err) < 0)
+		return error_result(err);
+	spec_free(spec);
+	*spec = parsed;
 	return 0;
 }
 

@@ -4,16 +4,15 @@
 #include <string.h>
 
 #include "daemon/frozen.h"
+#include "daemon/network.h"
 #include "daemon/vmm_client.h"
 
 #define TAIL_BYTES 3000
 #define TAIL_LINES 40
 
 static const char *const state_names[] = {
-	[VM_RUNNING] = "running",
-	[VM_PAUSED] = "paused",
-	[VM_STOPPED] = "stopped",
-	[VM_FAILED] = "failed",
+	[VM_RUNNING] = "running", [VM_PAUSED] = "paused", [VM_HIBERNATED] = "hibernated",
+	[VM_STOPPED] = "stopped", [VM_FAILED] = "failed",
 };
 
 const char *vm_state_name(enum vm_state state)
@@ -35,6 +34,8 @@ int vm_connect(const struct vm *vm, struct error *err)
 
 void vm_remove_ram(int dir)
 {
+	if (unlinkat(dir, FILE_STATE, 0) == 0)
+		(void)fsync(dir);
 	(void)unlinkat(dir, FILE_RAM, 0);
 	frozen_sweep(dir, 0, true);
 }
@@ -47,6 +48,16 @@ void vm_set_run(struct vm *vm, const struct vm_run *run)
 	pthread_mutex_unlock(&vm->daemon->lock);
 }
 
+void vm_swap_spec(struct vm *vm, struct spec *spec)
+{
+	pthread_mutex_lock(&vm->daemon->lock);
+	struct spec previous = vm->spec;
+	vm->spec = *spec;
+	pthread_cond_broadcast(&vm->daemon->changed);
+	pthread_mutex_unlock(&vm->daemon->lock);
+	*spec = previous;
+}
+
 int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run *run, int dir,
 		    struct error *err)
 {
@@ -54,15 +65,16 @@ int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run 
 	json_t *working_set = working_set_to_json(&vm->working_set);
 	pthread_mutex_unlock(&vm->daemon->lock);
 
-	auto_json json_t *record =
-		json_pack("{ss ss ss ss si sI ss* sb ss sO so ss si ss sb sb si so}", "id", vm->id,
-			  "name", vm->name, "parent", vm->parent, "snapshot", vm->snapshot, "index",
-			  (int)vm->index, "created_ns", (json_int_t)vm->created_ns, "key", vm->key,
-			  "auto_remove", vm->auto_remove, "commits_with", vm->commits_with, "spec",
-			  spec->json, "working_set", working_set, "state", state_names[run->state],
-			  "pid", run->vmm.pid, "birth", run->vmm.birth, "awaits_identity",
-			  run->awaits_identity, "stop_requested", run->stop_requested, "exit_code",
-			  run->exit_code, "error", json_printable(run->error));
+	auto_json json_t *record = json_pack(
+		"{ss ss ss ss si sI ss* sb ss sO so ss si ss sb sb si so sb sb ss}", "id", vm->id,
+		"name", vm->name, "parent", vm->parent, "snapshot", vm->snapshot, "index",
+		(int)vm->index, "created_ns", (json_int_t)vm->created_ns, "key", vm->key,
+		"auto_remove", vm->auto_remove, "commits_with", vm->commits_with, "spec",
+		spec->json, "working_set", working_set, "state", state_names[run->state], "pid",
+		run->vmm.pid, "birth", run->vmm.birth, "awaits_identity", run->awaits_identity,
+		"stop_requested", run->stop_requested, "exit_code", run->exit_code, "error",
+		json_printable(run->error), "only_woke", run->only_woke, "was_paused",
+		run->was_paused, "address", address_text(vm->address).text);
 
 	/* A sync would slow down every fork: a new clone's record is left to its watcher. */
 	bool durable = vm->listed || (!vm->parent[0] && !vm->snapshot[0]);
@@ -80,20 +92,22 @@ int vm_save(struct vm *vm, struct error *err)
 static int load_run(struct vm_run *run, json_t *record, struct error *err)
 {
 	const char *state, *birth, *error;
-	int pid, awaits_identity, stop_requested;
+	int pid, awaits_identity, stop_requested, only_woke, was_paused;
 	json_error_t problem;
 
 	*run = NEW_RUN;
-	if (json_unpack_ex(record, &problem, 0, "{ss si ss sb sb si ss}", "state", &state, "pid",
-			   &pid, "birth", &birth, "awaits_identity", &awaits_identity,
+	if (json_unpack_ex(record, &problem, 0, "{ss si ss sb sb si ss sb sb}", "state", &state,
+			   "pid", &pid, "birth", &birth, "awaits_identity", &awaits_identity,
 			   "stop_requested", &stop_requested, "exit_code", &run->exit_code, "error",
-			   &error) < 0)
+			   &error, "only_woke", &only_woke, "was_paused", &was_paused) < 0)
 		return error_set(err, EBADMSG, "its " FILE_RECORD " is invalid: %s", problem.text);
 
 	run->state = VM_RUNNING;
 	while (run->state < VM_FAILED && strcmp(state, state_names[run->state]) != 0)
 		run->state++;
 	run->awaits_identity = awaits_identity;
+	run->only_woke = only_woke;
+	run->was_paused = was_paused;
 	run->stop_requested = stop_requested;
 	copy_text(run->error, error);
 	process_find(&run->vmm, pid, birth);
@@ -106,15 +120,15 @@ int vm_load(struct vm *vm, int dir, struct error *err)
 	if (!record)
 		return error_result(err);
 
-	const char *id, *name, *parent, *snapshot, *commits_with, *key = NULL;
+	const char *id, *name, *parent, *snapshot, *commits_with, *address, *key = NULL;
 	int index, auto_remove;
 	json_int_t created_ns;
 	json_t *spec;
 	json_error_t problem;
-	if (json_unpack_ex(record, &problem, 0, "{ss ss ss ss si sI s?s sb ss so}", "id", &id,
+	if (json_unpack_ex(record, &problem, 0, "{ss ss ss ss si sI s?s sb ss so ss}", "id", &id,
 			   "name", &name, "parent", &parent, "snapshot", &snapshot, "index", &index,
 			   "created_ns", &created_ns, "key", &key, "auto_remove", &auto_remove,
-			   "commits_with", &commits_with, "spec", &spec) < 0)
+			   "commits_with", &commits_with, "spec", &spec, "address", &address) < 0)
 		return error_set(err, EBADMSG, "its " FILE_RECORD " is invalid: %s", problem.text);
 	if (!name_is_valid(name))
 		return error_set(err, EBADMSG, "its " FILE_RECORD " has an invalid name");
@@ -126,6 +140,7 @@ int vm_load(struct vm *vm, int dir, struct error *err)
 	copy_text(vm->parent, parent);
 	copy_text(vm->snapshot, snapshot);
 	copy_text(vm->commits_with, commits_with);
+	address_parse(address, &vm->address);
 	vm->index = (uint32_t)index;
 	vm->created_ns = (uint64_t)created_ns;
 	vm->key = key ? strdup(key) : NULL;
@@ -167,20 +182,25 @@ json_t *vm_describe(struct vm *vm)
 	pthread_mutex_lock(&vm->daemon->lock);
 	auto_spec struct spec spec = spec_share(&vm->spec);
 	struct vm_run run = vm->run;
+	auto_json json_t *network =
+		json_pack("{ss so sI}", "network", spec.has_network ? "nat" : "none", "allow",
+			  spec.allow ? json_incref(spec.allow) : json_array(), "idle_timeout_ms",
+			  (json_int_t)(spec.idle_timeout_ns / NS_PER_MS));
+	network_describe(vm, network);
 	pthread_mutex_unlock(&vm->daemon->lock);
 
 	struct error ignored;
 	bool failed = run.state == VM_FAILED;
 	auto_fd int dir = failed ? vm_open_dir(vm, &ignored) : -1;
 
-	return json_pack(
-		"{ss ss ss ss? ss? so ss si sI sI sb so? sn so sO? so ss? ss? sb si so? so? so?}",
+	json_t *description = json_pack(
+		"{ss ss ss ss? ss? so ss si sI sI sb so? so sO? so ss? ss? sb si so? so? so?}",
 		"id", vm->id, "name", vm->name, "state", state_names[run.state], "parent",
 		unless_empty(vm->parent), "snapshot", unless_empty(vm->snapshot), "created",
 		json_timestamp(vm->created_ns), "ram", ram_mode_name(run.ram), "cpus",
 		(int)spec.cpus, "memory", (json_int_t)spec.memory, "disk_size",
 		(json_int_t)spec.disk_size, "agent", spec.agent, "pid",
-		run.vmm.pid ? json_integer(run.vmm.pid) : NULL, "ip", "labels",
+		run.vmm.pid ? json_integer(run.vmm.pid) : NULL, "labels",
 		spec.labels ? json_incref(spec.labels) : json_object(), "command", spec.command,
 		"env", spec.env ? json_incref(spec.env) : json_array(), "workdir", spec.workdir,
 		"user", spec.user, "auto_remove", vm->auto_remove, "allow_fork",
@@ -188,4 +208,6 @@ json_t *vm_describe(struct vm *vm)
 		run.exit_code >= 0 ? json_integer(run.exit_code) : NULL, "error",
 		failed ? json_printable(run.error) : NULL, "console_tail",
 		failed ? vm_log_tail(dir) : NULL);
+	json_object_update(description, network);
+	return description;
 }

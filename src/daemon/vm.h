@@ -22,6 +22,7 @@
 enum vm_state {
 	VM_RUNNING,
 	VM_PAUSED,
+	VM_HIBERNATED,
 	VM_STOPPED,
 	VM_FAILED,
 };
@@ -33,6 +34,8 @@ struct vm_run {
 	enum ram_mode ram;
 	uint64_t ram_address;
 	bool awaits_identity; /* A clone whose agent has not been told so yet. */
+	bool only_woke;	      /* With that: it is no clone, and is only to be told the time. */
+	bool was_paused;      /* Before it hibernated. */
 	bool stop_requested;
 	int exit_code; /* Or -1. */
 	char error[256];
@@ -56,6 +59,8 @@ struct vm {
 
 	struct spec spec;
 	struct vm_run run;
+	struct network *network; /* Or NULL. */
+	uint32_t address;	 /* That of its network, or of its last one, or 0. */
 
 	/* Under daemon->lock alone. */
 	struct working_set working_set;
@@ -63,15 +68,23 @@ struct vm {
 	unsigned references;
 	bool listed; /* False while it is being made, and once it is removed. */
 	bool acquired;
-	bool starting; /* Whoever acquired it is making it ready: others must not reach the guest.
-			*/
+	/* Whoever acquired it is making it ready, or saving it: others must not reach the guest. */
+	bool starting;
+	unsigned visitors; /* Calls that are reaching the guest without having acquired the VM. */
+	bool has_idle_watcher;
 };
 
 const char *vm_state_name(enum vm_state state);
 
+/* Whether it has a VMM. */
 static inline bool vm_is_live(const struct vm *vm)
 {
 	return vm->run.state == VM_RUNNING || vm->run.state == VM_PAUSED;
+}
+
+static inline bool vm_has_ended(const struct vm *vm)
+{
+	return vm->run.state == VM_STOPPED || vm->run.state == VM_FAILED;
 }
 
 static inline const char *ram_mode_name(enum ram_mode mode)
@@ -84,11 +97,14 @@ int vm_open_dir(const struct vm *vm, struct error *err);
 /* Returns a connection to its VMM. */
 int vm_connect(const struct vm *vm, struct error *err);
 
-/* Removes every file of RAM from a VM's directory. */
+/* Removes every file of RAM from a VM's directory, and first any state that goes with it. */
 void vm_remove_ram(int dir);
 
 /* Sets vm->run, and wakes those who wait for a change. */
 void vm_set_run(struct vm *vm, const struct vm_run *run);
+
+/* Exchanges vm->spec with *spec. */
+void vm_swap_spec(struct vm *vm, struct spec *spec);
 
 /* Writes the vm.json that the VM would have with `spec` and `run`. */
 int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run *run, int dir,

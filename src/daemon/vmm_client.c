@@ -43,15 +43,17 @@ int vmm_send(int vmm, struct vmm_call *call, struct error *err)
 						     : error_errno(err, "writing to its VMM");
 }
 
-int vmm_receive(int vmm, struct vmm_reply *reply, struct error *err)
+/* Unless `fd` is NULL, it gets a descriptor that comes with the reply. */
+static int receive(int vmm, struct vmm_reply *reply, int *fd, struct error *err)
 {
 	struct vmm_reply received = { 0 };
+	size_t fd_count = fd != NULL;
 
 	if (wait_for(vmm, POLLIN, now_ns() + REPLY_TIMEOUT_S * NS_PER_S) < 0)
 		return error_set(err, ETIMEDOUT,
 				 "its VMM has not answered in %d s; `vmctl rm -f` ends it",
 				 REPLY_TIMEOUT_S);
-	if (recv(vmm, &received, sizeof(received), 0) <= 0)
+	if (recv_with_fds(vmm, &received, sizeof(received), fd, &fd_count) <= 0)
 		return gone(err);
 	if (received.error)
 		return error_set(err, (int)received.error, "%.*s", (int)sizeof(received.message),
@@ -59,6 +61,19 @@ int vmm_receive(int vmm, struct vmm_reply *reply, struct error *err)
 	if (reply)
 		*reply = received;
 	return 0;
+}
+
+int vmm_receive(int vmm, struct vmm_reply *reply, struct error *err)
+{
+	return receive(vmm, reply, NULL, err);
+}
+
+int vmm_get_tap(int vmm, int *tap, struct error *err)
+{
+	*tap = -1;
+	if (vmm_send(vmm, &(struct vmm_call){ .request.op = VMM_GET_TAP }, err) < 0)
+		return error_result(err);
+	return receive(vmm, NULL, tap, err);
 }
 
 int vmm_call(int vmm, struct vmm_call *call, struct vmm_reply *reply, struct error *err)
@@ -80,7 +95,7 @@ int vmm_map_ram(int vmm, int fd, enum ram_mode mode, struct error *err)
 	return vmm_call(vmm, &call, NULL, err);
 }
 
-int vmm_open_stream(int vmm, enum vmm_op op, uint32_t port, struct error *err)
+int vmm_open_stream(int vmm, struct vmm_call *call, struct error *err)
 {
 	int pair[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
@@ -88,9 +103,8 @@ int vmm_open_stream(int vmm, enum vmm_op op, uint32_t port, struct error *err)
 	auto_fd int ours = pair[0];
 	auto_fd int theirs = pair[1];
 
-	struct vmm_call call = { .request = { .op = op, .port = port } };
-	vmm_attach(&call, VMM_FD_STREAM, theirs);
-	if (vmm_call(vmm, &call, NULL, err) < 0)
+	vmm_attach(call, VMM_FD_STREAM, theirs);
+	if (vmm_call(vmm, call, NULL, err) < 0)
 		return error_result(err);
 	return take_fd(&ours);
 }

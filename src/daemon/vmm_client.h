@@ -32,4 +32,7 @@ int vmm_do(int vmm, enum vmm_op op, struct vmm_reply *reply, struct error *err);
 int vmm_map_ram(int vmm, int fd, enum ram_mode mode, struct error *err);
 
 /* For VMM_CONNECT and VMM_CONSOLE. Returns our end of the stream. */
-int vmm_open_stream(int vmm, enum vmm_op op, uint32_t port, struct error *err);
+int vmm_open_stream(int vmm, struct vmm_call *call, struct error *err);
+
+/* Sets *tap to a duplicate of its tap, or to -1 if it has none. */
+int vmm_get_tap(int vmm, int *tap, struct error *err);

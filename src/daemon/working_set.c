@@ -32,6 +32,14 @@ struct working_set working_set_observe(pid_t pid, uint64_t address, uint64_t siz
 	return set;
 }
 
+bool working_set_touches(const struct working_set *set, uint64_t offset, uint64_t size)
+{
+	for (uint32_t i = 0; i < set->count; i++)
+		if (set->chunks[i] >= offset / CHUNK && set->chunks[i] * CHUNK < offset + size)
+			return true;
+	return false;
+}
+
 struct prefetch {
 	const struct working_set *set;
 	char *base;

@@ -16,6 +16,8 @@ struct working_set {
 /* The chunks that process `pid` has touched of its mapping at `address`. */
 struct working_set working_set_observe(pid_t pid, uint64_t address, uint64_t size);
 
+bool working_set_touches(const struct working_set *set, uint64_t offset, uint64_t size);
+
 void working_set_prefetch(const struct working_set *set, int ram, uint64_t size);
 
 json_t *working_set_to_json(const struct working_set *set);

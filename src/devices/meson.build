@@ -3,6 +3,7 @@ devices_sources = files(
   'blk.c',
   'disk_io.c',
   'guest_log.c',
+  'net.c',
   'rng.c',
   'serial.c',
   'virtio.c',

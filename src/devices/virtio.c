@@ -22,16 +22,19 @@ static uint64_t offered_features(const struct virtio_device *device)
 	return TRANSPORT_FEATURES | device->ops->features;
 }
 
+void virtio_serve(struct virtio_device *device, uint32_t queue)
+{
+	if (device->status & VIRTIO_CONFIG_S_DRIVER_OK) {
+		device->ops->notify(device, queue);
+		virtio_announce(device);
+	}
+}
+
 static void on_kick(struct watch *watch, uint32_t events)
 {
 	(void)events;
 	struct virtio_kick *kick = container_of(watch, struct virtio_kick, watch);
-	struct virtio_device *device = kick->device;
-
-	if (device->status & VIRTIO_CONFIG_S_DRIVER_OK) {
-		device->ops->notify(device, (uint32_t)(kick - device->kicks));
-		virtio_announce(device);
-	}
+	virtio_serve(kick->device, (uint32_t)(kick - kick->device->kicks));
 }
 
 int virtio_init(struct virtio_device *device, const struct virtio_ops *ops,
@@ -56,10 +59,22 @@ void virtio_kick(struct virtio_device *device, uint32_t queue)
 	eventfd_write(device->kicks[queue].watch.fd, 1);
 }
 
+void virtio_config_changed(struct virtio_device *device)
+{
+	/* A driver reads the configuration as it starts. */
+	if (!(device->status & VIRTIO_CONFIG_S_DRIVER_OK))
+		return;
+	/* Pending from now on, so that a clone that is made first is told too. */
+	device->interrupt_status |= VIRTIO_MMIO_INT_CONFIG;
+	device->config_changed = true;
+	virtio_kick(device, 0);
+}
+
 void virtio_announce(struct virtio_device *device)
 {
-	uint32_t causes = 0;
+	uint32_t causes = device->config_changed ? VIRTIO_MMIO_INT_CONFIG : 0;
 
+	device->config_changed = false;
 	for (uint32_t i = 0; i < device->ops->queue_count; i++) {
 		if (virtq_should_interrupt(&device->queues[i]))
 			causes |= VIRTIO_MMIO_INT_VRING;

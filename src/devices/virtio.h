@@ -11,7 +11,7 @@ struct virtio_device;
 struct virtio_ops {
 	uint32_t id;
 	uint32_t queue_count;
-	/* How many of them, from the first, are worth an ioeventfd, which slows the VM's start. */
+	/* A bit for each that is worth an ioeventfd, which slows the VM's start. */
 	uint32_t busy_queues;
 	uint64_t features; /* Beyond the transport's. */
 
@@ -35,6 +35,7 @@ struct virtio_device {
 	uint32_t irq;
 	const void *config;
 	size_t config_size;
+	bool config_changed; /* And the guest has yet to be interrupted. */
 
 	uint32_t status;
 	uint32_t interrupt_status;
@@ -55,6 +56,12 @@ void virtio_mmio(struct virtio_device *device, uint64_t offset, void *data, uint
 
 /* Has the loop call `notify` for a queue. */
 void virtio_kick(struct virtio_device *device, uint32_t queue);
+
+/* For the loop's own handlers: calls it now, and announces what it did. */
+void virtio_serve(struct virtio_device *device, uint32_t queue);
+
+/* Has the guest told, once the loop runs, that the device's configuration has changed. */
+void virtio_config_changed(struct virtio_device *device);
 
 /* Interrupts the guest if it wants to hear of what has been pushed, or if a queue has broken. */
 void virtio_announce(struct virtio_device *device);

@@ -130,14 +130,23 @@ void virtq_unpop(struct virtq *queue)
 	queue->next_avail--;
 }
 
-void virtq_push(struct virtq *queue, uint16_t head, uint32_t written)
+void virtq_fill(struct virtq *queue, uint16_t head, uint32_t written)
 {
 	struct vring_used_elem *element = &queue->used->ring[queue->next_used++ % queue->size];
 	*element = (struct vring_used_elem){ .id = head, .len = written };
-	store(queue->used->idx, queue->next_used);
-
 	guest_memory_written(queue->memory, element, sizeof(*element));
+}
+
+void virtq_publish(struct virtq *queue)
+{
+	store(queue->used->idx, queue->next_used);
 	guest_memory_written(queue->memory, &queue->used->idx, sizeof(queue->used->idx));
+}
+
+void virtq_push(struct virtq *queue, uint16_t head, uint32_t written)
+{
+	virtq_fill(queue, head, written);
+	virtq_publish(queue);
 }
 
 bool virtq_should_interrupt(struct virtq *queue)

@@ -54,10 +54,13 @@ bool virtq_enable(struct virtq *queue, struct guest_memory *memory, bool event_i
 
 /* Takes the next request. After a false, the driver will notify the device of another. */
 bool virtq_pop(struct virtq *queue, struct virtq_chain *chain);
-/* Gives back the request just taken. */
+/* Gives back the last request that was taken. */
 void virtq_unpop(struct virtq *queue);
 /* Completes a request, of whose output `written` bytes are valid. */
 void virtq_push(struct virtq *queue, uint16_t head, uint32_t written);
+/* The same in two steps, for requests that the driver must see completed together. */
+void virtq_fill(struct virtq *queue, uint16_t head, uint32_t written);
+void virtq_publish(struct virtq *queue);
 /* Whether the driver wants an interrupt for what was pushed since the last call. */
 bool virtq_should_interrupt(struct virtq *queue);
 

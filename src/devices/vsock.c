@@ -223,7 +223,7 @@ static void notify(struct virtio_device *device, uint32_t queue)
 
 /* For the VMM. */
 
-int vsock_connect(struct vsock *vsock, int fd, uint32_t port, struct error *err)
+int vsock_connect(struct vsock *vsock, int fd, uint32_t port, bool background, struct error *err)
 {
 	/* Counting on, even in a clone, keeps a new connection from being taken for an old one. */
 	struct vsock_ports ports = { .guest = port };
@@ -238,6 +238,7 @@ int vsock_connect(struct vsock *vsock, int fd, uint32_t port, struct error *err)
 				 VSOCK_MAX_CONNECTIONS);
 	}
 	c->owed = OWED(REQUEST);
+	c->background = background;
 
 	/* The socket's first event, that it is writable, sends the request on its way. */
 	if (connection_watch(c, fd, err) < 0) {
@@ -245,6 +246,15 @@ int vsock_connect(struct vsock *vsock, int fd, uint32_t port, struct error *err)
 		return error_result(err);
 	}
 	return 0;
+}
+
+uint32_t vsock_count_clients(const struct vsock *vsock)
+{
+	uint32_t count = 0;
+	for (const struct vsock_connection *c = vsock->connections;
+	     c < vsock->connections + vsock->slots_used; c++)
+		count += c->kind == VSOCK_SOCKET && c->socket.fd >= 0 && !c->background;
+	return count;
 }
 
 void vsock_reset_inherited(struct vsock *vsock)
@@ -318,7 +328,7 @@ static void transfer(struct virtio_device *device, struct state *state)
 static const struct virtio_ops vsock_ops = {
 	.id = VIRTIO_ID_VSOCK,
 	.queue_count = 3, /* The third, for events, is never used. */
-	.busy_queues = 2,
+	.busy_queues = 1 << VSOCK_QUEUE_RX | 1 << VSOCK_QUEUE_TX,
 	.notify = notify,
 	.reset = reset,
 	.transfer = transfer,

@@ -44,6 +44,7 @@ struct vsock_connection {
 	/* For VSOCK_SOCKET. The socket is edge-triggered; its fd is -1 once it has ended. */
 	struct watch socket;
 	bool readable;
+	bool background;
 	uint8_t *backlog; /* What the guest has sent and the socket has not yet taken. */
 	uint32_t backlog_size;
 };
@@ -74,6 +75,9 @@ struct vsock {
 int vsock_init(struct vsock *vsock, struct device_host *host, uint32_t irq, struct error *err);
 
 /* Takes the socket `fd`, which is closed if the guest refuses. */
-int vsock_connect(struct vsock *vsock, int fd, uint32_t port, struct error *err);
+int vsock_connect(struct vsock *vsock, int fd, uint32_t port, bool background, struct error *err);
+
+/* The sockets that are open, but for those in the background. */
+uint32_t vsock_count_clients(const struct vsock *vsock);
 
 void vsock_reset_inherited(struct vsock *vsock);

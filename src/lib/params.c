@@ -85,6 +85,13 @@ void params_list(struct params *params, const char *key, const char *const *item
 			refuse_item(params, key, i, items[i]);
 }
 
+void params_list_or_empty(struct params *params, const char *key, const char *const *items)
+{
+	if (items && !*items)
+		set(params, key, json_array());
+	params_list(params, key, items);
+}
+
 void params_map(struct params *params, const char *key, const char *const *items)
 {
 	json_t *map = items && *items ? set(params, key, json_object()) : NULL;

@@ -23,6 +23,8 @@ void params_zero(struct params *params, const char *key);
 void params_text(struct params *params, const char *key, const char *value);
 void params_host_path(struct params *params, const char *key, const char *path);
 void params_list(struct params *params, const char *key, const char *const *items);
+/* The same, for where an empty list is not the daemon's default. */
+void params_list_or_empty(struct params *params, const char *key, const char *const *items);
 /* An object, from "KEY=VALUE" items. */
 void params_map(struct params *params, const char *key, const char *const *items);
 

@@ -1,6 +1,25 @@
 /* The typed calls: each spells its options as the parameters of docs/socket.md. */
 #include "lib/params.h"
 
+static void add_network(struct params *params, const char *network, const char *const *allow,
+			uint64_t idle_timeout_ms)
+{
+	params_text(params, "network", network);
+	params_list_or_empty(params, "allow", allow);
+	if (idle_timeout_ms == VMFORK_NEVER)
+		params_zero(params, "idle_timeout_ms");
+	else
+		params_number(params, "idle_timeout_ms", idle_timeout_ms);
+}
+
+static int call_on_vm(struct vmfork_store *store, const char *method, const char *vm,
+		      struct vmfork_result **result, struct vmfork_error **error)
+{
+	struct params params = { 0 };
+	params_text(&params, "vm", vm);
+	return params_call(&params, store, method, result, error);
+}
+
 int vmfork_run(struct vmfork_store *store, const struct vmfork_run_options *options,
 	       struct vmfork_result **result, struct vmfork_error **error)
 {
@@ -32,6 +51,8 @@ int vmfork_run(struct vmfork_store *store, const struct vmfork_run_options *opti
 	params_number(&params, "allow_fork", run.allow_fork);
 	if (run.flags & VMFORK_RUN_DENY_FORK)
 		params_zero(&params, "allow_fork");
+	add_network(&params, run.network, run.allow, run.idle_timeout_ms);
+	params_list_or_empty(&params, "ports", run.ports);
 	params_flag(&params, "attach", run.flags & VMFORK_RUN_ATTACH);
 	params_flag(&params, "stdin", run.flags & VMFORK_RUN_STDIN);
 	params_flag(&params, "tty", run.flags & VMFORK_RUN_TTY);
@@ -54,6 +75,8 @@ int vmfork_fork(struct vmfork_store *store, const char *vm,
 	params_text(&params, "ram", ours.ram);
 	params_text(&params, "idempotency_key", ours.idempotency_key);
 	params_number(&params, "count", ours.count);
+	add_network(&params, ours.network, ours.allow, ours.idle_timeout_ms);
+	params_list_or_empty(&params, "ports", ours.ports);
 	params_flag(&params, "paused", ours.flags & VMFORK_FORK_PAUSED);
 	params_flag(&params, "require_reflink", ours.flags & VMFORK_FORK_REQUIRE_REFLINK);
 	return params_call(&params, store, "vm.fork", result, error);
@@ -62,17 +85,39 @@ int vmfork_fork(struct vmfork_store *store, const char *vm,
 int vmfork_pause(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
 		 struct vmfork_error **error)
 {
-	struct params params = { 0 };
-	params_text(&params, "vm", vm);
-	return params_call(&params, store, "vm.pause", result, error);
+	return call_on_vm(store, "vm.pause", vm, result, error);
 }
 
 int vmfork_resume(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
 		  struct vmfork_error **error)
 {
+	return call_on_vm(store, "vm.resume", vm, result, error);
+}
+
+int vmfork_hibernate(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
+		     struct vmfork_error **error)
+{
+	return call_on_vm(store, "vm.hibernate", vm, result, error);
+}
+
+int vmfork_wake(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
+		struct vmfork_error **error)
+{
+	return call_on_vm(store, "vm.wake", vm, result, error);
+}
+
+int vmfork_update(struct vmfork_store *store, const char *vm,
+		  const struct vmfork_update_options *options, struct vmfork_result **result,
+		  struct vmfork_error **error)
+{
 	struct params params = { 0 };
+	struct vmfork_update_options ours;
+	params_import_options(&params, &ours, sizeof(ours), options, VMFORK_UPDATE_REQUIRE_REFLINK);
 	params_text(&params, "vm", vm);
-	return params_call(&params, store, "vm.resume", result, error);
+	params_text(&params, "ram", ours.ram);
+	add_network(&params, ours.network, ours.allow, ours.idle_timeout_ms);
+	params_flag(&params, "require_reflink", ours.flags & VMFORK_UPDATE_REQUIRE_REFLINK);
+	return params_call(&params, store, "vm.update", result, error);
 }
 
 int vmfork_snapshot(struct vmfork_store *store, const char *vm, const char *name,

@@ -25,6 +25,20 @@ void random_hex(char *text, size_t size)
 	text[size - 1] = '\0';
 }
 
+static int sync_entry(void *context, const char *name, struct error *err)
+{
+	auto_fd int fd = openat(*(int *)context, name, O_RDONLY | O_CLOEXEC);
+	/* That is how a socket refuses. */
+	if (fd < 0 ? errno != ENXIO : fsync(fd) < 0)
+		return error_errno(err, "syncing its %s", name);
+	return 0;
+}
+
+int store_sync_files(int dir, struct error *err)
+{
+	return store_for_each(dir, sync_entry, &dir, err);
+}
+
 int store_write_file(int dir, const char *name, const char *text, bool durable, struct error *err)
 {
 	char temporary[64];

@@ -53,6 +53,9 @@ int store_remove(const struct store *store, int parent, const char *name, struct
 int store_for_each(int dir, int (*visit)(void *context, const char *name, struct error *err),
 		   void *context, struct error *err);
 
+/* Syncs every regular file in a directory. */
+int store_sync_files(int dir, struct error *err);
+
 /* Replaces a small file atomically, and if `durable` syncs it and its directory. */
 int store_write_file(int dir, const char *name, const char *text, bool durable, struct error *err);
 

@@ -1,5 +1,6 @@
 #include "vmm/control.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -58,6 +59,7 @@ static int do_boot(struct call *call, struct error *err)
 
 static int do_restore(struct call *call, struct error *err)
 {
+	net_hold(&call->control->vmm->net, call->request.hold_traffic);
 	return vmm_restore(call->control->vmm, call->fds[VMM_FD_STATE], err);
 }
 
@@ -141,18 +143,38 @@ static int do_thaw(struct call *call, struct error *err)
 static int do_connect(struct call *call, struct error *err)
 {
 	return vsock_connect(&call->control->vmm->vsock, take_fd(&call->fds[VMM_FD_STREAM]),
-			     call->request.port, err);
+			     call->request.port, call->request.background, err);
+}
+
+static int do_set_tap(struct call *call, struct error *err)
+{
+	return net_set_tap(&call->control->vmm->net, take_fd(&call->fds[VMM_FD_TAP]), err);
+}
+
+static int do_admit_traffic(struct call *call, struct error *err)
+{
+	(void)err;
+	net_hold(&call->control->vmm->net, false);
+	return 0;
+}
+
+static int do_hold_traffic(struct call *call, struct error *err)
+{
+	(void)err;
+	call->control->holder = call->client;
+	net_hold(&call->control->vmm->net, true);
+	return 0;
 }
 
 static int do_reset_inherited(struct call *call, struct error *err)
 {
-	(void)err;
 	vsock_reset_inherited(&call->control->vmm->vsock);
-	return 0;
+	return do_admit_traffic(call, err);
 }
 
 static int do_console(struct call *call, struct error *err)
 {
+	call->control->consoles++;
 	return serial_join(&call->control->vmm->serial, take_fd(&call->fds[VMM_FD_STREAM]), err);
 }
 
@@ -186,6 +208,10 @@ static const struct operation {
 	[VMM_CONNECT] = { do_connect, LOADED, FD(STREAM) },
 	[VMM_RESET_INHERITED] = { do_reset_inherited, LOADED },
 	[VMM_CONSOLE] = { do_console, LOADED, FD(STREAM) },
+	[VMM_SET_TAP] = { do_set_tap, LOADED },
+	[VMM_GET_TAP] = { NULL, LOADED },
+	[VMM_ADMIT_TRAFFIC] = { do_admit_traffic, LOADED },
+	[VMM_HOLD_TRAFFIC] = { do_hold_traffic, LOADED },
 };
 
 static int dispatch(struct call *call, struct error *err)
@@ -237,12 +263,34 @@ static void drop_client(struct client *client)
 		_exit(EXIT_FAILURE);
 	if (control->freezer == client)
 		thaw(control);
+	if (control->holder == client) {
+		control->holder = NULL;
+		net_hold(&control->vmm->net, false);
+	}
 	if (control->tracker == client) {
 		control->tracker = NULL;
 		vmm_stop_tracking(control->vmm);
 	}
 	loop_close(control->loop.fd, &client->watch);
 	free(client);
+}
+
+/* Never waits: a client that does not read its replies is dropped. */
+static bool send_reply(struct call *call)
+{
+	const struct vmm *vmm = call->control->vmm;
+	struct vmm_reply *reply = &call->reply;
+
+	reply->paused = call->control->paused;
+	reply->ram_mode = vmm->memory.mode;
+	reply->ram_address = (uintptr_t)vmm->memory.base;
+	reply->last_frame_at = vmm->net.last_frame_at;
+	reply->activity = vmm->net.last_frame_at + vmm->vsock.next_port + call->control->consoles;
+	reply->clients = vsock_count_clients(&vmm->vsock) + serial_has_console(&vmm->serial);
+
+	bool has_tap = call->request.op == VMM_GET_TAP && !reply->error && vmm->net.tap.fd >= 0;
+	return send_with_fds(call->client->watch.fd, reply, sizeof(*reply), &vmm->net.tap.fd,
+			     has_tap) == 0;
 }
 
 static void on_client(struct watch *watch, uint32_t events)
@@ -261,18 +309,14 @@ static void on_client(struct watch *watch, uint32_t events)
 	for (size_t i = 0; i < VMM_FD_COUNT; i++)
 		close_fd(&call.fds[i]);
 
-	call.reply.paused = call.control->paused;
-	call.reply.ram_mode = call.control->vmm->memory.mode;
-	call.reply.ram_address = (uintptr_t)call.control->vmm->memory.base;
-	if (!connected ||
-	    send(watch->fd, &call.reply, sizeof(call.reply), MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+	if (!connected || !send_reply(&call))
 		drop_client(client);
 }
 
 static struct client *add_client(struct control *control, int fd, struct error *err)
 {
 	struct client *client = malloc(sizeof(*client));
-	if (client) {
+	if (client && fcntl(fd, F_SETFL, O_NONBLOCK) == 0) {
 		*client = (struct client){ { fd, on_client }, control };
 		if (loop_add(control->loop.fd, &client->watch, EPOLLIN, err) == 0)
 			return client;

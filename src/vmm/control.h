@@ -21,11 +21,14 @@ struct control {
 	/* The VM runs when it is neither paused nor frozen. */
 	bool paused;
 	uint64_t frozen_at;
+	uint32_t consoles; /* How many have been joined. */
 
-	/* The connections whose closing ends the process, the tracking and the freeze, or NULL. */
+	/* The connections whose closing ends the process, the tracking, the freeze and the holding
+	 * of traffic; or NULL. */
 	struct client *starter;
 	struct client *tracker;
 	struct client *freezer;
+	struct client *holder;
 };
 
 /* Takes `first_client`. Adds control->loop to the devices' loop. */

@@ -89,8 +89,9 @@ static int plug(struct vmm *vmm, enum virtio_slot slot, struct virtio_device *de
 {
 	uint64_t doorbell = VIRTIO_MMIO_BASE + slot * VIRTIO_MMIO_SIZE + VIRTIO_MMIO_QUEUE_NOTIFY;
 
-	for (uint32_t i = 0; i < device->ops->busy_queues; i++)
-		if (machine_notify_on_write(&vmm->machine, doorbell, i, device->kicks[i].watch.fd,
+	for (uint32_t i = 0; i < device->ops->queue_count; i++)
+		if (device->ops->busy_queues & 1U << i &&
+		    machine_notify_on_write(&vmm->machine, doorbell, i, device->kicks[i].watch.fd,
 					    err) < 0)
 			return error_result(err);
 	vmm->virtio[slot] = device;
@@ -101,12 +102,13 @@ static int create_devices(struct vmm *vmm, struct error *err)
 {
 	struct device_host *host = &vmm->host;
 
-	if (serial_init(&vmm->serial, host, SERIAL_IRQ, err) < 0)
-		return error_result(err);
-	if (vsock_init(&vmm->vsock, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_VSOCK, err) < 0 ||
+	if (serial_init(&vmm->serial, host, SERIAL_IRQ, err) < 0 ||
+	    vsock_init(&vmm->vsock, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_VSOCK, err) < 0 ||
 	    plug(vmm, VIRTIO_SLOT_VSOCK, &vmm->vsock.virtio, err) < 0 ||
 	    rng_init(&vmm->rng, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_RNG, err) < 0 ||
 	    plug(vmm, VIRTIO_SLOT_RNG, &vmm->rng, err) < 0 ||
+	    net_init(&vmm->net, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_NET, err) < 0 ||
+	    plug(vmm, VIRTIO_SLOT_NET, &vmm->net.virtio, err) < 0 ||
 	    balloon_init(&vmm->balloon, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_BALLOON, err) < 0)
 		return error_result(err);
 	return plug(vmm, VIRTIO_SLOT_BALLOON, &vmm->balloon.virtio, err);
@@ -128,6 +130,8 @@ int vmm_attach_files(struct vmm *vmm, int *fds, struct error *err)
 {
 	vmm->exit_fd = take_fd(&fds[VMM_FD_EXIT]);
 	guest_log_open(&vmm->log, take_fd(&fds[VMM_FD_LOG]));
+	if (net_set_tap(&vmm->net, take_fd(&fds[VMM_FD_TAP]), err) < 0)
+		return error_result(err);
 	if (fds[VMM_FD_DISK] < 0)
 		return 0;
 

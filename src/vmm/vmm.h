@@ -6,6 +6,7 @@
 
 #include "devices/balloon.h"
 #include "devices/blk.h"
+#include "devices/net.h"
 #include "devices/serial.h"
 #include "devices/vsock.h"
 #include "machine/layout.h"
@@ -25,6 +26,7 @@ struct vmm {
 	struct virtio_device rng;
 	struct balloon balloon;
 	struct vsock vsock;
+	struct net net;
 	struct blk blk;
 };
 

@@ -137,11 +137,13 @@ static inline void mmio_write(struct virtio_device *device, uint64_t offset, uin
 	virtio_mmio(device, offset, &value, sizeof(value), true);
 }
 
-/* Resets the device and brings it up with its first `count` queues. */
-static inline void driver_start(struct virtio_device *device, struct driver_queue *queues,
-				uint32_t count)
+/* Resets the device and brings it up with `features` and its first `count` queues. */
+static inline void driver_start_with(struct virtio_device *device, uint32_t features,
+				     struct driver_queue *queues, uint32_t count)
 {
 	mmio_write(device, VIRTIO_MMIO_STATUS, 0);
+	mmio_write(device, VIRTIO_MMIO_DRIVER_FEATURES_SEL, 0);
+	mmio_write(device, VIRTIO_MMIO_DRIVER_FEATURES, features);
 	mmio_write(device, VIRTIO_MMIO_DRIVER_FEATURES_SEL, 1);
 	mmio_write(device, VIRTIO_MMIO_DRIVER_FEATURES, 1U << (VIRTIO_F_VERSION_1 - 32));
 	mmio_write(device, VIRTIO_MMIO_STATUS, VIRTIO_CONFIG_S_FEATURES_OK);
@@ -157,4 +159,10 @@ static inline void driver_start(struct virtio_device *device, struct driver_queu
 	}
 	mmio_write(device, VIRTIO_MMIO_STATUS,
 		   VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK);
+}
+
+static inline void driver_start(struct virtio_device *device, struct driver_queue *queues,
+				uint32_t count)
+{
+	driver_start_with(device, 0, queues, count);
 }

@@ -12,6 +12,7 @@ sanitized_base = static_library('sanitized_base', base_sources, kwargs: sanitize
 vmctl_dir = '../../tools/vmctl/'
 device_test_sources = memory_sources + devices_sources + snapshot_sources
 unit_tests = {
+  'address': [],
   'balloon': device_test_sources,
   'blk': device_test_sources,
   'file_tree': [],
@@ -20,6 +21,7 @@ unit_tests = {
   'lib_call': lib_sources,
   'lib_stream': files('../../src/lib/api.c', '../../src/lib/stream.c'),
   'loader': memory_sources + files('../../src/machine/loader.c'),
+  'net': device_test_sources,
   'state': snapshot_sources,
   'virtq': memory_sources + files('../../src/devices/virtq.c'),
   'vsock': device_test_sources,

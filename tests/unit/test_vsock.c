@@ -106,7 +106,7 @@ static int set_up(void **state)
 	assert_int_equal(setsockopt(pair[1], SOL_SOCKET, SO_SNDBUF, &(int){ 4096 }, sizeof(int)),
 			 0);
 	client = pair[0];
-	assert_int_equal(vsock_connect(&vsock, pair[1], AGENT_PORT, &err), 0);
+	assert_int_equal(vsock_connect(&vsock, pair[1], AGENT_PORT, false, &err), 0);
 	driver_start(&vsock.virtio, queues, 2);
 	offer_buffer();
 	return 0;

@@ -5,6 +5,7 @@
 BUILD_PACKAGES=(
 	gcc libc6-dev make meson ninja-build pkg-config
 	liburing-dev libjansson-dev libxxhash-dev libzstd-dev libcmocka-dev
+	libnl-route-3-dev libnl-nf-3-dev libnftables-dev
 	linux-source-6.12 flex bison bc libelf-dev xz-utils lz4
 )
 RUN_PACKAGES=(
@@ -12,7 +13,7 @@ RUN_PACKAGES=(
 	qemu-system-x86 busybox-static binutils cpio kmod python3 xz-utils zstd
 )
 LINT_PACKAGES=(clang-format clang-tidy shellcheck git python3-venv)
-TEST_PACKAGES=(mmdebstrap socat xxhash python3-pytest python3-pytest-timeout)
+TEST_PACKAGES=(mmdebstrap conntrack curl nftables socat xxhash python3-pytest python3-pytest-timeout)
 
 # mkfs, depmod and losetup are not on an ordinary user's PATH.
 PATH=$PATH:/usr/sbin:/sbin

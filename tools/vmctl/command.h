@@ -36,4 +36,5 @@ extern const struct command command_attach, command_console, command_cp, command
 	command_stats, command_update, command_fork, command_inspect, command_logs, command_pause,
 	command_ps, command_resume, command_rm, command_rmsnapshot, command_rollback, command_run,
 	command_snapshot, command_snapshots, command_start, command_stop, command_store_create,
-	command_tree, command_wait;
+	command_tree, command_wait, command_hibernate, command_wake, command_port,
+	command_port_forward;

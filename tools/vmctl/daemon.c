@@ -7,6 +7,14 @@
 #include "client.h"
 #include "command.h"
 
+static bool hibernate;
+
+static const struct option stop_options[] = {
+	{ "hibernate", 0, NULL, "Hibernate every VM first, as before a reboot",
+	  .flag = &hibernate },
+	{ 0 },
+};
+
 static int start(char **operands)
 {
 	(void)operands;
@@ -31,13 +39,15 @@ static int wait_until_gone(pid_t pid)
 static int stop(char **operands)
 {
 	(void)operands;
-	struct vmfork_store *store = client_open(0);
+	/* VMs run on without a daemon, so hibernating them may need one started. */
+	struct vmfork_store *store = client_open(hibernate ? VMFORK_OPEN_START_DAEMON : 0);
 	if (!store)
 		return FAILED;
 
 	auto_outcome struct outcome outcome = { 0 };
-	int status = vmfork_call(store, "daemon.stop", NULL, &outcome.result, &outcome.error);
-	if (status == -ECONNREFUSED) {
+	int status = vmfork_call(store, "daemon.stop", hibernate ? "{\"hibernate\":true}" : NULL,
+				 &outcome.result, &outcome.error);
+	if (status == -ECONNREFUSED && !hibernate) {
 		if (globals.json)
 			puts("{\"pid\":null}");
 		return 0;
@@ -62,5 +72,6 @@ const struct command command_daemon_start = {
 const struct command command_daemon_stop = {
 	.name = "daemon stop",
 	.summary = "Stop the store's daemon; VMs keep running",
+	.options = stop_options,
 	.run = stop,
 };

@@ -91,8 +91,9 @@ static int check(const char *filter)
 	if (kind->matches == name_matches && search(value, "") < 0)
 		return fail("--filter \"%s\" is not a regular expression", filter);
 	if (kind->matches == state_matches &&
-	    search("^(running|paused|stopped|exited|failed)$", value) <= 0)
-		return fail("--filter \"%s\": the states are running, paused, stopped and failed",
+	    search("^(running|paused|hibernated|stopped|exited|failed)$", value) <= 0)
+		return fail("--filter \"%s\": the states are running, paused, hibernated, stopped "
+			    "and failed",
 			    filter);
 	return 0;
 }

@@ -1,8 +1,10 @@
 /* vmctl fork */
 #include "client.h"
 #include "command.h"
+#include "network.h"
 
 static struct vmfork_fork_options request = { .size = sizeof(request) };
+static struct network_args network = { .idle_timeout_ms = NOT_GIVEN };
 static bool paused;
 
 static const struct option options[] = {
@@ -12,6 +14,8 @@ static const struct option options[] = {
 	{ "ram", 0, "auto|own|borrowed", "How the children's RAM is kept (auto)",
 	  .text = &request.ram },
 	{ "paused", 0, NULL, "Leave the children paused", .flag = &paused },
+	NETWORK_OPTIONS(network),
+	PUBLISH_OPTION(network),
 	{ 0 },
 };
 
@@ -23,6 +27,10 @@ static int fork_vm(char **operands)
 
 	request.flags = (paused ? VMFORK_FORK_PAUSED : 0) |
 			(globals.require_reflink ? VMFORK_FORK_REQUIRE_REFLINK : 0);
+	request.network = network.network;
+	request.allow = network_list(&network.allow);
+	request.ports = network_list(&network.ports);
+	request.idle_timeout_ms = network_idle_timeout(&network);
 	auto_outcome struct outcome outcome = { 0 };
 	if (outcome_check(&outcome, vmfork_fork(store, operands[0], &request, &outcome.result,
 						&outcome.error)) < 0)
@@ -41,7 +49,7 @@ static int fork_vm(char **operands)
 const struct command command_fork = {
 	.name = "fork",
 	.operands = "VM",
-	.summary = "Branch a running or paused VM, and print the children's ids",
+	.summary = "Branch a running, paused or hibernated VM, and print the children's ids",
 	.min_operands = 1,
 	.max_operands = 1,
 	.options = options,

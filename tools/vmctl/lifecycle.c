@@ -15,18 +15,34 @@ static int print_if_done(const struct outcome *outcome, int status, const char *
 	return status;
 }
 
-static int pause_one(struct vmfork_store *store, const char *vm)
+typedef int plain_call(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
+		       struct vmfork_error **error);
+
+static int call_and_print(plain_call *call, struct vmfork_store *store, const char *vm)
 {
 	auto_outcome struct outcome outcome = { 0 };
-	int status = vmfork_pause(store, vm, &outcome.result, &outcome.error);
+	int status = call(store, vm, &outcome.result, &outcome.error);
 	return print_if_done(&outcome, outcome_check(&outcome, status), vm);
+}
+
+static int pause_one(struct vmfork_store *store, const char *vm)
+{
+	return call_and_print(vmfork_pause, store, vm);
 }
 
 static int resume_one(struct vmfork_store *store, const char *vm)
 {
-	auto_outcome struct outcome outcome = { 0 };
-	int status = vmfork_resume(store, vm, &outcome.result, &outcome.error);
-	return print_if_done(&outcome, outcome_check(&outcome, status), vm);
+	return call_and_print(vmfork_resume, store, vm);
+}
+
+static int hibernate_one(struct vmfork_store *store, const char *vm)
+{
+	return call_and_print(vmfork_hibernate, store, vm);
+}
+
+static int wake_one(struct vmfork_store *store, const char *vm)
+{
+	return call_and_print(vmfork_wake, store, vm);
 }
 
 static int rm_one(struct vmfork_store *store, const char *vm)
@@ -78,7 +94,7 @@ static const struct option stop_options[] = {
 };
 
 static const struct option rm_options[] = {
-	{ "force", 'f', NULL, "Even if it is running or paused", .flag = &force },
+	{ "force", 'f', NULL, "Even if it has not stopped", .flag = &force },
 	{ 0 },
 };
 
@@ -98,6 +114,24 @@ const struct command command_resume = {
 	.min_operands = 1,
 	.max_operands = MANY,
 	.run_each = resume_one,
+};
+
+const struct command command_hibernate = {
+	.name = "hibernate",
+	.operands = "VM...",
+	.summary = "Save VMs to the store, until a packet or an exec wakes them",
+	.min_operands = 1,
+	.max_operands = MANY,
+	.run_each = hibernate_one,
+};
+
+const struct command command_wake = {
+	.name = "wake",
+	.operands = "VM...",
+	.summary = "Let hibernated VMs go on",
+	.min_operands = 1,
+	.max_operands = MANY,
+	.run_each = wake_one,
 };
 
 const struct command command_stop = {

@@ -54,7 +54,8 @@ static const struct command command_help = {
 
 static const struct command *const commands[] = {
 	&command_run,	    &command_exec,	   &command_attach,	  &command_cp,
-	&command_fork,	    &command_pause,	   &command_resume,	  &command_stop,
+	&command_port,	    &command_port_forward, &command_fork,	  &command_pause,
+	&command_resume,    &command_hibernate,	   &command_wake,	  &command_stop,
 	&command_start,	    &command_wait,	   &command_rm,		  &command_snapshot,
 	&command_snapshots, &command_rmsnapshot,   &command_rollback,	  &command_export,
 	&command_import,    &command_update,	   &command_ps,		  &command_tree,

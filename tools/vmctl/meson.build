@@ -15,6 +15,7 @@ vmctl_sources = files(
   'main.c',
   'options.c',
   'output.c',
+  'port.c',
   'ps.c',
   'run.c',
   'session.c',

@@ -45,10 +45,22 @@ static void add_command(struct table *table, const json_t *command)
 	table_add(table, text);
 }
 
+/* The first, as HOST->GUEST. `vmctl port` has the rest. */
+static void add_ports(struct table *table, const json_t *ports)
+{
+	const json_t *first = json_array_get(ports, 0);
+	auto_free char *text =
+		format_text("%lld->%lld/%s%s", json_integer_value(json_object_get(first, "host")),
+			    json_integer_value(json_object_get(first, "guest")),
+			    text_of(first, "protocol"), json_array_size(ports) > 1 ? ", ..." : "");
+	table_add(table, first ? text : "");
+}
+
 static void print_table(const json_t *shown, const json_t *vms)
 {
-	struct table table = table_new((const char *[]){ "ID", "NAME", "STATE", "CPUS", "MEMORY",
-							 "PARENT", "CREATED", "COMMAND", NULL });
+	struct table table =
+		table_new((const char *[]){ "ID", "NAME", "STATE", "CPUS", "MEMORY", "IP", "PORTS",
+					    "PARENT", "CREATED", "COMMAND", NULL });
 	size_t i;
 	json_t *vm;
 	json_array_foreach (shown, i, vm) {
@@ -58,6 +70,8 @@ static void print_table(const json_t *shown, const json_t *vms)
 		table_add(&table, text_of(vm, "state"));
 		table_add_number(&table, json_object_get(vm, "cpus"));
 		table_add_size(&table, json_object_get(vm, "memory"));
+		table_add(&table, text_of(vm, "ip"));
+		add_ports(&table, json_object_get(vm, "ports"));
 		table_add(&table, parent ? text_of(parent, "name") : text_of(vm, "parent"));
 		table_add(&table, text_of(vm, "created"));
 		add_command(&table, json_object_get(vm, "command"));

@@ -5,12 +5,14 @@
 #include "command.h"
 #include "env.h"
 #include "foreground.h"
+#include "network.h"
 #include "process.h"
 #include "terminal.h"
 #include "units.h"
 
 static struct process_args process;
 static struct vmfork_run_options request = { .size = sizeof(request) };
+static struct network_args network = { .idle_timeout_ms = NOT_GIVEN };
 static struct list labels;
 static uint64_t cpus;
 static const char *allow_fork;
@@ -28,6 +30,8 @@ static const struct option options[] = {
 	{ "ram", 0, "auto|own|borrowed", "How RAM is kept (auto)", .text = &request.ram },
 	{ "allow-fork", 0, "N", "Let the guest and its descendants make N VMs",
 	  .text = &allow_fork },
+	NETWORK_OPTIONS(network),
+	PUBLISH_OPTION(network),
 	PROCESS_OPTIONS(process),
 	{ "kernel", 0, "FILE", "Boot this ELF or bzImage kernel", .text = &request.kernel },
 	{ "initrd", 0, "FILE", "Load this initramfs", .text = &request.initrd },
@@ -86,6 +90,10 @@ static int run(char **command)
 	request.env = env.items;
 	request.workdir = process.workdir;
 	request.user = process.user;
+	request.network = network.network;
+	request.allow = network_list(&network.allow);
+	request.ports = network_list(&network.ports);
+	request.idle_timeout_ms = network_idle_timeout(&network);
 	request.cpus = (uint32_t)cpus;
 	if (*command)
 		describe_streams();

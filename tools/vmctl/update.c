@@ -1,26 +1,36 @@
 /* vmctl update */
 #include "client.h"
 #include "command.h"
+#include "network.h"
 
 static const char *ram;
+static struct network_args network = { .idle_timeout_ms = NOT_GIVEN };
 
 static const struct option options[] = {
 	{ "ram", 0, "own|borrowed", "Move its RAM to a file of its own, or freeze it",
 	  .text = &ram },
+	NETWORK_OPTIONS(network),
 	{ 0 },
 };
 
 static int update(struct vmfork_store *store, const char *vm)
 {
-	(void)store;
-	if (!ram)
-		return fail("nothing to change in %s: give --ram", vm);
+	struct vmfork_update_options request = {
+		.size = sizeof(request),
+		.flags = globals.require_reflink ? VMFORK_UPDATE_REQUIRE_REFLINK : 0,
+		.ram = ram,
+		.network = network.network,
+		.allow = network_list(&network.allow),
+		.idle_timeout_ms = network_idle_timeout(&network),
+	};
+	if (!ram && !request.network && !request.allow && !request.idle_timeout_ms)
+		return fail(
+			"nothing to change in %s: give --ram, --network, --allow or --idle-timeout",
+			vm);
 
-	auto_json json_t *params =
-		allocated(json_pack("{sb}", "require_reflink", globals.require_reflink));
 	auto_outcome struct outcome outcome = { 0 };
-	if (params_set_text(params, "ram", ram) < 0 ||
-	    client_call_vm("vm.update", vm, json_incref(params), &outcome) < 0)
+	if (outcome_check(&outcome,
+			  vmfork_update(store, vm, &request, &outcome.result, &outcome.error)) < 0)
 		return FAILED;
 	outcome_print(&outcome, vm);
 	return 0;
@@ -29,7 +39,7 @@ static int update(struct vmfork_store *store, const char *vm)
 const struct command command_update = {
 	.name = "update",
 	.operands = "VM...",
-	.summary = "Change running or paused VMs",
+	.summary = "Change VMs, even as they run",
 	.min_operands = 1,
 	.max_operands = MANY,
 	.options = options,

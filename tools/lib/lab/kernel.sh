@@ -4,6 +4,7 @@
 LAB_BOOT_MODULES=(9pnet_virtio 9p virtio_blk overlay kvm_amd)
 LAB_COMMON_MODULES=(
 	xfs btrfs ext4 crc32c_generic loop tun veth nf_tables nft_chain_nat nft_nat nft_masq nft_ct
+	nft_fib_ipv4 nft_reject_ipv4 nf_conntrack_netlink
 )
 
 # module_files DIR VERSION NAME...: prints the modules' files and those they need, in load order.

@@ -1,0 +1,6 @@
+/* The guest's interfaces, set up once: base/guest_network.h is the same in every clone. */
+#pragma once
+
+#include "base/error.h"
+
+int network_start(struct error *err);

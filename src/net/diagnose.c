@@ -1,0 +1,102 @@
+#include "net/diagnose.h"
+
+#include <netlink/route/route.h>
+
+#include "base/util.h"
+#include "net/link.h"
+#include "net/netlink.h"
+#include "net/nft.h"
+
+/* A route as wide as this stands in for the default one, as a VPN's two halves do. */
+#define WIDEST_CLASH 8
+
+static int check_route(struct rtnl_route *route, struct range subnet, struct error *err)
+{
+	const struct nl_addr *destination = rtnl_route_get_dst(route);
+	struct range range = { netlink_ipv4(destination),
+			       (uint8_t)nl_addr_get_prefixlen(destination) };
+	if (range.prefix < WIDEST_CLASH ||
+	    !(range_has(range, subnet.first) || range_has(subnet, range.first)))
+		return 0;
+
+	char device[IFNAMSIZ] = "no device";
+	if (rtnl_route_get_nnexthops(route) > 0)
+		if_indextoname((unsigned)rtnl_route_nh_get_ifindex(rtnl_route_nexthop_n(route, 0)),
+			       device);
+	/* No device may also be a VM's that has just gone. */
+	if (strncmp(device, LINK_NAME_PREFIX, strlen(LINK_NAME_PREFIX)) == 0 ||
+	    (range.prefix == 32 && strcmp(device, "no device") == 0))
+		return 0;
+	return error_set(err, EEXIST,
+			 "the VMs' subnet %s clashes with the route to %s (%s); restart the daemon "
+			 "with another in VMFORK_SUBNET",
+			 range_text(subnet).text, range_text(range).text, device);
+}
+
+int diagnose_subnet(struct range subnet, struct error *err)
+{
+	auto_nl_cache struct nl_cache *routes = NULL;
+	auto_netlink struct nl_sock *socket = netlink_open(NETLINK_ROUTE, err);
+	if (!socket || netlink_check(rtnl_route_alloc_cache(socket, AF_INET, 0, &routes),
+				     "listing the host's routes", err) < 0)
+		return error_result(err);
+
+	for (struct nl_object *each = nl_cache_get_first(routes); each;
+	     each = nl_cache_get_next(each))
+		if (rtnl_route_get_table((void *)each) != RT_TABLE_LOCAL &&
+		    check_route((void *)each, subnet, err) < 0)
+			return error_result(err);
+	return 0;
+}
+
+#define CURE                                                                                       \
+	"guests reach only this host until it accepts what is forwarded from and to the "          \
+	"interfaces " LINK_NAME_PREFIX "*"
+
+/* One table's accept does not overrule another's drop. firewalld's is a rule, not a policy. */
+static int check_chain(const char *table, const char *chain, const char *type, struct error *err)
+{
+	bool is_firewalld = strcmp(table, "inet firewalld") == 0 && strstr(type, "type filter");
+	if (!strstr(type, " hook forward ") || (!strstr(type, "policy drop") && !is_firewalld) ||
+	    (strncmp(table, "ip ", 3) != 0 && strncmp(table, "inet ", 5) != 0))
+		return 0;
+
+	auto_free char *command = NULL, *rules = NULL;
+	if (asprintf(&command, "list table %s", table) < 0)
+		command = NULL;
+	else if (nft_run_here(command, &rules, err) == 0 && rules &&
+		 strstr(rules, "\"" LINK_NAME_PREFIX "*\""))
+		return 0;
+	return error_set(err, EPERM,
+			 "the chain %s of the firewall table %s drops forwarding; " CURE, chain,
+			 table);
+}
+
+/* Returns what is between `keyword` and " {", if that is what the line has. */
+static const char *named(char *line, const char *keyword)
+{
+	char *end = strstr(line, " {");
+	line += strspn(line, "\t");
+	if (!end || strncmp(line, keyword, strlen(keyword)) != 0)
+		return NULL;
+	*end = '\0';
+	return line + strlen(keyword);
+}
+
+int diagnose_forwarding(struct error *err)
+{
+	auto_free char *listing = NULL;
+	if (nft_run_here("list chains", &listing, err) < 0)
+		return error_result(err);
+
+	const char *table = "", *chain = "", *name;
+	for (char *line, *rest = listing; (line = strsep(&rest, "\n"));) {
+		if ((name = named(line, "table ")))
+			table = name;
+		else if ((name = named(line, "chain ")))
+			chain = name;
+		else if (check_chain(table, chain, line, err) < 0)
+			return error_result(err);
+	}
+	return 0;
+}

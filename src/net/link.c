@@ -1,0 +1,340 @@
+#include "net/link.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <net/if_arp.h>
+#include <netinet/in.h>
+#include <netlink/route/addr.h>
+#include <netlink/route/link/veth.h>
+#include <netlink/route/neighbour.h>
+#include <netlink/route/route.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+
+#include <linux/if_tun.h>
+#include <linux/virtio_net.h>
+
+#include "base/guest_network.h"
+#include "base/io.h"
+#include "base/util.h"
+#include "net/netlink.h"
+#include "net/nft.h"
+
+#define TAP "tap0"
+#define UPLINK "uplink"
+#define DNS_PORT 53
+
+/* Invalid packets are not translated, and would leave with the guest's own address. */
+#define TRANSLATION                                                                                \
+	"table ip vmfork {\n"                                                                      \
+	"chain check { type filter hook prerouting priority mangle\n"                              \
+	"  iifname " TAP " ip saddr != " GUEST_ADDRESS " drop\n"                                   \
+	"  ct state invalid drop\n}\n"                                                             \
+	"chain inbound { type nat hook prerouting priority dstnat\n"                               \
+	"  iifname " UPLINK " dnat to " GUEST_ADDRESS "\n}\n"                                      \
+	"chain outbound { type nat hook postrouting priority srcnat\n"                             \
+	"  oifname " UPLINK " snat to %s\n}\n}\n"
+
+struct link_name link_name(uint32_t address)
+{
+	struct link_name name;
+	(void)snprintf(name.text, sizeof(name.text), LINK_NAME_PREFIX "%08x", address);
+	return name;
+}
+
+/* Namespaces. Only the calling thread moves. */
+
+/* Nothing that this thread would do next is safe in a guest's namespace. */
+static void go_home(int *home)
+{
+	if (*home >= 0 && setns(*home, CLONE_NEWNET) < 0)
+		abort();
+	close_fd(home);
+}
+
+#define auto_home __attribute__((cleanup(go_home)))
+
+/* Enters `space`, or for -1 a new namespace. Returns the way back. */
+static int enter(int space, struct error *err)
+{
+	auto_fd int home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
+	/* First, that there is a way back. */
+	if (home >= 0 && setns(home, CLONE_NEWNET) == 0 &&
+	    (space < 0 ? unshare(CLONE_NEWNET) : setns(space, CLONE_NEWNET)) == 0)
+		return take_fd(&home);
+	if (errno == EPERM)
+		return error_set(err, EPERM,
+				 "a network needs a daemon that is root, with CAP_NET_ADMIN and "
+				 "CAP_SYS_ADMIN; use --network none");
+	return error_errno(err, "making a network namespace");
+}
+
+static int open_namespace(const struct link *link, struct error *err)
+{
+	int space = ioctl(link->tap, TUNGETDEVNETNS);
+	return space < 0 ? error_errno(err, "finding the namespace of its tap") : space;
+}
+
+/* A setting that this kernel lacks, such as IPv6's, is no failure. */
+static int turn_on(const char *setting, struct error *err)
+{
+	auto_fd int dir = open("/proc/sys/net", O_PATH | O_CLOEXEC);
+	auto_fd int fd = openat(dir, setting, O_WRONLY | O_CLOEXEC);
+	if (fd < 0 ? errno != ENOENT : write_full(fd, "1", 1) < 0)
+		return error_errno(err, "turning on /proc/sys/net/%s", setting);
+	return 0;
+}
+
+static int turn_on_for(const char *family, const char *device, const char *name, struct error *err)
+{
+	char setting[64];
+	(void)snprintf(setting, sizeof(setting), "%s/conf/%s/%s", family, device, name);
+	return turn_on(setting, err);
+}
+
+/* Devices. */
+
+/* Gives a device its address, which reaches `peer` alone, and brings it up. Returns its index. */
+static int start_device(struct nl_sock *socket, const char *name, uint32_t address, uint32_t peer,
+			struct error *err)
+{
+	int index = (int)if_nametoindex(name);
+	auto_nl_address struct nl_addr *near = netlink_address(address);
+	auto_nl_address struct nl_addr *far = netlink_address(peer);
+	auto_nl_object struct rtnl_addr *assignment = rtnl_addr_alloc();
+	auto_nl_object struct rtnl_link *device = rtnl_link_alloc();
+	if (!index || !near || !far || !assignment || !device)
+		return error_errno(err, "setting up %s", name);
+
+	rtnl_addr_set_ifindex(assignment, index);
+	rtnl_addr_set_local(assignment, near);
+	rtnl_addr_set_peer(assignment, far);
+	rtnl_link_set_ifindex(device, index);
+	rtnl_link_set_flags(device, IFF_UP);
+	if (netlink_check(rtnl_addr_add(socket, assignment, 0), "adding an address", err) < 0 ||
+	    netlink_check(rtnl_link_add(socket, device, 0), "bringing a link up", err) < 0)
+		return error_result(err);
+	return index;
+}
+
+static int open_tun(struct error *err)
+{
+	int fd = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+	if (fd < 0)
+		return error_set(
+			err, ENOTSUP,
+			"cannot open /dev/net/tun: %s; load the module tun, pass the device "
+			"into the container, or use --network none",
+			strerrordesc_np(errno));
+	return fd;
+}
+
+int link_check_rights(struct error *err)
+{
+	auto_home int home = enter(-1, err);
+	auto_fd int tun = home < 0 ? home : open_tun(err);
+	return MIN(tun, 0);
+}
+
+/* Persistent, so that closing it does not wait for its removal: it goes with the namespace. */
+static int open_tap(struct link *link, struct error *err)
+{
+	struct ifreq request = { .ifr_name = TAP, .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
+	struct ifreq mac = { .ifr_hwaddr = { ARPHRD_ETHER, GUEST_GATEWAY_MAC } };
+	int header_size = sizeof(struct virtio_net_hdr_v1);
+
+	link->tap = open_tun(err);
+	if (link->tap < 0)
+		return link->tap;
+	if (ioctl(link->tap, TUNSETIFF, &request) < 0 || ioctl(link->tap, TUNSETPERSIST, 1UL) < 0 ||
+	    ioctl(link->tap, TUNSETVNETHDRSZ, &header_size) < 0 ||
+	    ioctl(link->tap, TUNSETOFFLOAD, (unsigned long)TAP_OFFLOADS) < 0 ||
+	    ioctl(link->tap, SIOCSIFHWADDR, &mac) < 0)
+		return error_errno(err, "making a tap");
+	return 0;
+}
+
+/* With no ARP, the first thing to reach a hibernated guest's tap is a packet that is meant for it.
+ */
+static int start_tap(struct error *err)
+{
+	uint32_t guest = ntohl(inet_addr(GUEST_ADDRESS));
+	auto_netlink struct nl_sock *socket = netlink_open(NETLINK_ROUTE, err);
+	int index = socket ? start_device(socket, TAP, ntohl(inet_addr(GUEST_GATEWAY)), guest, err)
+			   : error_result(err);
+	if (index < 0)
+		return index;
+
+	auto_nl_address struct nl_addr *address = netlink_address(guest);
+	auto_nl_address struct nl_addr *mac = nl_addr_build(AF_LLC, GUEST_MAC, ETH_ALEN);
+	auto_nl_object struct rtnl_neigh *neighbour = rtnl_neigh_alloc();
+	if (!address || !mac || !neighbour)
+		return error_errno(err, "setting up " TAP);
+	rtnl_neigh_set_ifindex(neighbour, index);
+	rtnl_neigh_set_dst(neighbour, address);
+	rtnl_neigh_set_lladdr(neighbour, mac);
+	rtnl_neigh_set_state(neighbour, NUD_PERMANENT);
+	return netlink_check(rtnl_neigh_add(socket, neighbour, NLM_F_CREATE), "adding a neighbour",
+			     err);
+}
+
+static int open_dns_socket(int *fd, int type, struct error *err)
+{
+	struct sockaddr_in address = { AF_INET, htons(DNS_PORT), { inet_addr(GUEST_GATEWAY) } };
+
+	*fd = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (*fd < 0 || setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
+	    bind(*fd, (void *)&address, sizeof(address)) < 0 ||
+	    (type == SOCK_STREAM && listen(*fd, SOMAXCONN) < 0))
+		return error_errno(err, "opening the guest's name server");
+	return 0;
+}
+
+static int open_dns(struct link *link, struct error *err)
+{
+	if (open_dns_socket(&link->dns_udp, SOCK_DGRAM, err) < 0)
+		return error_result(err);
+	return open_dns_socket(&link->dns_tcp, SOCK_STREAM, err);
+}
+
+static struct link *new_link(struct error *err)
+{
+	struct link *link = malloc(sizeof(*link));
+	if (link)
+		*link = (struct link){ .tap = -1, .dns_udp = -1, .dns_tcp = -1 };
+	else
+		error_format_errno(err, "making a network");
+	return link;
+}
+
+struct link *link_create(struct error *err)
+{
+	auto_link struct link *link = new_link(err);
+	auto_home int home = link ? enter(-1, err) : -1;
+
+	/* IPv6's chatter would wake every sleeper. Without rp_filter, a guest's ARP could fill the
+	 * table of neighbours that all namespaces share. */
+	if (home < 0 || turn_on("ipv6/conf/default/disable_ipv6", err) < 0 ||
+	    turn_on("ipv4/conf/all/rp_filter", err) < 0 ||
+	    turn_on("ipv4/conf/default/rp_filter", err) < 0 ||
+	    turn_on("ipv4/ip_forward", err) < 0 || open_tap(link, err) < 0 || start_tap(err) < 0 ||
+	    open_dns(link, err) < 0)
+		return NULL;
+	return take_ptr(link);
+}
+
+struct link *link_adopt(int tap, struct error *err)
+{
+	auto_link struct link *link = new_link(err);
+	if (!link) {
+		close(tap);
+		return NULL;
+	}
+	link->tap = tap;
+
+	auto_fd int space = open_namespace(link, err);
+	auto_home int home = space < 0 ? -1 : enter(space, err);
+	return home < 0 || open_dns(link, err) < 0 ? NULL : take_ptr(link);
+}
+
+void link_close(struct link **link)
+{
+	if (!*link)
+		return;
+	close_fd(&(*link)->tap);
+	close_fd(&(*link)->dns_udp);
+	close_fd(&(*link)->dns_tcp);
+	free(take_ptr(*link));
+}
+
+/* Joining the host. */
+
+/* With a MAC address of its own, or udev would change it. */
+static int add_pair(struct nl_sock *socket, uint32_t group, uint32_t address, int space,
+		    struct error *err)
+{
+	uint8_t bytes[ETH_ALEN] = {
+		0x02, 0x76, address >> 24, address >> 16, address >> 8, address
+	};
+	auto_nl_address struct nl_addr *mac = nl_addr_build(AF_LLC, bytes, sizeof(bytes));
+	auto_nl_object struct rtnl_link *pair = mac ? rtnl_link_veth_alloc() : NULL;
+	if (!pair)
+		return error_errno(err, "making a veth pair");
+
+	auto_nl_object struct rtnl_link *peer = rtnl_link_veth_get_peer(pair);
+	rtnl_link_set_name(pair, link_name(address).text);
+	rtnl_link_set_group(pair, group);
+	rtnl_link_set_addr(pair, mac);
+	rtnl_link_set_name(peer, UPLINK);
+	rtnl_link_set_ns_fd(peer, space);
+	/* By default each has a queue for every CPU. */
+	for (struct rtnl_link *end = pair; end; end = end == pair ? peer : NULL) {
+		rtnl_link_set_num_tx_queues(end, 1);
+		rtnl_link_set_num_rx_queues(end, 1);
+	}
+
+	int result = rtnl_link_add(socket, pair, NLM_F_CREATE | NLM_F_EXCL);
+	if (result == -NLE_EXIST)
+		return error_set(err, EEXIST, "the address %s is taken",
+				 address_text(address).text);
+	return netlink_check(result, "making a veth pair", err);
+}
+
+static int add_default_route(struct nl_sock *socket, uint32_t gateway, struct error *err)
+{
+	auto_nl_address struct nl_addr *anywhere = netlink_address(0);
+	auto_nl_address struct nl_addr *via = netlink_address(gateway);
+	auto_nl_object struct rtnl_route *route = anywhere && via ? rtnl_route_alloc() : NULL;
+	struct rtnl_nexthop *hop = route ? rtnl_route_nh_alloc() : NULL;
+	if (!hop)
+		return error_errno(err, "adding a route");
+
+	nl_addr_set_prefixlen(anywhere, 0);
+	rtnl_route_set_dst(route, anywhere);
+	rtnl_route_nh_set_gateway(hop, via);
+	rtnl_route_add_nexthop(route, hop);
+	return netlink_check(rtnl_route_add(socket, route, 0), "adding a route", err);
+}
+
+static int start_uplink(int space, uint32_t address, uint32_t host_address, struct error *err)
+{
+	auto_home int home = enter(space, err);
+	auto_netlink struct nl_sock *socket = home < 0 ? NULL : netlink_open(NETLINK_ROUTE, err);
+
+	char rules[sizeof(TRANSLATION) + sizeof(struct address_text)];
+	(void)snprintf(rules, sizeof(rules), TRANSLATION, address_text(address).text);
+	/* A rollback takes the guest's connections out of their windows. */
+	if (!socket || nft_run_here(rules, NULL, err) < 0 ||
+	    turn_on("netfilter/nf_conntrack_tcp_be_liberal", err) < 0 ||
+	    start_device(socket, UPLINK, address, host_address, err) < 0)
+		return error_result(err);
+	return add_default_route(socket, host_address, err);
+}
+
+int link_join(struct link *link, struct link_site site, struct error *err)
+{
+	uint32_t address = link->address;
+	struct link_name name = link_name(address);
+	auto_fd int space = open_namespace(link, err);
+	auto_netlink struct nl_sock *socket = space < 0 ? NULL : netlink_open(NETLINK_ROUTE, err);
+
+	/* route_localnet lets a port that is published on the host's loopback lead here. */
+	if (!socket || add_pair(socket, site.group, address, space, err) < 0 ||
+	    turn_on_for("ipv6", name.text, "disable_ipv6", err) < 0 ||
+	    turn_on_for("ipv4", name.text, "route_localnet", err) < 0 ||
+	    turn_on("ipv4/ip_forward", err) < 0 ||
+	    start_device(socket, name.text, site.host_address, address, err) < 0)
+		return error_result(err);
+	return start_uplink(space, address, site.host_address, err);
+}
+
+void link_remove_remains(struct link_site site, uint32_t address)
+{
+	struct error ignored;
+	auto_netlink struct nl_sock *socket = netlink_open(NETLINK_ROUTE, &ignored);
+	auto_nl_object struct rtnl_link *found = NULL;
+
+	if (socket && rtnl_link_get_kernel(socket, 0, link_name(address).text, &found) == 0 &&
+	    rtnl_link_get_group(found) == site.group)
+		rtnl_link_delete(socket, found);
+}

@@ -1,0 +1,44 @@
+/* What this folder's users of libnl share. */
+#pragma once
+
+#include <netlink/addr.h>
+#include <netlink/cache.h>
+#include <netlink/netlink.h>
+
+#include "base/error.h"
+
+static inline void netlink_close(struct nl_sock **socket)
+{
+	nl_socket_free(*socket);
+}
+
+/* Any of libnl's objects, such as a link or a route. */
+static inline void netlink_put(void *pointer)
+{
+	nl_object_put(*(struct nl_object **)pointer);
+}
+
+static inline void netlink_put_address(struct nl_addr **address)
+{
+	nl_addr_put(*address);
+}
+
+static inline void netlink_free_cache(struct nl_cache **cache)
+{
+	nl_cache_free(*cache);
+}
+
+#define auto_netlink __attribute__((cleanup(netlink_close)))
+#define auto_nl_object __attribute__((cleanup(netlink_put)))
+#define auto_nl_address __attribute__((cleanup(netlink_put_address)))
+#define auto_nl_cache __attribute__((cleanup(netlink_free_cache)))
+
+/* A socket that stays in the calling thread's present namespace, or NULL. */
+struct nl_sock *netlink_open(int protocol, struct error *err);
+
+/* Passes on the result of one of libnl's calls. */
+int netlink_check(int result, const char *doing, struct error *err);
+
+/* Between libnl's addresses and IPv4 ones in host byte order. Anything else reads as 0. */
+struct nl_addr *netlink_address(uint32_t address);
+uint32_t netlink_ipv4(const struct nl_addr *address);

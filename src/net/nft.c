@@ -1,0 +1,100 @@
+#include "net/nft.h"
+
+#include <linux/netlink.h>
+#include <nftables/libnftables.h>
+#include <semaphore.h>
+#include <sys/socket.h>
+
+#include "base/thread.h"
+#include "base/util.h"
+
+#define FIRST_FREE_FD 3
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+struct nft_ctx *nft_open(struct error *err)
+{
+	/* The library exits if it cannot open this socket. */
+	int trial = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_NETFILTER);
+	if (trial < 0) {
+		error_format_errno(err, "reaching nftables");
+		return NULL;
+	}
+	close(trial);
+
+	pthread_mutex_lock(&lock);
+	struct nft_ctx *context = nft_ctx_new(NFT_CTX_DEFAULT);
+	nft_ctx_buffer_output(context);
+	nft_ctx_buffer_error(context);
+	pthread_mutex_unlock(&lock);
+	return context;
+}
+
+static int run(struct nft_ctx *context, const char *commands, char **output, struct error *err)
+{
+	pthread_mutex_lock(&lock);
+	bool failed = nft_run_cmd_from_buffer(context, commands) != 0;
+
+	/* Reading a buffer also empties it. */
+	const char *printed = nft_ctx_get_output_buffer(context);
+	const char *complaint = nft_ctx_get_error_buffer(context);
+	if (failed)
+		error_format(err, strstr(complaint, strerrordesc_np(EPERM)) ? EPERM : ENOTSUP,
+			     "nftables: %.*s", (int)strcspn(complaint, "\n"), complaint);
+	else if (output)
+		*output = strdup(printed);
+	pthread_mutex_unlock(&lock);
+	return failed ? error_result(err) : 0;
+}
+
+int nft_run(struct nft_ctx *context, const char *commands, struct error *err)
+{
+	return run(context, commands, NULL, err);
+}
+
+struct job {
+	const char *commands;
+	char **output;
+	struct error *err;
+	int result;
+	sem_t done;
+};
+
+/*
+ * With a table of descriptors of its own. The socket's last close waits for an RCU grace period, so
+ * a duplicate puts that off until the thread exits.
+ */
+static int run_alone(const struct job *job)
+{
+	if (close_range(FIRST_FREE_FD, ~0U, CLOSE_RANGE_UNSHARE) < 0)
+		return error_errno(job->err, "reaching nftables");
+	struct nft_ctx *context = nft_open(job->err);
+	if (!context)
+		return error_result(job->err);
+
+	int result = run(context, job->commands, job->output, job->err);
+	dup2(FIRST_FREE_FD, FIRST_FREE_FD + 1);
+	pthread_mutex_lock(&lock);
+	nft_ctx_free(context);
+	pthread_mutex_unlock(&lock);
+	return result;
+}
+
+static void *work(void *argument)
+{
+	struct job *job = argument;
+	job->result = run_alone(job);
+	sem_post(&job->done);
+	return NULL;
+}
+
+int nft_run_here(const char *commands, char **output, struct error *err)
+{
+	struct job job = { commands, output, err };
+
+	sem_init(&job.done, 0, 0);
+	if (thread_start(work, &job, err) < 0)
+		return error_result(err);
+	TEMP_FAILURE_RETRY(sem_wait(&job.done));
+	return job.result;
+}
