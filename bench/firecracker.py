@@ -24,12 +24,18 @@ class Firecracker:
     def start(self, role: str, stack: ExitStack) -> Process:
         return Process(self._program, role, self._work, stack)
 
-    def boot(self, kernel: str, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
+    def start_probe(
+        self, kernel: str, memory_mib: int, stack: ExitStack, tracks_writes: bool = False
+    ) -> Process:
         vm = self.start("parent", stack)
         vm.call("PUT", "/boot-source", kernel_image_path=kernel)
-        machine = {"mem_size_mib": memory_mib, "track_dirty_pages": way == Way.BORROWED}
+        machine = {"mem_size_mib": memory_mib, "track_dirty_pages": tracks_writes}
         vm.call("PUT", "/machine-config", vcpu_count=1, **machine)
         vm.call("PUT", "/actions", action_type="InstanceStart")
+        return vm
+
+    def boot(self, kernel: str, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
+        vm = self.start_probe(kernel, memory_mib, stack, way == Way.BORROWED)
         return ProbeParent(self, vm, way, stack)
 
 

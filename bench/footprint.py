@@ -10,7 +10,7 @@ from pathlib import Path
 from firecracker import Firecracker
 from linux import MEMORY_MIB, FirecrackerLinux, VmforkLinux, build_root
 from scenarios import Plan, Sample, Series
-from vmfork import Vmfork
+from vmfork import Networked, Vmfork
 
 from vmm import Vmm, first_line
 
@@ -55,11 +55,13 @@ def cost_of_each(parent: VmforkLinux | FirecrackerLinux, count: int, work: Path)
 def measure(vmfork: Vmfork, peers: list[Vmm], plan: Plan, work: Path) -> dict[str, Series]:
     root = build_root()
     boots: dict[str, Callable[[ExitStack], VmforkLinux | FirecrackerLinux]] = {
-        vmfork.name: partial(VmforkLinux, vmfork, root)
+        vmfork.name: partial(VmforkLinux, vmfork, root),
     }
     for peer in peers:
         if isinstance(peer, Firecracker):
             boots[peer.name] = partial(FirecrackerLinux, peer, root)
+    # Last, because the kernel frees namespaces late.
+    boots[Networked.name] = partial(VmforkLinux, vmfork, root, networked=True)
 
     results = {}
     for name, boot in boots.items():

@@ -7,16 +7,18 @@ import subprocess
 from pathlib import Path
 
 import footprint
+import tcp
 from linux import build_root
 from report import Report
 
 from vmm import BenchError
 
 BENCH = Path(__file__).resolve().parent
+NEED_LINUX = {footprint.NAME, tcp.NAME}
 
 
 def choose_host(scenario: str) -> str:
-    needs_hardware = scenario == footprint.NAME
+    needs_hardware = scenario in NEED_LINUX
     has_hardware = re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
     is_native = os.path.exists("/dev/kvm") and (has_hardware or not needs_hardware)
     return "--native" if is_native else "--emulated"
@@ -35,7 +37,7 @@ def run_in_lab(host: str, options: list[str]) -> Report:
 
 
 def run(scenarios: list[str], options: list[str]) -> Report:
-    if footprint.NAME in scenarios:
+    if NEED_LINUX.intersection(scenarios):
         # A lab cannot build it.
         os.environ["VMFORK_IMAGE_BUSYBOX"] = str(build_root().parent)
 

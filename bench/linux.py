@@ -18,6 +18,10 @@ from vmm import DEADLINE_S, BenchError, built, first_line
 MEMORY_MIB = 512
 COMMAND = ["/bin/echo", "hello"]
 OUTPUT = b"hello\n"
+# Those of src/base/guest_network.h.
+ADDRESS, GATEWAY = "192.0.0.2", "192.0.0.1/30"
+MAC, GATEWAY_MAC = "02:76:6d:66:6b:02", "02:76:6d:66:6b:01"
+TAP = "firecracker0"
 # That of src/daemon/boot_files.c.
 CMDLINE = f"console=ttyS0 loglevel=4 panic=-1 reboot=panic_warm pci=off rdinit={agent.PATH}"
 
@@ -29,35 +33,52 @@ def build_root() -> Path:
 
 
 class VmforkLinux:
-    def __init__(self, vmfork: Vmfork, root: Path, stack: ExitStack) -> None:
+    def __init__(
+        self, vmfork: Vmfork, root: Path, stack: ExitStack, networked: bool = False
+    ) -> None:
         self._vmfork = vmfork
         self._stack = stack
-        self._vm = vmfork.call("vm.run", rootfs=str(root), memory=MEMORY_MIB << 20)["id"]
+        network = "nat" if networked else "none"
+        vm = vmfork.call("vm.run", rootfs=str(root), memory=MEMORY_MIB << 20, network=network)
+        self._vm, self.address = vm["id"], vm["ip"]
         vmfork.remove_later([self._vm], stack)
-        self._exec(self._vm)
+        self.run(COMMAND)
+
+    def run(self, command: list[str]) -> None:
+        """It must print OUTPUT."""
+        self._exec(self._vm, command)
 
     def add_children(self, count: int) -> None:
         vms = self._vmfork.call("vm.fork", vm=self._vm, ram="borrowed", count=count)["children"]
         self._vmfork.remove_later(vms, self._stack)
         for vm in vms:
-            self._exec(vm)
+            self._exec(vm, COMMAND)
 
-    def _exec(self, vm: str) -> None:
-        with self._vmfork.open_stream("vm.exec", vm=vm, command=COMMAND) as stream:
+    def _exec(self, vm: str, command: list[str]) -> None:
+        with self._vmfork.open_stream("vm.exec", vm=vm, command=command) as stream:
             agent.await_output(stream, OUTPUT)
 
 
 class FirecrackerLinux:
     """Every child comes from one snapshot, which the first one's arrival takes."""
 
-    def __init__(self, firecracker: Firecracker, root: Path, stack: ExitStack) -> None:
+    address = ADDRESS
+
+    def __init__(
+        self, firecracker: Firecracker, root: Path, stack: ExitStack, networked: bool = False
+    ) -> None:
         self._firecracker = firecracker
         self._stack = stack
         self._state = MemoryFile(stack)
         self._vm = firecracker.start("parent", stack)
         self._memory = self._vm.directory / "memory"
+        if networked:
+            self._add_tap()
         self._boot(root)
         self._take_identity_and_exec(self._vm, Frame.BOOT, [])
+
+    def run(self, command: list[str]) -> None:
+        run_in(self._vm, command)
 
     def add_children(self, count: int) -> None:
         if not self._memory.exists():
@@ -70,6 +91,15 @@ class FirecrackerLinux:
             child.send_load(self._state.path, self._memory)
             child.await_reply()
             self._take_identity_and_exec(child, Frame.CLONED, [f"time_ns={time.time_ns()}"])
+
+    def _add_tap(self) -> None:
+        """In the lab's own namespace, with no veth and no translation, as no clone could be."""
+        first_line("ip", "tuntap", "add", TAP, "mode", "tap")
+        self._stack.callback(first_line, "ip", "link", "delete", TAP)
+        first_line("ip", "address", "add", GATEWAY, "dev", TAP)
+        first_line("ip", "link", "set", TAP, "address", GATEWAY_MAC, "up")
+        interface = {"iface_id": "eth0", "host_dev_name": TAP, "guest_mac": MAC}
+        self._vm.call("PUT", "/network-interfaces/eth0", **interface)
 
     def _boot(self, root: Path) -> None:
         vm = self._vm
@@ -90,9 +120,13 @@ class FirecrackerLinux:
     def _take_identity_and_exec(self, vm: Process, kind: Frame, fields: list[str]) -> None:
         with connect_to_agent(vm) as stream:
             agent.request(stream, kind, agent.identity() + fields)
-        with connect_to_agent(vm) as stream:
-            agent.request(stream, Frame.EXEC, [f"arg={word}" for word in COMMAND])
-            agent.await_output(stream, OUTPUT)
+        run_in(vm, COMMAND)
+
+
+def run_in(vm: Process, command: list[str]) -> None:
+    with connect_to_agent(vm) as stream:
+        agent.request(stream, Frame.EXEC, [f"arg={word}" for word in command])
+        agent.await_output(stream, OUTPUT)
 
 
 @contextmanager

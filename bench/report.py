@@ -11,10 +11,16 @@ from statistics import median
 from typing import Any
 
 import footprint
+import hibernation
+import tcp
 from scenarios import FULL, SCENARIOS, Plan, Results, Sample, Series
 from targets import Verdict, judge
 
 from vmm import Vmm, first_line
+
+TITLES = {name: scenario.title for name, scenario in SCENARIOS.items()} | {
+    module.NAME: module.TITLE for module in (hibernation, tcp)
+}
 
 
 @dataclass
@@ -134,7 +140,7 @@ class Report:
             if name == footprint.NAME:
                 lines += ["", heading + footprint.title(plan), *format_footprint(sides)]
                 continue
-            lines += ["", heading + SCENARIOS[name].title]
+            lines += ["", heading + TITLES[name]]
             for vmm, series in sides.items():
                 lines += format_series(vmm, series)
         if verdicts := judge(self.results, self.peer):
@@ -148,7 +154,7 @@ class Report:
     def _notes(self) -> list[str]:
         notes = [f"{name} is left out: this lab's KVM cannot run Linux." for name in self.left_out]
         if set(self.emulated) - {footprint.NAME}:
-            notes.append("The times are emulated: only ratios mean anything.")
+            notes.append("Where times are emulated, only ratios mean anything.")
         if self.plan.memory_mib != FULL.memory_mib:
             notes.append("This is a smoke run: the targets are meant for the full-size guest.")
         if self.peer == "qemu":

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scenarios import SCENARIOS, Plan, Round, Scenario, Series
+from vmfork import Networked, Vmfork
 
 from vmm import BenchError, Probe, Vmm, Way, first_line
 
@@ -81,11 +82,13 @@ class Side:
 
 
 def measure(
-    vmfork: Vmm, peers: list[Vmm], name: str, plan: Plan, kernel: str, work: Path
+    vmfork: Vmfork, peers: list[Vmm], name: str, plan: Plan, kernel: str, work: Path
 ) -> dict[str, Series]:
     scenario = SCENARIOS[name]
-    vmms = [vmfork]
-    if scenario.has_peer:
+    vmms: list[Vmm] = [vmfork]
+    if scenario.is_networked:
+        vmms.append(Networked(vmfork))
+    elif scenario.has_peer:
         vmms += [peer for peer in peers if peer.shares_ram or not scenario.fans_out]
     total = scenario.samples(plan) + (scenario.way != Way.OWN)
     print(f"{name}: {total} rounds with {' and '.join(vmm.name for vmm in vmms)}", file=sys.stderr)

@@ -23,6 +23,7 @@ class Plan:
     rounds: int
     fan_out: int
     linux_children: int
+    transfer_mib: int
     # From the settled store to the request.
     lead_s: float
     # How long the guest goes on watching after the child's answer, for the faults that follow.
@@ -41,6 +42,7 @@ FULL = Plan(
     rounds=50,
     fan_out=100,
     linux_children=30,
+    transfer_mib=64,
     lead_s=1,
     tail_s=0.25,
 )
@@ -51,6 +53,7 @@ QUICK = Plan(
     rounds=3,
     fan_out=4,
     linux_children=2,
+    transfer_mib=4,
     lead_s=0.1,
     tail_s=0.05,
 )
@@ -201,6 +204,8 @@ class Scenario:
     samples: Callable[[Plan], int] = lambda plan: plan.samples
     has_peer: bool = True
     fans_out: bool = False
+    # vmfork with a network takes the peer's place.
+    is_networked: bool = False
 
 
 def fewer(plan: Plan) -> int:
@@ -234,6 +239,21 @@ SCENARIOS = {
         Way.BORROWED,
         fewer,
         fans_out=True,
+    ),
+    "networked": Scenario(
+        "as written-1, without and with a network",
+        partial(written, 1),
+        Way.BORROWED,
+        lambda plan: 4 * plan.samples,
+        is_networked=True,
+    ),
+    "networked-fan-out": Scenario(
+        "as fan-out, without and with networks",
+        partial(written, 1),
+        Way.BORROWED,
+        fewer,
+        fans_out=True,
+        is_networked=True,
     ),
     "writing": Scenario(
         "borrowed RAM, the parent writes before and after the fork",

@@ -5,7 +5,10 @@ from fractions import Fraction
 from statistics import median
 
 import footprint
+import hibernation
+import tcp
 from scenarios import WRITTEN_MIB, Results
+from vmfork import Networked
 
 AGEING_WINDOW = 5
 
@@ -45,6 +48,14 @@ TARGETS = [
     Target("MiB for each Linux child", footprint.NAME, "total_mib", Fraction(1), fixed=5),
     Target("parent's slowdown, writing", "writing", "slowdown", None),
     Target("parent's slowdown, reading", "reading", "slowdown", None),
+    Target("hibernating an idle guest", hibernation.NAME, "hibernate_ms", Fraction(1, 20)),
+    Target("wake to first output, cold", hibernation.NAME, "first_output_ms", HALF),
+    # A network that is a tenth of the whole.
+    Target("first output with a network", "networked", "first_output_ms", Fraction(10, 9)),
+    Target("fan-out with networks", "networked-fan-out", "first_output_ms", None),
+    Target("TCP round trip", tcp.NAME, "round_trip_ms", Fraction(1)),
+    Target("TCP to the guest, ms a MiB", tcp.NAME, "upload_ms_per_mib", Fraction(1)),
+    Target("TCP from the guest, ms a MiB", tcp.NAME, "download_ms_per_mib", Fraction(1)),
 ]
 
 
@@ -76,6 +87,9 @@ def judge(results: Results, peer: str | None) -> list[Verdict]:
             verdicts.append(judge_ageing(target, values["vmfork"]))
         elif values and target.fixed:
             verdicts.append(Verdict(target, median(values["vmfork"]), target.fixed, "fixed"))
+        elif Networked.name in values and target.scenario != footprint.NAME:
+            ours, without = median(values[Networked.name]), median(values["vmfork"])
+            verdicts.append(Verdict(target, ours, without, "against no network"))
         elif peer in values:
             ours, theirs = median(values["vmfork"]), median(values[peer])
             verdicts.append(Verdict(target, ours, theirs, f"against {peer}"))

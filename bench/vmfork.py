@@ -33,11 +33,17 @@ class Vmfork:
         self.version: str = self.call("version")["version"]
         self.kvm: str = self.call("host.doctor")["kvm"]
 
-    def boot(self, kernel: str, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
-        vm = self.call("vm.run", kernel=kernel, no_agent=True, memory=memory_mib << 20)["id"]
+    def start_probe(
+        self, kernel: str, memory_mib: int, stack: ExitStack, network: str = "none"
+    ) -> tuple[str, Probe]:
+        machine = {"kernel": kernel, "memory": memory_mib << 20, "network": network}
+        vm = self.call("vm.run", no_agent=True, **machine)["id"]
         self.remove_later([vm], stack)
         self.call("vm.console", vm=vm)
-        return ProbeParent(self, vm, self._take_console("parent", stack), way, stack)
+        return vm, self._take_console("parent", stack)
+
+    def boot(self, kernel: str, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
+        return ProbeParent(self, *self.start_probe(kernel, memory_mib, stack), way, stack)
 
     def call(self, method: str, **params: object) -> Any:
         self._send(method, **params)
@@ -49,6 +55,9 @@ class Vmfork:
 
     def ping_children(self, vms: list[str], stack: ExitStack) -> list[Probe]:
         self.remove_later(vms, stack)
+        return self.ping(vms, stack)
+
+    def ping(self, vms: list[str], stack: ExitStack) -> list[Probe]:
         for vm in vms:
             self._send("vm.console", vm=vm)
         probes = []
@@ -101,6 +110,21 @@ class Vmfork:
         finally:
             self.call("daemon.stop")
             await_readable(daemon)
+
+
+class Networked:
+    """The same daemon, whose VMs each have a network."""
+
+    name = "vmfork-nat"
+    shares_ram = True
+
+    def __init__(self, vmfork: Vmfork) -> None:
+        self.version = vmfork.version
+        self._vmfork = vmfork
+
+    def boot(self, kernel: str, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
+        vm, probe = self._vmfork.start_probe(kernel, memory_mib, stack, "nat")
+        return ProbeParent(self._vmfork, vm, probe, way, stack)
 
 
 class ProbeParent:
