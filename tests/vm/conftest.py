@@ -53,6 +53,7 @@ def pytest_runtest_makereport(item):
         item.has_failed = True
         for store in Store.in_use:
             report.sections.extend((str(path), text) for path, text in store.logs())
+            report.sections.extend(store.threads())
 
 
 def directory_from(variable, cure):

@@ -15,6 +15,7 @@ from pathlib import Path
 from clients import DEADLINE, Client, Connection, Terminal
 
 LONG = os.environ.get("VMFORK_TEST_LONG") == "1"
+EMULATED = os.environ.get("VMFORK_LAB") == "emulated"
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 
@@ -221,6 +222,13 @@ class Store:
         for log in [*self.path.glob("vmforkd.log"), *sorted(self.path.glob("vms/*/log"))[:8]]:
             with contextlib.suppress(FileNotFoundError):
                 yield log, log.read_bytes()[-4000:].decode(errors="replace")
+
+    def threads(self):
+        """Yields each VMM, and where its threads are in the kernel, which tells hangs apart."""
+        for pid in sorted(self.processes(["vmfork-vmm"]))[:8]:
+            tasks = Path(f"/proc/{pid}/task").glob("*")
+            files = [task / name for task in tasks for name in ("comm", "schedstat", "stack")]
+            yield f"VMM {pid}", "".join(map(read_proc, files))
 
 
 @contextlib.contextmanager

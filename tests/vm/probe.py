@@ -1,7 +1,7 @@
 """The probe guest, whose commands guest/probe/README.md lists."""
 
 from clients import Connection
-from harness import Vm, program, wait_for
+from harness import EMULATED, Vm, program, wait_for
 
 
 def probe_options(memory="64M"):
@@ -15,9 +15,11 @@ def start_probe(store, *arguments, memory="64M"):
     return probe
 
 
-def start_load(probe, mebibytes=32):
-    probe.tell(f"fill {mebibytes} 1")
-    probe.tell("load 64 2")
+def start_load(probe, mebibytes=32, exact=False):
+    """The load is smaller on an emulated host, which takes a second to fault in 30 MiB."""
+    divisor = 8 if EMULATED else 1
+    probe.tell(f"fill {mebibytes if exact else mebibytes // divisor} 1")
+    probe.tell(f"load {64 // divisor} 2")
 
 
 def assert_load_is_intact(probe):

@@ -288,7 +288,7 @@ def test_a_layer_that_does_not_fit_is_dropped_and_the_borrower_goes_on(small_sto
     store = small_store
     parent = start_probe(store, "--ram", "borrowed")
     # More than is left, even with what ext4 reserves for root.
-    start_load(parent, 44)
+    start_load(parent, 44, exact=True)
     ballast, files = fill_up(store, 8 * MIB), os.listdir(parent.directory)
     with store.unchanged():
         for command in (

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import LONG, Store, is_alive, kill, run, wait_for
-from probe import Probe, start_probe
+from probe import Probe, start_load, start_probe
 
 pytestmark = [pytest.mark.probe, pytest.mark.weight(0.5)]
 
@@ -145,8 +145,7 @@ def test_a_frozen_vmm_stalls_no_other_vm_and_can_be_removed(store, probe):
 )
 def test_a_daemon_killed_at_any_point_leaves_all_or_nothing(store, method, params):
     parent = start_probe(store)
-    parent.tell("fill 32 1")
-    parent.tell("load 16 2")
+    start_load(parent)
     duration = store.call(method, vm=parent.id, **params)["total_ms"] / 1000
     store.clear(keep=[parent.id])
     generator = random.Random(3)

@@ -5,7 +5,7 @@ import os
 import pytest
 from checks import assert_forks_apart, assert_loads_go_on, start_loads
 from harness import GIB, MIB, WAYS_TO_CLONE, Store, run, store_on
-from probe import Probe, start_probe
+from probe import Probe, start_load, start_probe
 
 
 @pytest.fixture
@@ -21,8 +21,7 @@ def on(*filesystems):
 @pytest.mark.probe
 @on("xfs", "btrfs", "ext4")
 def test_memory_under_load_survives_every_way_to_clone(store, probe):
-    probe.tell("fill 32 1")
-    probe.tell("load 32 2")
+    start_load(probe)
     vm = probe
     for generation, how in enumerate(WAYS_TO_CLONE, 1):
         vm = vm.clone(how)

@@ -178,7 +178,7 @@ def test_words_on_both_sides_of_the_mmio_hole_keep_their_places(store, how):
 @pytest.mark.timeout(3600)
 def test_memory_above_4_gib_is_right_under_load(store):
     vm = start_probe(store, memory="5G")
-    start_load(vm, 4400)
+    start_load(vm, 4400, exact=True)
     for how in ("fork", "restore"):
         original, vm = vm, vm.clone(how)
         original.remove()

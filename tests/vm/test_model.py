@@ -272,7 +272,7 @@ def test_small_layers_are_merged_and_large_ones_flattened(store, scratch, words,
 
 
 def test_gaps_are_filled_to_cap_the_runs_and_too_many_runs_are_flattened(store, scratch):
-    vm, model = start_modelled(store, scratch, "--ram", "borrowed", memory=512 * MIB)
+    vm, model = start_modelled(store, scratch, "--ram", "borrowed", memory=256 * MIB)
     for seed in (1, 2):
         model.scatter(vm, LAYER_RUNS_MAX * 3 // 2, seed)
         fork_and_check(vm, model)
@@ -291,7 +291,7 @@ def mapping_count(pid):
     return len(Path(f"/proc/{pid}/maps").read_text().splitlines())
 
 
-@pytest.mark.weight(40)
+@pytest.mark.weight(100)
 @pytest.mark.parametrize("ram", ["borrowed", pytest.param("own", marks=pytest.mark.long)])
 def test_a_chain_of_200_forks_stays_right_and_bounded(own_store, scratch, ram):
     memory, used = 64 * MIB, own_store.used()
