@@ -5,7 +5,7 @@ import signal
 import socket
 
 import pytest
-from harness import LONG, Store, kill, run, wait_for
+from harness import LONG, Store, kill, read_proc, run, wait_for
 from networks import Neighbour, connect, host_state, published
 from probe import probe_options, start_probe
 
@@ -16,7 +16,7 @@ NAT = ("--network", "nat")
 
 def namespaces_held_by(pid):
     """A tap is all that holds a namespace."""
-    links = [os.readlink(entry) for entry in os.scandir(f"/proc/{pid}/fd") if entry.is_symlink()]
+    links = [read_proc(entry, os.readlink) for entry in os.scandir(f"/proc/{pid}/fd")]
     return links.count("/dev/net/tun")
 
 
@@ -96,7 +96,7 @@ def test_a_picked_port_is_picked_again_if_it_has_been_taken(store):
 def test_a_vmm_holds_its_tap_and_nothing_of_the_firewalls(store):
     child = start_probe(store, "-p", "80").fork()
     assert namespaces_held_by(child.pid) == 1
-    held = {os.readlink(entry) for entry in os.scandir(f"/proc/{child.pid}/fd")}
+    held = {read_proc(entry, os.readlink) for entry in os.scandir(f"/proc/{child.pid}/fd")}
     with open("/proc/net/netlink") as table:
         assert held.isdisjoint(f"socket:[{line.split()[-1]}]" for line in table)
 

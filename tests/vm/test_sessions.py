@@ -193,7 +193,8 @@ def test_a_warm_python_forks_into_children_that_compute_on_their_own(store, debi
         attach(child, "py", f"data = [n * {number} for n in data]\n")
         return attach(child, "py", "print(sum(data), random.random())\n").out.split()
 
-    with ThreadPoolExecutor(count + 1) as pool:
+    # With all at once, each would take about as long as the deadline on an emulated host.
+    with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(compute, range(count + 1), [parent, *children]))
     assert [int(total) for total, _ in answers] == [
         sum(range(100000)) * n for n in range(count + 1)
