@@ -19,10 +19,8 @@ static uint64_t allocated(int dir, const char *name)
 
 static uint64_t touched_at_start(const struct vm *vm)
 {
-	pthread_mutex_lock(&vm->daemon->lock);
-	uint64_t chunks = MAX(vm->working_set.count, MIN_CHUNKS);
-	pthread_mutex_unlock(&vm->daemon->lock);
-	return chunks * VM_MEMORY_ALIGN;
+	uint64_t chunks = vm_working_set(vm).count;
+	return MAX(chunks, MIN_CHUNKS) * VM_MEMORY_ALIGN;
 }
 
 static int refuse(int code, const char *what, size_t count, uint64_t each, uint64_t available,

@@ -159,10 +159,7 @@ static int give_ram(struct launch *launch, struct error *err)
 {
 	struct vm *vm = launch->vm;
 	auto_frozen struct frozen frozen = NO_FROZEN;
-
-	pthread_mutex_lock(&vm->daemon->lock);
-	struct working_set set = vm->working_set;
-	pthread_mutex_unlock(&vm->daemon->lock);
+	struct working_set set = vm_working_set(vm);
 
 	if (vm->run.ram == RAM_OWN) {
 		/* A fork that failed may have sealed it. */

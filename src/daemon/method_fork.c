@@ -95,9 +95,7 @@ static int add_children(struct fork *fork, const struct call *call, struct error
 	if (!fork->vms || !fork->children)
 		return error_errno(err, "making %zu children", wanted);
 
-	pthread_mutex_lock(&call->daemon->lock);
-	fork->working_set = fork->parent->working_set;
-	pthread_mutex_unlock(&call->daemon->lock);
+	fork->working_set = vm_working_set(fork->parent);
 
 	do
 		if (add_child(fork, call, err) < 0)

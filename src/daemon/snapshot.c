@@ -31,9 +31,8 @@ int snapshot_check_name(const struct store *store, const char *name, struct erro
 
 json_t *snapshot_origin(struct vm *vm, const char *key)
 {
-	pthread_mutex_lock(&vm->daemon->lock);
-	json_t *working_set = working_set_to_json(&vm->working_set);
-	pthread_mutex_unlock(&vm->daemon->lock);
+	struct working_set set = vm_working_set(vm);
+	json_t *working_set = working_set_to_json(&set);
 
 	return json_pack("{sI ss ss ss* sO so}", "created_ns", (json_int_t)clock_ns(CLOCK_REALTIME),
 			 "vm", vm->id, "vm_name", vm->name, "key", key, "spec", vm->spec.json,

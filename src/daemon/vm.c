@@ -48,6 +48,14 @@ void vm_set_run(struct vm *vm, const struct vm_run *run)
 	pthread_mutex_unlock(&vm->daemon->lock);
 }
 
+struct working_set vm_working_set(const struct vm *vm)
+{
+	pthread_mutex_lock(&vm->daemon->lock);
+	struct working_set set = vm->working_set;
+	pthread_mutex_unlock(&vm->daemon->lock);
+	return set;
+}
+
 void vm_swap_spec(struct vm *vm, struct spec *spec)
 {
 	pthread_mutex_lock(&vm->daemon->lock);
@@ -61,9 +69,8 @@ void vm_swap_spec(struct vm *vm, struct spec *spec)
 int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run *run, int dir,
 		    struct error *err)
 {
-	pthread_mutex_lock(&vm->daemon->lock);
-	json_t *working_set = working_set_to_json(&vm->working_set);
-	pthread_mutex_unlock(&vm->daemon->lock);
+	struct working_set set = vm_working_set(vm);
+	json_t *working_set = working_set_to_json(&set);
 
 	auto_json json_t *record = json_pack(
 		"{ss ss ss ss si sI ss* sb ss sO so ss si ss sb sb si so sb sb ss}", "id", vm->id,

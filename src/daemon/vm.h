@@ -103,6 +103,9 @@ void vm_remove_ram(int dir);
 /* Sets vm->run, and wakes those who wait for a change. */
 void vm_set_run(struct vm *vm, const struct vm_run *run);
 
+/* A copy, because it is learned in the background. */
+struct working_set vm_working_set(const struct vm *vm);
+
 /* Exchanges vm->spec with *spec. */
 void vm_swap_spec(struct vm *vm, struct spec *spec);
 

@@ -1,8 +1,9 @@
 """Loads and checks for a Linux guest. The programs come from tests/guest."""
 
-import os
 import re
 import time
+
+from harness import EMULATED
 
 # The time travels to the guest in a message, which a busy emulated host is slow to deliver.
 CLOCK_TOLERANCE = 5
@@ -39,7 +40,7 @@ def assert_loads_go_on(vm, *names):
 def assert_kernel_log_is_clean(vm):
     log = vm.exec("dmesg").out
     assert log, "the kernel's log is empty"
-    if os.environ.get("VMFORK_LAB") == "emulated":
+    if EMULATED:
         log = XSETBV_WARNING.sub("", log, count=1)
     complaint = KERNEL_COMPLAINT.search(log)
     assert not complaint, f"the guest's kernel complained:\n{log[complaint.start() :][:2000]}"
