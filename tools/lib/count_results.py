@@ -1,13 +1,17 @@
-"""Prints how many tests passed and how many failed in the JUnit report that is named."""
+"""Reads the JUnit report that is named: prints how many tests passed, then a line per failure."""
 
 import sys
 from xml.etree import ElementTree
 
-passed = failed = 0
+passed = 0
+failures = []
 for case in ElementTree.parse(sys.argv[1]).iter("testcase"):
-    outcomes = {child.tag for child in case}
-    if outcomes & {"failure", "error"}:
-        failed += 1
-    elif "skipped" not in outcomes:
+    problems = [child for child in case if child.tag in ("failure", "error")]
+    if problems:
+        lines = (problems[0].text or "").splitlines()
+        places = [line.partition(": in ")[0] for line in lines if ": in " in line]
+        message = " ".join(problems[0].get("message", "").split())
+        failures.append(f"{case.get('name')} ({' '.join(places[:3])}): {message[:400]}")
+    elif case.find("skipped") is None:
         passed += 1
-print(passed, failed)
+print(passed, *failures, sep="\n")
