@@ -15,8 +15,7 @@ struct daemon {
 	struct store store;
 	char *program_dir; /* Where the VMM, the agent and the default kernel are. */
 
-	/* Held for reading by every call that changes something, and for writing in order to exit.
-	 */
+	/* Held for reading by whatever changes the store; for writing to recover it, or to exit. */
 	pthread_rwlock_t exit_gate;
 
 	/* Guards what follows and the changing fields of every VM. Never held across I/O. */

@@ -198,6 +198,10 @@ static void open_for_traffic(struct vm *vm)
 
 int recover_store(struct daemon *daemon, struct error *err)
 {
+	/* A guest that is waiting to fork must not do so until every VM is known, and tmp/ swept.
+	 */
+	pthread_rwlock_wrlock(&daemon->exit_gate);
+
 	/* In this order: what is in tmp/ says which forks were never completed. */
 	firewall_begin_recovery();
 	if (store_for_each(daemon->store.vms, recover_vm, daemon, err) < 0 ||
@@ -209,5 +213,6 @@ int recover_store(struct daemon *daemon, struct error *err)
 	if (firewall_end_recovery(err) < 0)
 		daemon_log("%s", err->message);
 	for_each_vm(daemon, open_for_traffic);
+	pthread_rwlock_unlock(&daemon->exit_gate);
 	return 0;
 }

@@ -104,6 +104,9 @@ def test_the_budget_and_a_waiting_request_outlive_the_daemon(guest):
     kill(store.daemon_pid())
     client.send("go\n")
     client.expect("asked\n")
+    # Leftovers keep the new daemon sweeping while the request reaches it.
+    for number in range(300):
+        (store.path / "tmp" / f"{number:016x}").mkdir()
     store.vmctl("daemon", "start")
     assert client.finish() == b"0\n"
     assert_refused(guest, saying="has 3")
