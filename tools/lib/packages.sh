@@ -6,14 +6,18 @@ BUILD_PACKAGES=(
 	gcc libc6-dev make meson ninja-build pkg-config
 	liburing-dev libjansson-dev libxxhash-dev libzstd-dev libcmocka-dev
 	libnl-route-3-dev libnl-nf-3-dev libnftables-dev
+	libarchive-dev libext2fs-dev comerr-dev libseccomp-dev libyaml-dev nettle-dev
 	linux-source-6.12 flex bison bc libelf-dev xz-utils lz4
 )
 RUN_PACKAGES=(
-	e2fsprogs xfsprogs btrfs-progs iproute2 procps
+	e2fsprogs xfsprogs btrfs-progs iproute2 procps skopeo buildah ca-certificates
 	qemu-system-x86 busybox-static binutils cpio kmod python3 xz-utils zstd
 )
 LINT_PACKAGES=(clang-format clang-tidy shellcheck git python3-venv)
-TEST_PACKAGES=(mmdebstrap conntrack curl nftables socat xxhash python3-pytest python3-pytest-timeout)
+TEST_PACKAGES=(
+	mmdebstrap conntrack curl docker-registry nftables openssh-client socat xxhash
+	python3-pytest python3-pytest-timeout
+)
 
 # mkfs, depmod and losetup are not on an ordinary user's PATH.
 PATH=$PATH:/usr/sbin:/sbin
