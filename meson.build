@@ -18,6 +18,7 @@ jansson = dependency('jansson')
 liburing = dependency('liburing')
 xxhash = dependency('libxxhash')
 zstd = dependency('libzstd')
+nettle = dependency('nettle')
 networking = []
 foreach name : ['libnl-route-3.0', 'libnl-nf-3.0', 'libnftables']
   networking += dependency(name, include_type: 'system')
@@ -27,8 +28,8 @@ endforeach
 # side: they find one another beside their own executable.
 foreach folder : [
   'src/base', 'src/memory', 'src/snapshot', 'src/machine', 'src/devices', 'src/vmm',
-  'src/store', 'src/image', 'src/net', 'src/daemon', 'src/lib', 'tools/vmctl', 'guest/agent',
-  'guest/probe',
+  'src/store', 'src/convert', 'src/image', 'src/net', 'src/daemon', 'src/lib', 'tools/vmctl',
+  'guest/agent', 'guest/probe',
 ]
   subdir(folder)
 endforeach
@@ -46,8 +47,16 @@ vmm = executable('vmfork-vmm', memory_sources, machine_sources, devices_sources,
   dependencies: [threads, dependency('liburing', static: true), dependency('libxxhash', static: true)])
 
 executable('vmforkd', store_sources, image_sources, net_sources, daemon_sources,
-  link_with: [snapshot, base], dependencies: [threads, jansson, liburing, xxhash, zstd, networking],
-  kwargs: program)
+  link_with: [snapshot, base], kwargs: program,
+  dependencies: [threads, jansson, liburing, nettle, xxhash, zstd, networking])
+
+if get_option('images')
+  conversion = [nettle]
+  foreach name : ['libarchive', 'ext2fs', 'com_err', 'libseccomp']
+    conversion += dependency(name, include_type: 'system')
+  endforeach
+  executable('vmfork-convert', convert_sources, link_with: base, dependencies: conversion, kwargs: program)
+endif
 
 version_script = meson.current_source_dir() / 'src/lib/libvmfork.map'
 libvmfork = shared_library('vmfork', lib_sources,

@@ -16,6 +16,7 @@
 #include "root.h"
 #include "signals.h"
 #include "support.h"
+#include "volumes.h"
 
 static bool booted;
 
@@ -96,15 +97,16 @@ static int boot(const struct frame *request, struct error *err)
 
 	/* While the initramfs can still be reached. */
 	auto_fd int program = open_tree(AT_FDCWD, AGENT_PATH, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-	if (root_mount(err) < 0 || cgroups_init(err) < 0 || raise_limits(err) < 0 ||
+	if (root_mount(request_flag(request, "keep_run"), err) < 0 ||
+	    volumes_mount(request, err) < 0 || cgroups_init(err) < 0 || raise_limits(err) < 0 ||
 	    network_start(err) < 0 || identity_take(request, err) < 0)
 		return error_result(err);
 	forks_install(program);
 	forks_take_identity(request);
 
-	const char *init = request_text(request, "init");
-	if (init[0] && hand_over_to_init(init, err) < 0)
-		return error_result(err);
+	const char *directory = request_text(request, "directory");
+	if (directory[0] && ensure_directories(directory) < 0)
+		return error_errno(err, "cannot create the working directory %s", directory);
 	booted = true;
 	return 0;
 }
@@ -113,6 +115,15 @@ void boot_handle(struct connection *connection, const struct frame *request)
 {
 	struct error err;
 	if (boot(request, &err) < 0)
+		connection_fail(connection, STATUS_REFUSED, err.message);
+	else
+		connection_succeed(connection);
+}
+
+void init_handle(struct connection *connection, const struct frame *request)
+{
+	struct error err;
+	if (hand_over_to_init(request_text(request, "path"), &err) < 0)
 		connection_fail(connection, STATUS_REFUSED, err.message);
 	else
 		connection_succeed(connection);

@@ -3,5 +3,5 @@
 
 #include "connection.h"
 
-request_handler boot_handle;
+request_handler boot_handle, init_handle;
 bool boot_done(void);

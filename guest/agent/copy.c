@@ -1,11 +1,14 @@
 #include "copy.h"
 
-#include <stdlib.h>
-#include <unistd.h>
+#include <linux/securebits.h>
+#include <sys/fsuid.h>
+#include <sys/prctl.h>
 
 #include "base/file_tree.h"
+#include "base/util.h"
 #include "child.h"
 #include "support.h"
+#include "user.h"
 
 /* The agent keeps the connection, unwatched, so that a clone can cut the copy short. */
 struct copy {
@@ -29,6 +32,40 @@ static void on_child_exit(void *owner, unsigned int status)
 	free(copy);
 }
 
+/* What is made from here on is the user's, and is still made with root's rights. */
+static int prepare_destination(const struct frame *request, struct error *err)
+{
+	const char *path = request_text(request, "path"), *slash = strrchr(path, '/');
+	auto_free char *parent = slash ? strndup(path, (size_t)(slash - path)) : NULL;
+	if (request_flag(request, "parents") && parent && parent[0] &&
+	    ensure_directories(parent) < 0)
+		return error_errno(err, "cannot create %s", parent);
+	if (!frame_next(request, "user", NULL))
+		return 0;
+
+	struct user user;
+	if (user_resolve(request_text(request, "user"), &user, err) < 0)
+		return error_result(err);
+	if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0)
+		return error_errno(err, "cannot copy for user %u", user.uid);
+	setfsgid(user.gid);
+	setfsuid(user.uid);
+	return 0;
+}
+
+static int refuse(int socket, const struct error *cause)
+{
+	struct error ignored;
+	struct {
+		uint32_t status;
+		char message[sizeof(cause->message)];
+	} refusal = { STATUS_REFUSED };
+
+	char *end = stpcpy(refusal.message, cause->message);
+	frame_send(socket, AGENT_ERROR, &refusal, (size_t)(end - (char *)&refusal), &ignored);
+	return error_result(cause);
+}
+
 /* The host learns of a failure from the copy itself. */
 static int run_copy(int socket, const struct frame *request)
 {
@@ -36,6 +73,8 @@ static int run_copy(int socket, const struct frame *request)
 	struct error err;
 
 	child_leave_agent(socket);
+	if (prepare_destination(request, &err) < 0)
+		return refuse(socket, &err);
 	if (frame_send(socket, AGENT_OK, NULL, 0, &err) < 0)
 		return error_result(&err);
 	if (request->type == AGENT_PUT)

@@ -26,6 +26,7 @@ struct exec {
 	/* Of a terminal. The slave is held so that a command may close and reopen its own. */
 	int master, slave;
 	bool main, detach;
+	uint64_t stop_signal;
 	struct keeper *keeper;	 /* Or NULL. */
 	struct timer idle_check; /* Runs while the client waits to be detached. */
 	unsigned int idle_check_ms;
@@ -254,6 +255,9 @@ static int start(struct exec *exec, const struct frame *request, struct error *e
 	if (exec->main && have_main)
 		return error_set(err, EBUSY, "the VM already has a main command: use exec instead");
 
+	if (request_number(request, "stop_signal", &exec->stop_signal, err) < 0)
+		return error_result(err);
+
 	bool tty = request_flag(request, "tty");
 	int stdio[3] = { -1, -1, -1 };
 	int result = tty ? open_terminal(exec, request, stdio, err)
@@ -327,6 +331,15 @@ void execs_hang_up(void)
 	LIST_FOREACH (exec, &execs, link)
 		if (exec->master >= 0 && !exec->main)
 			kill(exec->command.child.pid, SIGHUP);
+}
+
+bool exec_stop_main(void)
+{
+	const struct exec *exec;
+	LIST_FOREACH (exec, &execs, link)
+		if (exec->main && exec->stop_signal)
+			return kill(exec->command.child.pid, (int)exec->stop_signal) == 0;
+	return false;
 }
 
 int exec_main_status(void)

@@ -32,5 +32,8 @@ void exec_attach(struct exec *exec, struct connection *client, const struct wins
 /* Sends SIGHUP to the commands on terminals but the main one: shells there ignore SIGTERM. */
 void execs_hang_up(void);
 
+/* Sends the main command its stop signal. Returns false if it has none. */
+bool exec_stop_main(void);
+
 /* The main command's exit status, or -1 if it has none. */
 int exec_main_status(void);

@@ -32,6 +32,7 @@ static const struct request_kind {
 	[AGENT_ATTACH] = { attach_handle, .needs_root = true },
 	[AGENT_SERVE_FORKS] = { forks_handle, .needs_root = true },
 	[AGENT_WOKEN] = { woken_handle, .needs_root = true },
+	[AGENT_START_INIT] = { init_handle, .needs_root = true, .starts_process = true },
 };
 
 static void dispatch(struct connection *connection, const struct frame *request)

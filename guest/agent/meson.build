@@ -30,4 +30,5 @@ agent_sources = files(
   'signals.c',
   'support.c',
   'user.c',
+  'volumes.c',
 )

@@ -26,7 +26,6 @@ static const struct file_system {
 	{ "devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666" },
 	{ "tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV, "mode=1777" },
 	{ "mqueue", "/dev/mqueue", NO_PROGRAMS, .optional = true },
-	{ "tmpfs", "/run", MS_NOSUID | MS_NODEV, "mode=755" },
 };
 
 static const struct {
@@ -52,7 +51,7 @@ static int mount_disk(struct error *err)
 {
 	if (ensure_directory(NEW_ROOT, 0755) < 0)
 		return error_errno(err, "cannot create " NEW_ROOT " in the initramfs");
-	if (mount(ROOT_DEVICE, NEW_ROOT, "ext4", 0, NULL) == 0)
+	if (mount(ROOT_DEVICE, NEW_ROOT, "ext4", 0, EXT4_OPTIONS) == 0)
 		return 0;
 
 	if (errno == ENOENT || errno == ENODEV)
@@ -94,7 +93,7 @@ static int mount_file_system(const struct file_system *fs, struct error *err)
 	return error_errno(err, "the guest's kernel cannot mount %s on %s", fs->type, fs->path);
 }
 
-int root_mount(struct error *err)
+int root_mount(bool keep_run, struct error *err)
 {
 	if (mount_disk(err) < 0 || switch_root(err) < 0)
 		return error_result(err);
@@ -102,6 +101,15 @@ int root_mount(struct error *err)
 	for (size_t i = 0; i < ARRAY_SIZE(file_systems); i++)
 		if (mount_file_system(&file_systems[i], err) < 0)
 			return error_result(err);
+
+	/* An image counts on the directories that it has made in /run. */
+	struct file_system run = { "tmpfs", keep_run ? RUN_DIR : "/run", MS_NOSUID | MS_NODEV,
+				   "mode=755" };
+	if (ensure_directory("/run", 0755) < 0)
+		return error_errno(err, "cannot create /run in the root file system");
+	if (mount_file_system(&run, err) < 0)
+		return error_result(err);
+
 	for (size_t i = 0; i < ARRAY_SIZE(directories); i++)
 		if (ensure_directory(directories[i].path, directories[i].mode) < 0)
 			return error_errno(err, "cannot create %s in the root file system",

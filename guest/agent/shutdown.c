@@ -14,6 +14,7 @@
 #include "child.h"
 #include "exec.h"
 #include "support.h"
+#include "volumes.h"
 
 #define SYSTEMD_POWER_OFF (SIGRTMIN + 4)
 
@@ -25,6 +26,7 @@
 static enum {
 	RUNNING,
 	AWAITING_SYSTEMD, /* It is stopping its units, and signals everything else after that. */
+	AWAITING_MAIN,
 	TERMINATING,
 	KILLING,
 	DELIVERING,
@@ -106,6 +108,7 @@ static _Noreturn void finish(void)
 	sync();
 	/* Leaves the journal clean. If something still holds a file open, the sync has to do. */
 	(void)mount(NULL, "/", NULL, MS_REMOUNT | MS_RDONLY, NULL);
+	(void)mount(NULL, VOLUMES_DIR, NULL, MS_REMOUNT | MS_RDONLY, NULL);
 	reboot(RB_POWER_OFF);
 	die("cannot power off");
 }
@@ -131,8 +134,18 @@ static void on_deadline(void *unused)
 	timer_start(&deadline, KILL_WAIT_MS);
 }
 
+static void terminate_everything(void)
+{
+	phase = TERMINATING;
+	signal_everything(SIGTERM);
+	execs_hang_up();
+	kill(-1, SIGCONT);
+}
+
 void shutdown_advance(void)
 {
+	if (phase == AWAITING_MAIN && exec_main_status() >= 0)
+		terminate_everything();
 	if ((phase == TERMINATING || phase == KILLING) && !processes_remain())
 		begin_delivering();
 	if (phase == DELIVERING && connections_settled())
@@ -148,12 +161,11 @@ void shutdown_begin(uint64_t grace_ms)
 	if (getpid() != 1 && access("/run/systemd/system", F_OK) == 0) {
 		phase = AWAITING_SYSTEMD;
 		kill(1, SYSTEMD_POWER_OFF);
-		return;
+	} else if (exec_stop_main()) {
+		phase = AWAITING_MAIN;
+	} else {
+		terminate_everything();
 	}
-	phase = TERMINATING;
-	signal_everything(SIGTERM);
-	execs_hang_up();
-	kill(-1, SIGCONT);
 }
 
 void shutdown_follow_init(void)
@@ -183,7 +195,7 @@ void shutdown_handle(struct connection *connection, const struct frame *request)
 
 	/* The host may be in more of a hurry than whatever began the shutdown. */
 	uint64_t now = now_ns();
-	if ((phase == AWAITING_SYSTEMD || phase == TERMINATING) && deadline.deadline > now &&
+	if (phase > RUNNING && phase <= TERMINATING && deadline.deadline > now &&
 	    grace_ms < (deadline.deadline - now) / NS_PER_MS)
 		timer_start(&deadline, grace_ms);
 	shutdown_begin(grace_ms);

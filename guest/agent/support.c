@@ -41,6 +41,19 @@ int ensure_directory(const char *path, unsigned int mode)
 	return errno == EEXIST ? 0 : -1;
 }
 
+int ensure_directories(const char *path)
+{
+	auto_free char *partial = memcpy(allocate(strlen(path) + 1), path, strlen(path));
+
+	for (char *slash = partial; *slash && (slash = strchr(slash + 1, '/'));) {
+		*slash = '\0';
+		if (ensure_directory(partial, 0755) < 0)
+			return -1;
+		*slash = '/';
+	}
+	return ensure_directory(path, 0755);
+}
+
 bool parse_number(const char *text, uint64_t max, uint64_t *value)
 {
 	if (text[0] == '\0' || text[strspn(text, "0123456789")] != '\0')

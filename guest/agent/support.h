@@ -30,6 +30,9 @@ int write_setting(int dir, const char *path, const char *text);
 /* Creates a directory with exactly `mode` unless it exists. Returns 0, or -1 with errno set. */
 int ensure_directory(const char *path, unsigned int mode);
 
+/* The same for a directory and those above it, with mode 755. */
+int ensure_directories(const char *path);
+
 /* Accepts nothing but decimal digits, up to `max`. */
 bool parse_number(const char *text, uint64_t max, uint64_t *value);
 

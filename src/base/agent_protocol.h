@@ -59,8 +59,9 @@ struct agent_frame_header {
 enum agent_frame_type {
 	/*
 	 * The first request after a boot: mount the root disk and take an identity.
-	 * Fields: those of AGENT_CLONED but "time_ns"; and "init", a program to become PID 1
-	 * beside the agent.
+	 * Fields: those of AGENT_CLONED but "time_ns"; the flag "keep_run" (/run is the disk's, not
+	 * a tmpfs); "volume"... (NAME:PATH), which are on the device "volume_disk"; and
+	 * "directory", which is made if it is missing.
 	 */
 	AGENT_BOOT = 1,
 
@@ -81,14 +82,18 @@ enum agent_frame_type {
 	 * being AGENT_EXIT. If the host closes the connection before that, the command and its
 	 * descendants are killed, unless it is the main command.
 	 * Fields: "arg"..., "env"... (K=V; the last wins), "cwd", "user" (USER[:GROUP], names or
-	 * numbers), "timeout_ms", "rows", "cols", and the flags "stdin" (otherwise /dev/null),
+	 * numbers), "timeout_ms", "rows", "cols", "stop_signal" (a shutdown sends it to the main
+	 * command, and ends the rest once that has ended), and the flags "stdin" (or /dev/null),
 	 * "tty", "detach" (the connection ends at AGENT_OK and the command lives on), "main"
 	 * (its output also goes to the log, and the VM shuts down when it ends) and "allow_fork"
 	 * (the vmfork command is on its PATH even if "env" sets that).
 	 */
 	AGENT_EXEC = 3,
 
-	/* Copy a file or tree into or out of the guest. Field: "path". See base/file_tree.h. */
+	/*
+	 * Copy a file or tree into or out of the guest. See base/file_tree.h. Fields: "path"; and
+	 * for the first, "user" (who is to own it) and the flag "parents" (made if missing).
+	 */
 	AGENT_PUT = 4,
 	AGENT_GET = 5,
 
@@ -124,6 +129,9 @@ enum agent_frame_type {
 	 * AGENT_CLONED, and sets the clock. Field: "time_ns".
 	 */
 	AGENT_WOKEN = 10,
+
+	/* Makes a program PID 1, with the agent beside it. Field: "path". */
+	AGENT_START_INIT = 11,
 
 	AGENT_OK = 32,
 	/* u32: the exit status that fits (125, 126 or 127); then a message, with no NUL. */

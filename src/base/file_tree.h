@@ -28,6 +28,9 @@
 
 int file_tree_send(int socket, const char *path, struct error *err);
 
+/* The same for `fd`, which is `path` opened. A directory is sent as "DIR/.". */
+int file_tree_send_open(int socket, int fd, const char *path, struct error *err);
+
 /*
  * `source` is the path that the sender was asked for. It fixes the name of the one top-level
  * entry, so a hostile sender can write nothing but the result in the table above. No link is

@@ -52,13 +52,8 @@ static int send_header(struct file_tree *tree, uint32_t type, const struct stat 
 }
 
 /* Reads to the end rather than to st_size, which is wrong in /proc and /sys. */
-static int send_file(struct file_tree *tree, int dir, const char *path, const char *name,
-		     const struct stat *status)
+static int send_data(struct file_tree *tree, int fd, const char *name, const struct stat *status)
 {
-	/* O_NONBLOCK, in case it has just become a FIFO. */
-	auto_fd int fd = openat(dir, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	if (fd < 0)
-		return read_error(tree);
 	auto_free char *buffer = malloc(DATA_SIZE);
 	if (!buffer)
 		return read_error(tree);
@@ -73,6 +68,14 @@ static int send_file(struct file_tree *tree, int dir, const char *path, const ch
 		if (result < 0 || size == 0)
 			return result;
 	}
+}
+
+static int send_file(struct file_tree *tree, int dir, const char *path, const char *name,
+		     const struct stat *status)
+{
+	/* O_NONBLOCK, in case it has just become a FIFO. */
+	auto_fd int fd = openat(dir, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	return fd < 0 ? read_error(tree) : send_data(tree, fd, name, status);
 }
 
 static int send_link(struct file_tree *tree, int dir, const char *path, const char *name,
@@ -156,4 +159,19 @@ int file_tree_send(int socket, const char *path, struct error *err)
 	file_tree_top_name(path, name);
 	file_tree_push_path(&tree, path);
 	return file_tree_finish(&tree, send_entry(&tree, AT_FDCWD, path, name));
+}
+
+int file_tree_send_open(int socket, int fd, const char *path, struct error *err)
+{
+	struct file_tree tree = { .socket = socket, .err = err };
+	char name[NAME_MAX + 1];
+	struct stat status;
+
+	file_tree_top_name(path, name);
+	file_tree_push_path(&tree, path);
+	if (fstat(fd, &status) < 0)
+		return file_tree_finish(&tree, read_error(&tree));
+	return file_tree_finish(&tree, S_ISDIR(status.st_mode)
+					       ? send_directory(&tree, fd, ".", ".", &status)
+					       : send_data(&tree, fd, name, &status));
 }

@@ -9,6 +9,9 @@
 #define GUEST_GATEWAY "192.0.0.1" /* Also the name server. */
 #define GUEST_NETMASK "255.255.255.252"
 
+/* Where the members of a stack see one another. */
+#define PRIVATE_RANGE "172.31.255.0/24"
+
 #define GUEST_MAC "\x02\x76\x6d\x66\x6b\x02"
 #define GUEST_GATEWAY_MAC "\x02\x76\x6d\x66\x6b\x01"
 

@@ -5,10 +5,12 @@ base_sources = files(
   'file_tree_send.c',
   'file_tree_wire.c',
   'frame.c',
+  'image_ref.c',
   'io.c',
   'loop.c',
   'peer.c',
   'peer_output.c',
   'process.c',
   'thread.c',
+  'tool.c',
 )

@@ -26,10 +26,3 @@ int peer_do(const struct peer *peer, int (*act)(void *context), void *context);
 
 /* Opens a regular file or a directory for reading. `what` names it in an error. */
 int peer_open(const struct peer *peer, const char *path, const char *what, struct error *err);
-
-/*
- * Runs a system tool as the peer and waits for it, with `fds` as its descriptors 3, 4, ... Fails
- * with its last line of output if its exit status is above `worst_status`.
- */
-int peer_run(const struct peer *peer, const char *const argv[], const int *fds, size_t fd_count,
-	     int worst_status, struct error *err);

@@ -69,6 +69,11 @@ static inline int take_fd(int *fd)
 		taken_;                                                                            \
 	})
 
+static inline bool starts_with(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
 static inline bool is_all_zero(const char *bytes, size_t size)
 {
 	return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -18,6 +19,7 @@
 #define VM_MIN_MEMORY (UINT64_C(32) << 20)
 #define VM_MAX_MEMORY (UINT64_C(1) << 40)
 #define VM_MAX_DISK (UINT64_C(1) << 40)
+#define VM_MAX_DISKS 5 /* With the root. */
 #define VM_MAX_BOOT_FILE (UINT64_C(2) << 30)
 #define VM_MEMORY_ALIGN (UINT64_C(2) << 20)
 #define VM_MAX_CMDLINE 2048
@@ -44,7 +46,7 @@ struct page_runs {
 enum vmm_op {
 	/* Makes a machine that has no RAM yet, and is no particular VM. KVM. */
 	VMM_CREATE = 1,
-	/* Makes it one. LOG, EXIT, LISTENER; DISK, TAP. */
+	/* Makes it one. LOG, EXIT, LISTENER; DISK, MORE_DISKS, TAP. */
 	VMM_ATTACH = 18,
 	/* Give the machine its first state, and leave it paused. KERNEL; INITRD. Or STATE. */
 	VMM_BOOT = 2,
@@ -59,7 +61,7 @@ enum vmm_op {
 	 * Capturing a running VM. Tracking and freezing end with the connection that began them,
 	 * so a daemon that dies half-way leaves the VM running.
 	 *
-	 * COLLECT writes to DIRTY the bitmap of RAM, then that of the disk, each in whole 64-bit
+	 * COLLECT writes to DIRTY the bitmap of RAM, then that of each disk, all in whole 64-bit
 	 * words, of what was written since TRACK or the last COLLECT. FREEZE stops the VM,
 	 * collects, and writes the machine's state to STATE.
 	 */
@@ -110,8 +112,15 @@ enum vmm_fd {
 	VMM_FD_DIRTY,
 	VMM_FD_STREAM,
 	VMM_FD_TAP,
-	VMM_FD_COUNT,
+	VMM_FD_MORE_DISKS,
+	VMM_FD_COUNT = VMM_FD_MORE_DISKS + VM_MAX_DISKS - 1,
 };
+
+/* A disk is read-only if its descriptor is. */
+static inline enum vmm_fd vmm_fd_of_disk(size_t index)
+{
+	return index == 0 ? VMM_FD_DISK : VMM_FD_MORE_DISKS + index - 1;
+}
 
 struct vmm_request {
 	uint32_t version;
@@ -137,7 +146,7 @@ struct vmm_reply {
 	uint32_t ram_mode;
 	uint64_t frozen_ns;	/* THAW: for how long the vCPUs were stopped. */
 	uint64_t last_frame_at; /* A now_ns() time, or 0. */
-	uint64_t activity;	/* Changes with every frame and every new stream. */
+	uint64_t activity;	/* Changes with every frame and every new client. */
 	uint32_t clients;	/* Streams that are open, the console among them. */
 	char message[512];
 };

@@ -22,11 +22,11 @@ static void limit_sending(int stream, time_t seconds)
 	setsockopt(stream, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
 }
 
-int agent_send(int vmm, const struct frame *request, struct error *err)
+static int send_request(int vmm, const struct frame *request, bool background, struct error *err)
 {
-	struct vmm_call call = { .request = { .op = VMM_CONNECT,
-					      .port = AGENT_PORT,
-					      .background = request->type == AGENT_SERVE_FORKS } };
+	struct vmm_call call = {
+		.request = { .op = VMM_CONNECT, .port = AGENT_PORT, .background = background }
+	};
 	auto_fd int stream = vmm_open_stream(vmm, &call, err);
 	if (stream < 0)
 		return stream;
@@ -36,6 +36,16 @@ int agent_send(int vmm, const struct frame *request, struct error *err)
 		return err->code == E2BIG ? error_result(err) : hung_up(err);
 	limit_sending(stream, 0);
 	return take_fd(&stream);
+}
+
+int agent_send(int vmm, const struct frame *request, struct error *err)
+{
+	return send_request(vmm, request, false, err);
+}
+
+int agent_send_in_background(int vmm, const struct frame *request, struct error *err)
+{
+	return send_request(vmm, request, true, err);
 }
 
 int agent_tell(int stream, enum agent_frame_type type, const char *text, struct error *err)
@@ -101,6 +111,24 @@ struct frame agent_identity(enum agent_frame_type type, const struct vm *vm)
 	/* A boot request waits for the agent, and a new kernel has the time from kvmclock. */
 	if (type == AGENT_CLONED)
 		frame_add(&request, "time_ns", "%ju", (uintmax_t)clock_ns(CLOCK_REALTIME));
+	return request;
+}
+
+struct frame agent_boot(const struct vm *vm, const struct spec *spec)
+{
+	struct frame request = agent_identity(AGENT_BOOT, vm);
+
+	if (spec->image && !spec->init)
+		frame_add(&request, "keep_run", "1");
+	if (spec->image && spec->workdir)
+		frame_add(&request, "directory", "%s", spec->workdir);
+	if (spec->volume_disk)
+		frame_add(&request, "volume_disk", "/dev/vd%c", 'a' + (int)spec->volume_disk);
+	for (size_t i = 0; i < json_array_size(spec->volumes); i++) {
+		const json_t *volume = json_array_get(spec->volumes, i);
+		frame_add(&request, "volume", "%s:%s", json_text(volume, "name"),
+			  json_text(volume, "path"));
+	}
 	return request;
 }
 

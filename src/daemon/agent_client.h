@@ -10,6 +10,9 @@
 /* Sends a request, and returns the stream on which the agent will answer. */
 int agent_send(int vmm, const struct frame *request, struct error *err);
 
+/* The same, for a stream that does not keep the VM from being idle. */
+int agent_send_in_background(int vmm, const struct frame *request, struct error *err);
+
 /* Waits for the first answer. On ENOEXEC, sets *exit_status unless that is NULL. */
 int agent_await(int stream, unsigned timeout_s, int *exit_status, struct error *err);
 
@@ -23,10 +26,11 @@ int agent_tell(int stream, enum agent_frame_type type, const char *text, struct 
 /* agent_send() and agent_await(), with the usual timeout. Returns the stream. */
 int agent_request(int vmm, const struct frame *request, int *exit_status, struct error *err);
 
-/* An AGENT_BOOT or AGENT_CLONED request, which should be sent at once: it carries the time. */
+/* A request with the fields of AGENT_CLONED, to be sent at once: it carries the time. */
 struct frame agent_identity(enum agent_frame_type type, const struct vm *vm);
 
-/* The same for AGENT_WOKEN. */
+/* The same for AGENT_BOOT, with all its fields, and for AGENT_WOKEN. */
+struct frame agent_boot(const struct vm *vm, const struct spec *spec);
 struct frame agent_woken(void);
 
 /*

@@ -84,7 +84,7 @@ int boot_make_initramfs(const struct daemon *daemon, const struct spec *spec, in
 
 int boot_make_cmdline(const struct spec *spec, char cmdline[VM_MAX_CMDLINE], struct error *err)
 {
-	const char *root = spec->disk_size ? " root=/dev/vda rw" : "";
+	const char *root = spec->disks[0].size ? " root=/dev/vda rw" : "";
 	const char *init = spec->agent ? NULL : spec->init;
 
 	if (init && strpbrk(init, " \t\n\""))

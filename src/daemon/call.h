@@ -79,6 +79,9 @@ int lifecycle_resume(struct vm *vm, struct error *err);
  */
 int lifecycle_hold_vmm(struct vm *vm, int client);
 
+/* Boots an acquired VM that has ended. On ENOEXEC, sets *exit_status unless that is NULL. */
+int run_again(struct vm *vm, int *exit_status, struct error *err);
+
 /* The body of vm.fork, for a parent that the caller has acquired. */
 int fork_acquired(struct call *call, struct vm *parent, struct error *err);
 
@@ -93,6 +96,11 @@ method_fn method_hibernate, method_wake, method_daemon_stop;
 method_fn method_run, method_start;
 /* method_fork.c */
 method_fn method_fork;
+/* method_stack.c */
+method_fn method_stack_fork, method_stack_remove_volumes;
+/* method_image.c */
+method_fn method_image_pull, method_image_pulls, method_image_list, method_image_remove,
+	method_prune;
 /* method_lifecycle.c */
 method_fn method_list, method_inspect, method_pause, method_resume, method_stop, method_wait,
 	method_remove;

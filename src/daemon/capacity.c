@@ -49,8 +49,10 @@ int capacity_check(const struct vm *parent, size_t count, enum ram_mode mode, st
 		auto_fd int dir = vm_open_dir(parent, err);
 		if (dir < 0)
 			return dir;
-		space += allocated(dir, FILE_DISK) +
-			 (mode == RAM_OWN ? allocated(dir, FILE_RAM) : 0);
+		space += mode == RAM_OWN ? allocated(dir, FILE_RAM) : 0;
+		for (size_t i = 0; i < VM_MAX_DISKS; i++)
+			if (disk_is_writable(&parent->spec.disks[i]))
+				space += allocated(dir, disk_name(i));
 	}
 
 	const char *cure = mode == RAM_OWN ? ", or more with --ram borrowed" : "";

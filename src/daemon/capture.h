@@ -16,8 +16,9 @@ struct capture {
 	uint64_t pause_ns;
 
 	struct ram_capture ram;
-	int disk_source;
-	int disk_target; /* Or -1. */
+	bool is_paused;
+	struct disk_fds sources; /* Of the disks that are being copied. */
+	struct disk_fds targets;
 	int bitmap_fd;
 	uint64_t *bitmaps;
 };
@@ -26,8 +27,8 @@ struct capture {
 	((struct capture){ .vmm = -1,                                                              \
 			   .state = -1,                                                            \
 			   .ram = NO_RAM_CAPTURE,                                                  \
-			   .disk_source = -1,                                                      \
-			   .disk_target = -1,                                                      \
+			   .sources = NO_DISK_FDS,                                                 \
+			   .targets = NO_DISK_FDS,                                                 \
 			   .bitmap_fd = -1 })
 
 /* Also ends the logging, which takes the VMM a while: best left until the children run. */
@@ -35,12 +36,20 @@ void capture_drop(struct capture *capture);
 #define auto_capture __attribute__((cleanup(capture_drop)))
 
 /*
- * Gives `target_dir` the VM's files but its RAM, with the disk at its size and still empty. For
- * a change of mode, and for RAM_REST, there is no such directory.
+ * Gives `target_dir` the VM's files but its RAM, with writable disks at their sizes and still
+ * empty. For a change of mode, and for RAM_REST, there is no such directory.
  */
 int capture_init(struct capture *capture, struct vm *vm, enum ram_goal goal, int target_dir,
 		 struct error *err);
 
-/* `prefetch`, unless NULL, is read into the page cache of a copy of RAM on the way. */
-int capture_run(struct capture *capture, const struct working_set *prefetch, struct phases *phases,
-		struct error *err);
+int capture_run(struct capture *capture, struct phases *phases, struct error *err);
+
+/* Its two halves. `prefetch`, unless NULL, is read into the page cache of a copy of RAM. */
+int capture_ahead(struct capture *capture, const struct working_set *prefetch,
+		  struct phases *phases, struct error *err);
+int capture_finish(struct capture *capture, struct phases *phases, struct error *err);
+
+/* The second in steps, for several VMs at once. The last is due even if another's has failed. */
+int capture_catch_up(struct capture *capture, struct error *err);
+int capture_freeze(struct capture *capture, struct error *err);
+int capture_thaw(struct capture *capture, struct error *err);

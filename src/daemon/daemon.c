@@ -28,6 +28,14 @@ void daemon_log(const char *format, ...)
 	(void)fprintf(stderr, "%s %s\n", json_string_value(time), json_string_value(line));
 }
 
+bool json_is_texts(const json_t *array)
+{
+	for (size_t i = 0; i < json_array_size(array); i++)
+		if (!json_is_string(json_array_get(array, i)))
+			return false;
+	return !array || json_is_array(array);
+}
+
 json_t *json_printable(const char *text)
 {
 	auto_free char *copy = malloc(strlen(text) + 1);

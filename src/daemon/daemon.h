@@ -23,7 +23,7 @@ struct daemon {
 	pthread_cond_t changed;
 	TAILQ_HEAD(, vm) vms; /* Oldest first. */
 	json_t *auto_removed; /* The last few, so that vm.wait can still say how they ended. */
-	json_t *keys_in_use;  /* The idempotency keys of calls under way, as an object. */
+	json_t *keys_in_use;  /* See registry_claim(). */
 };
 
 static inline void json_decref_ptr(json_t **json)
@@ -32,6 +32,18 @@ static inline void json_decref_ptr(json_t **json)
 }
 
 #define auto_json __attribute__((cleanup(json_decref_ptr)))
+
+#define copy_text(array, text) ((void)snprintf(array, sizeof(array), "%s", text))
+
+/* A field of an object, or "" if it is not a string. */
+static inline const char *json_text(const json_t *object, const char *key)
+{
+	const char *text = json_string_value(json_object_get(object, key));
+	return text ? text : "";
+}
+
+/* Whether it is an array of strings, or NULL. */
+bool json_is_texts(const json_t *array);
 
 /* The caller holds the exit gate for writing. */
 _Noreturn void daemon_exit(void);

@@ -44,17 +44,6 @@ static void complain(struct server *server, const struct error *err)
 	daemon_log("VM %s cannot fork itself: %.500s", server->vm->name, line ? line : "");
 }
 
-static bool is_current(const struct server *server)
-{
-	const struct process *vmm = &server->vm->run.vmm;
-	return vmm->pid == server->vmm.pid && strcmp(vmm->birth, server->vmm.birth) == 0;
-}
-
-static bool is_running(const struct vm *vm)
-{
-	return vm->run.state == VM_RUNNING && !vm->run.awaits_identity;
-}
-
 /* Sends a frame, and receives the agent's AGENT_OK. */
 static int exchange(int stream, uint32_t type, const char *text, struct frame *reply,
 		    struct error *err)
@@ -130,14 +119,12 @@ static int acquire_and_grant(struct server *server, int stream, struct error *er
 {
 	struct daemon *daemon = server->vm->daemon;
 	auto_acquired struct vm *vm = vm_ref(server->vm);
-	if (call_acquire_found(&vm, err) < 0 || !is_current(server) || !is_running(vm))
+	if (call_acquire_found(&vm, err) < 0 || !vm_has_vmm(vm, &server->vmm) || !vm_is_ready(vm))
 		return error_set(err, EHOSTDOWN, "it is no longer running");
 
 	/* After the VM, so that one which is busy does not hold up its relatives. */
-	registry_claim_key(daemon, server->key);
-	int result = grant(server, stream, err);
-	registry_release_key(daemon, server->key);
-	return result;
+	auto_claim struct claim claim = registry_claim(daemon, server->key);
+	return grant(server, stream, err);
 }
 
 static int serve_request(struct server *server, int stream, struct error *err)
@@ -161,7 +148,7 @@ static int serve_stream(struct server *server, int dir, struct error *err)
 {
 	auto_frame struct frame request = frame_request(AGENT_SERVE_FORKS);
 	auto_fd int vmm = vmm_connect(dir, err);
-	auto_fd int stream = vmm < 0 ? vmm : agent_send(vmm, &request, err);
+	auto_fd int stream = vmm < 0 ? vmm : agent_send_in_background(vmm, &request, err);
 	close_fd(&vmm);
 	if (stream < 0)
 		return stream;
@@ -174,28 +161,13 @@ static int serve_stream(struct server *server, int dir, struct error *err)
 	return result;
 }
 
-/* Waits until the guest runs and nobody is changing the VM. Fails once the VMM has gone. */
-static int open_dir_when_ready(const struct server *server, struct error *err)
-{
-	struct vm *vm = server->vm;
-
-	pthread_mutex_lock(&vm->daemon->lock);
-	while (is_current(server) && (vm->acquired || !is_running(vm)))
-		pthread_cond_wait(&vm->daemon->changed, &vm->daemon->lock);
-	/* Under the lock, because a rollback swaps the directory. */
-	int dir = is_current(server) ? vm_open_dir(vm, err)
-				     : error_set(err, EHOSTDOWN, "its VMM has gone");
-	pthread_mutex_unlock(&vm->daemon->lock);
-	return dir;
-}
-
 static void *serve(void *argument)
 {
 	auto_free struct server *server = argument;
 	struct error err;
 
 	for (;;) {
-		auto_fd int dir = open_dir_when_ready(server, &err);
+		auto_fd int dir = vm_open_dir_when_ready(server->vm, &server->vmm, 0, &err);
 		if (dir < 0 && err.code == EHOSTDOWN)
 			break;
 		if (dir >= 0)

@@ -48,7 +48,7 @@ static int save(struct vm *vm, int dir, int state, struct error *err)
 	struct phases phases = phases_start();
 
 	if (capture_init(&capture, vm, RAM_REST, -1, err) < 0 ||
-	    capture_run(&capture, NULL, &phases, err) < 0 ||
+	    capture_run(&capture, &phases, err) < 0 ||
 	    file_patch(capture.state, state, 0, (uint64_t)lseek(capture.state, 0, SEEK_END), err) <
 		    0)
 		return error_result(err);

@@ -5,6 +5,7 @@
 
 #define PROGRAM_VMM "vmfork-vmm"
 #define PROGRAM_AGENT "vmfork-agent"
+#define PROGRAM_CONVERT "vmfork-convert"
 #define DEFAULT_KERNEL "vmlinux"
 
 /* Returns /dev/kvm, or fails with ENOTSUP and what to do about it. */

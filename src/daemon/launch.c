@@ -49,6 +49,21 @@ static int open_file(int *fd, int dir, const char *name, int flags, struct error
 	return *fd < 0 ? error_errno(err, "opening its %s", name) : 0;
 }
 
+static int open_disks(struct disk_fds *disks, const struct spec *spec, int dir, struct error *err)
+{
+	for (size_t i = 0; i < VM_MAX_DISKS; i++) {
+		bool is_writable = disk_is_writable(&spec->disks[i]);
+		if (spec->disks[i].size && open_file(&disks->list[i], dir, disk_name(i),
+						     is_writable ? O_RDWR : O_RDONLY, err) < 0)
+			return error_result(err);
+		/* The VMM keeps this lock, in case a later daemon should wrongly take it for dead.
+		 */
+		if (is_writable && flock(disks->list[i], LOCK_EX | LOCK_NB) < 0)
+			return error_set(err, EBUSY, "its disk is in use by another VMM");
+	}
+	return 0;
+}
+
 int launch_spawn(struct launch *launch, struct error *err)
 {
 	int dir = launch->dir;
@@ -60,15 +75,13 @@ int launch_spawn(struct launch *launch, struct error *err)
 	if (network_connect(launch->vm, &launch->spec, err) < 0)
 		return error_result(err);
 
-	auto_fd int disk = -1, log = -1, exit = -1;
-	if ((launch->spec.disk_size && open_file(&disk, dir, FILE_DISK, O_RDWR, err) < 0) ||
+	__attribute__((cleanup(close_disks))) struct disk_fds disks = NO_DISK_FDS;
+	auto_fd int log = -1, exit = -1;
+	if (open_disks(&disks, &launch->spec, dir, err) < 0 ||
 	    open_file(&log, dir, FILE_LOG, O_WRONLY | O_CREAT | O_APPEND, err) < 0 ||
 	    open_file(&exit, dir, FILE_EXIT, O_WRONLY | O_CREAT | O_TRUNC, err) < 0)
 		return error_result(err);
 
-	/* The VMM keeps this lock, in case a later daemon should wrongly take it for dead. */
-	if (disk >= 0 && flock(disk, LOCK_EX | LOCK_NB) < 0)
-		return error_set(err, EBUSY, "its disk is in use by another VMM");
 	/* So that the VMM can say why it ended, even if that is a full store. */
 	(void)fallocate(exit, FALLOC_FL_KEEP_SIZE, 0, sizeof(struct vmm_exit));
 
@@ -77,7 +90,8 @@ int launch_spawn(struct launch *launch, struct error *err)
 		return error_errno(err, "making its control socket");
 
 	struct vmm_call call = { .request.op = VMM_ATTACH };
-	vmm_attach(&call, VMM_FD_DISK, disk);
+	for (size_t i = 0; i < VM_MAX_DISKS; i++)
+		vmm_attach(&call, vmm_fd_of_disk(i), disks.list[i]);
 	vmm_attach(&call, VMM_FD_TAP, network_tap(launch->vm));
 	vmm_attach(&call, VMM_FD_LOG, log);
 	vmm_attach(&call, VMM_FD_EXIT, exit);
@@ -174,10 +188,7 @@ static int load_kernel(struct launch *launch, struct error *err)
 
 static int await_agent(struct launch *launch, struct error *err)
 {
-	auto_frame struct frame request = agent_identity(AGENT_BOOT, launch->vm);
-	if (launch->spec.init)
-		frame_add(&request, "init", "%s", launch->spec.init);
-
+	auto_frame struct frame request = agent_boot(launch->vm, &launch->spec);
 	auto_fd int stream = agent_send(launch->vmm, &request, err);
 	if (stream < 0 || agent_await(stream, BOOT_TIMEOUT_S, NULL, err) < 0)
 		return launch_explain(launch, err);
@@ -193,6 +204,17 @@ int launch_boot(struct launch *launch, struct error *err)
 	return launch->spec.agent ? await_agent(launch, err) : 0;
 }
 
+int launch_start_init(struct launch *launch, struct error *err)
+{
+	if (!launch->spec.agent || !launch->spec.init)
+		return 0;
+
+	auto_frame struct frame request = frame_request(AGENT_START_INIT);
+	frame_add(&request, "path", "%s", launch->spec.init);
+	auto_fd int stream = agent_request(launch->vmm, &request, NULL, err);
+	return stream < 0 ? launch_explain(launch, err) : 0;
+}
+
 int launch_main_command(struct launch *launch, const json_t *options, int *stream, int *exit_status,
 			struct error *err)
 {
@@ -201,6 +223,8 @@ int launch_main_command(struct launch *launch, const json_t *options, int *strea
 
 	auto_frame struct frame request = agent_exec(&launch->spec, launch->spec.command, options);
 	frame_add(&request, "main", "1");
+	if (launch->spec.stop_signal)
+		frame_add(&request, "stop_signal", "%d", launch->spec.stop_signal);
 	if (!stream)
 		frame_add(&request, "detach", "1");
 
@@ -240,7 +264,8 @@ int launch_record(struct launch *launch, struct error *err)
 		return error_result(err);
 
 	/* A guest that has already finished is still a VM: its watcher will find it stopped. */
-	if (vmm_do(launch->vmm, VMM_DETACH, NULL, err) < 0 && err->code != EHOSTDOWN)
+	if (launch->vmm >= 0 && vmm_do(launch->vmm, VMM_DETACH, NULL, err) < 0 &&
+	    err->code != EHOSTDOWN)
 		return error_result(err);
 	return 0;
 }
@@ -257,7 +282,8 @@ void launch_hand_over(struct launch *launch)
 
 	launch->spec = previous;
 	launch->run = NEW_RUN;
-	monitor_watch(vm);
+	if (vm_is_live(vm))
+		monitor_watch(vm);
 	if (launch->is_clone)
 		spare_expect(vm->daemon, &vm->spec);
 }

@@ -31,7 +31,7 @@ void launch_drop(struct launch *launch);
 int launch_init(struct launch *launch, struct vm *vm, const struct spec *spec, bool in_place,
 		struct error *err);
 
-/* Needs the disk file at its size. It can be filled while the VMM sets itself up. */
+/* Needs the disk files at their sizes. They can be filled while the VMM sets itself up. */
 int launch_spawn(struct launch *launch, struct error *err);
 
 /* The VM's RAM is the file that is in its directory. */
@@ -52,6 +52,9 @@ void launch_prefetch(const struct launch *launch, const struct working_set *set)
 
 /* Boots the guest, and waits until it can exec. */
 int launch_boot(struct launch *launch, struct error *err);
+
+/* Hands PID 1 to the spec's init, if it has one. */
+int launch_start_init(struct launch *launch, struct error *err);
 
 /* Loads a state file, and leaves the VM paused. */
 int launch_restore(struct launch *launch, int state, struct error *err);

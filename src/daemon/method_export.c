@@ -81,23 +81,19 @@ int method_export(struct call *call, struct error *err)
 static int extract(struct archive *archive, const struct spec *spec, const struct staging *staging,
 		   struct error *err)
 {
-	const struct {
-		const char *name;
-		bool present;
-		uint64_t least, most;
-	} files[] = {
-		{ FILE_STATE, true, 0, STATE_MAX_SIZE },
-		{ FILE_RAM, true, spec->memory, spec->memory },
-		{ FILE_DISK, spec->disk_size, spec->disk_size, spec->disk_size },
-		{ FILE_KERNEL, spec->own_kernel, 0, VM_MAX_BOOT_FILE },
-		{ FILE_INITRD, spec->own_initrd, 0, VM_MAX_BOOT_FILE },
-	};
+	const struct store *store = staging->store;
+	if (archive_extract(archive, store, staging->dir, FILE_STATE, 0, STATE_MAX_SIZE, err) < 0 ||
+	    archive_extract(archive, store, staging->dir, FILE_RAM, spec->memory, spec->memory,
+			    err) < 0)
+		return error_result(err);
 
-	for (size_t i = 0; i < ARRAY_SIZE(files); i++)
-		if (files[i].present &&
-		    archive_extract(archive, staging->store, staging->dir, files[i].name,
-				    files[i].least, files[i].most, err) < 0)
+	struct spec_files files = spec_files(spec);
+	for (size_t i = 0; files.names[i]; i++) {
+		uint64_t size = files.sizes[i];
+		if (archive_extract(archive, store, staging->dir, files.names[i], size,
+				    size ? size : VM_MAX_BOOT_FILE, err) < 0)
 			return error_result(err);
+	}
 	return archive_check_end(archive, err);
 }
 
@@ -110,9 +106,12 @@ static int try_state(struct daemon *daemon, const struct spec *spec, int dir, st
 		return error_result(err);
 	launch.spec.has_network = false;
 
-	auto_fd int disk = file_create(launch.dir, FILE_DISK, spec->disk_size, err);
-	if (disk < 0 || launch_spawn(&launch, err) < 0 ||
-	    launch_empty_ram(&launch, RAM_BORROWED, err) < 0)
+	for (size_t i = 0; i < VM_MAX_DISKS; i++) {
+		auto_fd int disk = file_create(launch.dir, disk_name(i), spec->disks[i].size, err);
+		if (disk < 0)
+			return disk;
+	}
+	if (launch_spawn(&launch, err) < 0 || launch_empty_ram(&launch, RAM_BORROWED, err) < 0)
 		return error_result(err);
 	auto_fd int state = openat(dir, FILE_STATE, O_RDONLY | O_CLOEXEC);
 	if (state < 0)

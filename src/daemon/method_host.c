@@ -4,6 +4,7 @@
 #include "base/daemon_protocol.h"
 #include "daemon/call.h"
 #include "daemon/host.h"
+#include "image/fetch.h"
 #include "net/diagnose.h"
 #include "net/firewall.h"
 #include "net/pool.h"
@@ -62,6 +63,19 @@ static void check_programs(struct report *report, const struct daemon *daemon)
 		}
 	}
 	add_check(report, "programs", "ok", daemon->program_dir);
+}
+
+/* Warnings only: VMs still run from a root file system. */
+static void check_images(struct report *report, const struct call *call)
+{
+	struct error err;
+	struct tool skopeo = { (const char *[]){ FETCH_PROGRAM, "--version", NULL } };
+	auto_fd int converter = host_open_program(call->daemon, PROGRAM_CONVERT, &err);
+
+	if (converter < 0 || tool_run(call->peer, &skopeo, &err) < 0)
+		add_check(report, "images", "warning", err.message);
+	else
+		add_check(report, "images", "ok", "images are fetched by " FETCH_PROGRAM);
 }
 
 static bool check_io_uring(struct report *report)
@@ -132,6 +146,7 @@ int method_doctor(struct call *call, struct error *err)
 	bool io_uring = check_io_uring(&report);
 	uint64_t available = check_store(&report, store);
 	check_network(&report);
+	check_images(&report, call);
 
 	call->result =
 		json_pack("{ss+ si ss ss sb sb sI sb so}", "socket", store->path, "/" DAEMON_SOCKET,

@@ -6,12 +6,14 @@
 #include "base/io.h"
 #include "daemon/agent_client.h"
 #include "daemon/call.h"
+#include "daemon/health.h"
 #include "daemon/hibernate.h"
 #include "daemon/identity.h"
 #include "daemon/monitor.h"
+#include "daemon/restart.h"
 #include "daemon/vmm_client.h"
+#include "daemon/volumes.h"
 
-#define DEFAULT_GRACE_MS 10000
 #define SHUTDOWN_ACCEPT_TIMEOUT_S 10
 #define POWER_OFF_TIMEOUT_S 60
 #define HANG_UP_CHECK_S 10
@@ -23,10 +25,11 @@ json_t *lifecycle_list(struct daemon *daemon, bool all, struct error *err)
 		error_format(err, ENOMEM, "listing the VMs: out of memory");
 
 	for (size_t i = json_array_size(vms); !all && i-- > 0;) {
-		const char *state =
-			json_string_value(json_object_get(json_array_get(vms, i), "state"));
-		if (strcmp(state, vm_state_name(VM_STOPPED)) == 0 ||
-		    strcmp(state, vm_state_name(VM_FAILED)) == 0)
+		const json_t *vm = json_array_get(vms, i);
+		const char *state = json_text(vm, "state");
+		if ((strcmp(state, vm_state_name(VM_STOPPED)) == 0 ||
+		     strcmp(state, vm_state_name(VM_FAILED)) == 0) &&
+		    !json_is_true(json_object_get(vm, "restarting")))
 			json_array_remove(vms, i);
 	}
 	return vms;
@@ -143,7 +146,7 @@ static void stop(struct call *call, struct vm *vm)
 	vm_set_run(vm, &run);
 
 	if (vm->spec.agent &&
-	    shut_down(vm, param_number(call, "timeout_ms", DEFAULT_GRACE_MS), &cause) < 0)
+	    shut_down(vm, param_number(call, "timeout_ms", vm->spec.stop_timeout_ms), &cause) < 0)
 		warn_of_power_cut(call, vm, &cause);
 	process_kill(&vm->run.vmm);
 	wait_for(vm->run.vmm.pidfd, POLLIN, NO_DEADLINE);
@@ -168,6 +171,13 @@ int method_stop(struct call *call, struct error *err)
 	}
 	if (vm_is_live(vm))
 		stop(call, vm);
+	if (vm->restarts.due) {
+		struct vm_run run = vm->run;
+		run.stop_requested = true;
+		vm_set_run(vm, &run);
+		restart_cancel(vm);
+		note_state(vm);
+	}
 	call->result = vm_describe(vm);
 	return 0;
 }
@@ -226,6 +236,13 @@ int method_wait(struct call *call, struct error *err)
 		return call->result ? 0 : error_result(err);
 	}
 
+	if (param_flag(call, "healthy")) {
+		if (health_await(vm, call->socket, err) < 0)
+			return error_result(err);
+		call->result = vm_describe(vm);
+		return 0;
+	}
+
 	/* More than once only if a rollback or a hibernation replaces the VMM. */
 	for (;;) {
 		auto_fd int pidfd = lifecycle_hold_vmm(vm, call->socket);
@@ -264,7 +281,7 @@ int method_remove(struct call *call, struct error *err)
 	if (!force && (vm->run.state == VM_HIBERNATED || !process_has_exited(&vm->run.vmm)))
 		return error_set(err, EBUSY, "cannot remove %s: it is %s; stop it first, or use -f",
 				 vm->name, vm_state_name(vm->run.state));
-	if (monitor_remove(vm, err) < 0)
+	if (volumes_keep(vm, err) < 0 || monitor_remove(vm, err) < 0)
 		return error_wrap(err, "cannot remove %s", vm->name);
 	return 0;
 }

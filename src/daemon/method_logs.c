@@ -29,7 +29,7 @@ static void reader_free(struct reader **pointer)
 #define auto_reader __attribute__((cleanup(reader_free)))
 
 /* Up to the end that the log has now. Returns false if the client has gone. */
-static bool copy_text(struct reader *reader, off_t *offset)
+static bool copy_console(struct reader *reader, off_t *offset)
 {
 	char text[32 * KIB];
 
@@ -57,7 +57,7 @@ static bool follow(struct reader *reader, int pidfd, off_t *offset)
 
 	while (!fds[0].revents) {
 		char events[4096];
-		if (!copy_text(reader, offset) ||
+		if (!copy_console(reader, offset) ||
 		    TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) < 0 || fds[1].revents ||
 		    (fds[2].revents && read(reader->changes, events, sizeof(events)) < 0))
 			return false;
@@ -70,14 +70,14 @@ static void *read_log(void *argument)
 	auto_reader struct reader *reader = argument;
 	off_t offset = 0;
 
-	while (reader->changes >= 0 && copy_text(reader, &offset)) {
+	while (reader->changes >= 0 && copy_console(reader, &offset)) {
 		auto_fd int pidfd = lifecycle_hold_vmm(reader->vm, reader->output);
 		if (pidfd < 0)
 			break;
 		if (!follow(reader, pidfd, &offset))
 			return NULL;
 	}
-	copy_text(reader, &offset);
+	copy_console(reader, &offset);
 	return NULL;
 }
 

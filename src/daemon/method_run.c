@@ -1,67 +1,40 @@
-/* vm.run and vm.start: a VM from a root file system, a kernel, a snapshot or its own disk. */
-#include <string.h>
-#include <sys/stat.h>
-
+/* vm.run and vm.start: a VM from an image, a root file system, a kernel, a snapshot or its disk. */
 #include "daemon/boot_files.h"
-#include "daemon/call.h"
+#include "daemon/health.h"
 #include "daemon/hibernate.h"
 #include "daemon/host.h"
 #include "daemon/identity.h"
 #include "daemon/monitor.h"
 #include "daemon/network.h"
 #include "daemon/network_spec.h"
+#include "daemon/pull.h"
+#include "daemon/restart.h"
+#include "daemon/run_files.h"
+#include "daemon/run_params.h"
 #include "daemon/snapshot.h"
-#include "image/rootfs.h"
-#include "store/file_copy.h"
+#include "daemon/stack.h"
+#include "daemon/volumes.h"
 
 #define DEFAULT_MEMORY (512 * MIB)
-
-static const char *first_given(const struct call *call, const char *const *names)
-{
-	while (*names && (!param(call, *names) || json_is_false(param(call, *names))))
-		names++;
-	return *names;
-}
-
-#define FIRST_GIVEN(call, ...) first_given(call, (const char *const[]){ __VA_ARGS__, NULL })
-
-static int check_combination(const struct call *call, struct error *err)
-{
-	const char *name;
-
-	if (param_flag(call, "attach") && !param(call, "command"))
-		return error_set(err, EINVAL, "attach needs a command");
-	if (param(call, "from")) {
-		name = FIRST_GIVEN(call, "rootfs", "cpus", "memory", "disk_size", "kernel",
-				   "initrd", "append", "init", "no_agent");
-		return name ? error_set(err, EINVAL,
-					"%s cannot be given with from: the snapshot "
-					"fixes the machine",
-					name)
-			    : 0;
-	}
-	if (param_flag(call, "no_agent") &&
-	    (name = FIRST_GIVEN(call, "command", "env", "workdir", "user", "allow_fork")))
-		return error_set(err, EINVAL, "%s cannot be given to a VM with no agent", name);
-	if (!param(call, "rootfs") && !param_flag(call, "no_agent"))
-		return error_set(
-			err, EINVAL,
-			"a VM needs a source: --rootfs, --from, or --kernel with --no-agent");
-	if (!param(call, "rootfs") && param(call, "disk_size"))
-		return error_set(err, EINVAL, "disk_size needs a rootfs to make the disk from");
-	return 0;
-}
 
 /* Applies to `json`, a spec, what the call says about processes, labels, forks and the network. */
 static int apply_options(struct spec *spec, json_t *json, struct call *call, const struct vm *vm,
 			 struct error *err)
 {
 	static const char *const replaced[] = {
+		/* clang-format off */
 		"append", "init", "workdir", "user", "command", "stdin", "tty", "allow_fork",
+		"image", "image_id", "restart", "stop_signal", "stop_timeout_ms", "health_command",
+		"health_interval_ms", "health_timeout_ms", "health_start_period_ms",
+		"health_start_interval_ms", "health_retries",
+		/* clang-format on */
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(replaced); i++)
 		if (param(call, replaced[i]))
 			json_object_set(json, replaced[i], param(call, replaced[i]));
+
+	if (param_flag(call, "no_health_check"))
+		json_object_del(json, "health_command");
 
 	if (!json_object_get(json, "env"))
 		json_object_set_new(json, "env", json_array());
@@ -88,39 +61,6 @@ static int make_spec(struct spec *spec, struct call *call, const struct vm *vm, 
 	return apply_options(spec, json, call, vm, err);
 }
 
-/* The VM keeps its own copy, for the next start. `name` is both the parameter's and the file's. */
-static int import_file(const struct call *call, int dir, const char *name, struct error *err)
-{
-	const char *path = param_text(call, name);
-	if (!path)
-		return 0;
-	auto_fd int source = peer_open(call->peer, path, name, err);
-	if (source < 0)
-		return source;
-
-	struct stat status;
-	if (fstat(source, &status) < 0 || !S_ISREG(status.st_mode) ||
-	    (uint64_t)status.st_size > VM_MAX_BOOT_FILE)
-		return error_set(err, EINVAL, "the %s %s is not a file of at most 2 GiB", name,
-				 path);
-	auto_fd int copy = file_duplicate(source, dir, name, err);
-	return copy < 0 ? error_wrap(err, "the %s %s", name, path) : 0;
-}
-
-static int make_disk(const struct call *call, struct launch *launch, struct error *err)
-{
-	const char *rootfs = param_text(call, "rootfs");
-	uint64_t size = roundup(param_number(call, "disk_size", 0), MIB);
-	if (!rootfs)
-		return 0;
-	if (rootfs_make_disk(call->peer, rootfs, launch->dir, FILE_DISK, &size, err) < 0)
-		return error_result(err);
-
-	auto_json json_t *json = json_copy(launch->spec.json);
-	json_object_set_new(json, "disk_size", json_integer((json_int_t)size));
-	return spec_replace(&launch->spec, json, err);
-}
-
 static int boot(struct launch *launch, enum ram_mode mode, struct error *err)
 {
 	if (launch_spawn(launch, err) < 0 || launch_empty_ram(launch, mode, err) < 0)
@@ -137,9 +77,7 @@ static int run_new(struct call *call, struct launch *launch, struct vm *vm, stru
 	    host_check(call->daemon, &spec, err) < 0 ||
 	    (param_flag(call, "require_reflink") && call_check_reflink(call, err) < 0) ||
 	    network_connect(vm, &spec, err) < 0 || launch_init(launch, vm, &spec, false, err) < 0 ||
-	    import_file(call, launch->dir, FILE_KERNEL, err) < 0 ||
-	    import_file(call, launch->dir, FILE_INITRD, err) < 0 ||
-	    make_disk(call, launch, err) < 0)
+	    run_files_place(call, launch, err) < 0)
 		return error_result(err);
 
 	/* Ahead of launch_hand_over(), for agent_identity(). Nobody else sees the VM yet. */
@@ -147,7 +85,9 @@ static int run_new(struct call *call, struct launch *launch, struct vm *vm, stru
 	const char *kernel = param_text(call, "kernel");
 	if (boot(launch, param_ram_mode(call, RAM_OWN), err) < 0)
 		return error_wrap(err, "booting %s", kernel ? kernel : "the VM");
-	return 0;
+	if (run_files_copy_in(call, launch, err) < 0)
+		return error_result(err);
+	return launch_start_init(launch, err);
 }
 
 static int run_restored(struct call *call, struct launch *launch, struct vm *vm, struct error *err)
@@ -156,6 +96,9 @@ static int run_restored(struct call *call, struct launch *launch, struct vm *vm,
 	if (snapshot_open(&snapshot, &call->daemon->store, param_text(call, "from"), err) < 0)
 		return error_result(err);
 
+	if (!snapshot.spec.agent && (param(call, "copies") || param(call, "health_command")))
+		return error_set(err, EINVAL, "snapshot %s has no agent to copy or check with",
+				 snapshot.name);
 	if (param(call, "command") && (snapshot.spec.command || !snapshot.spec.agent))
 		return error_set(
 			err, EINVAL, "snapshot %s %s, so it takes no command", snapshot.name,
@@ -176,7 +119,7 @@ static int run_restored(struct call *call, struct launch *launch, struct vm *vm,
 		return launch_explain(launch, err);
 	if (spec.agent)
 		monitor_learn_working_set(vm, NULL, &launch->run, spec.memory, 0);
-	return 0;
+	return run_files_copy_in(call, launch, err);
 }
 
 static bool replay(struct call *call)
@@ -186,15 +129,40 @@ static bool replay(struct call *call)
 	return call->result;
 }
 
+/* A daemon that is told to stop does not wait for a pull. */
+static int settle_params(struct call *call, struct error *err)
+{
+	struct image image;
+	if (run_params_check(call, err) < 0 || run_files_check(call, err) < 0)
+		return error_result(err);
+	if (!param(call, "image"))
+		return run_params_complete(call, NULL, err);
+
+	call_release_exit_gate(call);
+	if (pull_image(call, "missing", &image, err) < 0 || call_hold_exit_gate(call, err) < 0)
+		return error_result(err);
+	return run_params_complete(call, &image, err);
+}
+
+static int enter_stack(const struct call *call, struct vm *vm, struct error *err)
+{
+	struct member member = { .aliases = param(call, "aliases") };
+	if (!param(call, "stack"))
+		return 0;
+	copy_text(member.stack, param_text(call, "stack"));
+	copy_text(member.service, param_text(call, "service"));
+	return stack_enter(vm, &member, err);
+}
+
 int method_run(struct call *call, struct error *err)
 {
 	if (replay(call))
 		return 0;
-	if (check_combination(call, err) < 0)
+	if (settle_params(call, err) < 0)
 		return error_result(err);
 
 	auto_acquired struct vm *vm = registry_reserve(call->daemon, param_text(call, "name"), err);
-	if (!vm)
+	if (!vm || enter_stack(call, vm, err) < 0)
 		return error_result(err);
 	vm->auto_remove = param_flag(call, "auto_remove");
 	vm->key = call->key ? strdup(call->key) : NULL;
@@ -213,11 +181,13 @@ int method_run(struct call *call, struct error *err)
 		return error_result(err);
 	launch_hand_over(&launch);
 	registry_list(&vm, 1);
+	if (param(call, "volumes"))
+		volumes_forget(vm);
 	call->result = vm_describe(vm);
 	return 0;
 }
 
-static int start(struct call *call, struct vm *vm, struct error *err)
+int run_again(struct vm *vm, int *exit_status, struct error *err)
 {
 	if (!vm->spec.json)
 		return error_set(err, EBADMSG, "%s; it can only be removed", vm->run.error);
@@ -225,12 +195,14 @@ static int start(struct call *call, struct vm *vm, struct error *err)
 	auto_launch struct launch launch = NO_LAUNCH;
 	auto_json json_t *options =
 		json_pack("{sb sb}", "stdin", vm->spec.stdin_open, "tty", vm->spec.tty);
-	if (host_check(call->daemon, &vm->spec, err) < 0 ||
+	vm_set_starting(vm, true);
+	health_set(vm, &(struct health){ 0 });
+	if (host_check(vm->daemon, &vm->spec, err) < 0 ||
 	    launch_init(&launch, vm, &vm->spec, true, err) < 0)
 		return error_result(err);
 
-	if (boot(&launch, RAM_OWN, err) < 0 ||
-	    launch_main_command(&launch, options, NULL, &call->exit_status, err) < 0 ||
+	if (boot(&launch, RAM_OWN, err) < 0 || launch_start_init(&launch, err) < 0 ||
+	    launch_main_command(&launch, options, NULL, exit_status, err) < 0 ||
 	    launch_record(&launch, err) < 0) {
 		vm_remove_ram(launch.dir);
 		network_disconnect(vm);
@@ -252,8 +224,9 @@ int method_start(struct call *call, struct error *err)
 	if (hibernate_wake(vm, err) < 0)
 		return error_result(err);
 
-	vm_set_starting(vm, true);
-	if (!vm_is_live(vm) && start(call, vm, err) < 0)
+	if (!vm_is_live(vm))
+		restart_cancel(vm);
+	if (!vm_is_live(vm) && run_again(vm, &call->exit_status, err) < 0)
 		return error_wrap(err, "cannot start %s", vm->name);
 	call->result = vm_describe(vm);
 	return 0;

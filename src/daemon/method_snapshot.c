@@ -4,9 +4,11 @@
 
 #include "daemon/call.h"
 #include "daemon/capture.h"
+#include "daemon/health.h"
 #include "daemon/host.h"
 #include "daemon/network.h"
 #include "daemon/network_spec.h"
+#include "daemon/restart.h"
 #include "daemon/snapshot.h"
 #include "store/file_copy.h"
 
@@ -20,7 +22,7 @@ static int capture_snapshot(struct call *call, struct vm *vm, struct phases *pha
 
 	if (staging_create(&staging, store, err) < 0 ||
 	    capture_init(&capture, vm, RAM_KEEP, staging.dir, err) < 0 ||
-	    capture_run(&capture, NULL, phases, err) < 0)
+	    capture_run(&capture, phases, err) < 0)
 		return error_result(err);
 	close_fd(&capture.vmm);
 
@@ -174,6 +176,8 @@ static int roll_back(struct call *call, struct vm *vm, const struct snapshot *sn
 
 	struct vm_run old = vm->run;
 	network_stop_waiting(vm);
+	restart_cancel(vm);
+	health_set(vm, &(struct health){ 0 });
 	launch_hand_over(&launch);
 	process_kill(&old.vmm);
 	process_reap(&old.vmm);

@@ -24,19 +24,16 @@ static int add_file(void *context, const char *name, struct error *err)
 
 	use->all.private += usage.private;
 	use->all.shared += usage.shared;
-	if (strcmp(name, FILE_DISK) == 0)
-		use->disk = usage;
+	if (starts_with(name, FILE_DISK)) {
+		use->disk.private += usage.private;
+		use->disk.shared += usage.shared;
+	}
 	return 0;
 }
 
 static void set_number(json_t *stats, const char *key, uint64_t value)
 {
 	json_object_set_new(stats, key, json_integer((json_int_t)value));
-}
-
-static const char *text_of(const json_t *vm, const char *key)
-{
-	return json_string_value(json_object_get(vm, key));
 }
 
 static pid_t pid_of(const json_t *vm)
@@ -48,7 +45,7 @@ static void add_store(json_t *stats, const struct store *store)
 {
 	struct error ignored; /* It has just been removed, and takes nothing. */
 	auto_fd int dir =
-		openat(store->vms, text_of(stats, "id"), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		openat(store->vms, json_text(stats, "id"), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct store_use use = { .dir = dir };
 
 	store_for_each(dir, add_file, &use, &ignored);
@@ -67,7 +64,7 @@ static void add_memory(json_t *stats)
 	(void)snprintf(path, sizeof(path), "/proc/%d/status", pid_of(stats));
 
 	uint64_t private = proc_sum_kib(path, own), files = proc_sum_kib(path, mapped);
-	bool borrows = strcmp(text_of(stats, "ram"), "borrowed") == 0;
+	bool borrows = strcmp(json_text(stats, "ram"), "borrowed") == 0;
 	set_number(stats, "memory_private", private + (borrows ? 0 : files));
 	set_number(stats, "memory_shared", borrows ? files : 0);
 }

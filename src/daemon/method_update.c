@@ -18,7 +18,7 @@ static int change_ram(struct call *call, struct vm *vm, struct error *err)
 	if (call_check_reflink(call, err) < 0 || hibernate_wake(vm, err) < 0 ||
 	    capture_init(&capture, vm, mode == RAM_OWN ? RAM_MAKE_OWN : RAM_FREEZE, -1, err) < 0)
 		return error_result(err);
-	return capture_run(&capture, NULL, &phases, err);
+	return capture_run(&capture, &phases, err);
 }
 
 static int set_tap(const struct vm *vm, int tap, struct error *err)

@@ -3,5 +3,6 @@
 
 #include "daemon/call.h"
 
-/* Fails with ENOSYS if there is no such method. */
+/* Both fail with ENOSYS if there is no such method. */
+int methods_check(const char *name, json_t *params, struct error *err);
 int methods_call(const char *name, struct call *call, struct error *err);

@@ -7,9 +7,11 @@
 #include "base/io.h"
 #include "base/vmm_protocol.h"
 #include "daemon/guest_fork.h"
+#include "daemon/health.h"
 #include "daemon/idle.h"
 #include "daemon/network.h"
 #include "daemon/registry.h"
+#include "daemon/restart.h"
 
 #define EXIT_TIMEOUT_S 3
 #define AUTO_REMOVED_KEPT 64
@@ -101,6 +103,7 @@ void monitor_settle(struct vm *vm)
 		daemon_log("VM %s failed: %s", vm->name, run.error);
 	if ((vm->auto_remove ? auto_remove(vm, &err) : vm_save(vm, &err)) < 0)
 		daemon_log("VM %s: %s", vm->name, err.message);
+	restart_schedule(vm);
 }
 
 struct watcher {
@@ -155,6 +158,7 @@ void monitor_watch(struct vm *vm)
 	start_watcher(vm);
 	guest_fork_serve(vm);
 	idle_watch(vm);
+	health_watch(vm);
 }
 
 struct lesson {

@@ -8,7 +8,7 @@ void monitor_watch(struct vm *vm);
 
 /*
  * If the VMM of an acquired VM has exited, marks the VM stopped or failed, frees its RAM and
- * network, and removes it if it asked for that.
+ * network, and removes or restarts it if it asked for that.
  */
 void monitor_settle(struct vm *vm);
 

@@ -10,6 +10,7 @@
 #include "net/firewall.h"
 #include "net/pool.h"
 #include "net/port.h"
+#include "net/private.h"
 
 #define TAP_QUEUE_LENGTH 1000
 
@@ -17,7 +18,8 @@ struct network {
 	struct vm *vm;
 	struct link *link;
 	struct dns *dns;
-	struct watch tap; /* In the loop while `woken` is set. */
+	struct private_member *member; /* Or NULL. */
+	struct watch tap;	       /* In the loop while `woken` is set. */
 	void *(*woken)(void *vm);
 
 	bool has_policy;
@@ -131,6 +133,8 @@ static void network_free(struct network **pointer)
 		daemon_log("VM %s: %s", network->vm->name, err.message);
 	if (network->has_policy && firewall_allow(address, NULL, 0, &err) < 0)
 		daemon_log("VM %s: %s", network->vm->name, err.message);
+	if (network->member && private_leave(network->member, &err) < 0)
+		daemon_log("VM %s: %s", network->vm->name, err.message);
 	for (size_t i = 0; i < network->port_count; i++)
 		close(network->reservations[i]);
 	pool_give_up(&network->link);
@@ -220,6 +224,24 @@ static struct network *reserve_ports(struct vm *vm, const struct spec *spec, boo
 	return take_ptr(network);
 }
 
+static int join_stack(struct network *network, struct error *err)
+{
+	const struct member *member = &network->vm->member;
+	size_t count = json_array_size(member->aliases);
+	if (!member->stack[0])
+		return 0;
+
+	auto_free const char **names = (const char **)calloc(count + 3, sizeof(*names));
+	if (!names)
+		return error_errno(err, "joining its stack");
+	names[0] = member->service;
+	names[1] = network->vm->name;
+	for (size_t i = 0; i < count; i++)
+		names[i + 2] = json_string_value(json_array_get(member->aliases, i));
+	network->member = private_join(network->link, member->stack, member->index, names, err);
+	return network->member ? 0 : error_result(err);
+}
+
 static int serve_link(struct network *network, const struct spec *spec, struct error *err)
 {
 	const struct link *link = network->link;
@@ -228,9 +250,11 @@ static int serve_link(struct network *network, const struct spec *spec, struct e
 
 	network->tap = (struct watch){ link->tap, on_packet };
 	pthread_mutex_lock(&loop.lock);
-	network->dns = dns_start(loop.fd, link->dns_udp, link->dns_tcp, err);
+	network->dns = dns_start(loop.fd, link, err);
 	pthread_mutex_unlock(&loop.lock);
-	return network->dns ? set_policy(network, spec, err) : error_result(err);
+	if (!network->dns || join_stack(network, err) < 0)
+		return error_result(err);
+	return set_policy(network, spec, err);
 }
 
 static int name_ports(struct spec *spec, const struct network *network, struct error *err)

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/signal_name.h"
 #include "daemon/spec.h"
 
 #define MAX_LIST_LENGTH 65536
@@ -39,6 +40,17 @@ static int check_number(const struct param *param, const json_t *value, struct e
 			 (uintmax_t)param->min, (uintmax_t)param->max, number);
 }
 
+static bool is_choice(const char *choices, const char *text)
+{
+	for (const char *word = choices; *word; word += strspn(word, ", ")) {
+		size_t length = strcspn(word, ", ");
+		if (length == strlen(text) && starts_with(word, text))
+			return strcmp(text, "or") != 0;
+		word += length;
+	}
+	return false;
+}
+
 static int check_text(const struct param *param, const json_t *value, struct error *err)
 {
 	const char *text = json_string_value(value);
@@ -59,15 +71,22 @@ static int check_text(const struct param *param, const json_t *value, struct err
 			"starting with a letter or a digit",
 			quoted ? quoted : "that", NAME_SIZE - 1);
 	}
-	if (param->type == PARAM_HOST_PATH && (text[0] != '/' || length >= PATH_MAX))
+	if (param->type == PARAM_PATH && (text[0] != '/' || length >= PATH_MAX))
 		return error_set(err, EINVAL, "%s must be an absolute path of under %d bytes",
 				 param->name, PATH_MAX);
-	if (param->type == PARAM_RAM_MODE && strcmp(text, "auto") != 0 &&
-	    strcmp(text, "own") != 0 && strcmp(text, "borrowed") != 0)
-		return error_set(err, EINVAL, "ram must be auto, own or borrowed, not %.100s",
-				 text);
-	if (param->type == PARAM_NETWORK && strcmp(text, "nat") != 0 && strcmp(text, "none") != 0)
-		return error_set(err, EINVAL, "network must be nat or none, not %.100s", text);
+	if (param->type == PARAM_CHOICE && !is_choice(param->choices, text))
+		return error_set(err, EINVAL, "%s must be %s, not %.100s", param->name,
+				 param->choices, text);
+	if (param->type == PARAM_SIGNAL && !signal_from_name(text))
+		return error_set(err, EINVAL, "%s must be a signal such as SIGTERM, not %.100s",
+				 param->name, text);
+	if (param->type == PARAM_RESTART &&
+	    !restart_policy_parse(text, &(struct restart_policy){ 0 }))
+		return error_set(
+			err, EINVAL,
+			"restart must be no, always, unless-stopped or on-failure[:COUNT], "
+			"not %.100s",
+			text);
 	return 0;
 }
 
@@ -78,7 +97,7 @@ static int check_list(const struct param *param, const json_t *value, struct err
 	if (!json_is_array(value) || length > MAX_LIST_LENGTH)
 		return error_set(err, EINVAL, "%s must be an array of at most %d strings",
 				 param->name, MAX_LIST_LENGTH);
-	if (param->type == PARAM_TEXTS && length == 0)
+	if (length < param->min)
 		return error_set(err, EINVAL, "%s must not be empty", param->name);
 
 	for (size_t i = 0; i < length; i++) {
@@ -107,6 +126,23 @@ static int check_labels(const struct param *param, json_t *value, struct error *
 	return 0;
 }
 
+static int check_objects(const struct param *param, const json_t *value, struct error *err)
+{
+	if (!json_is_array(value) || json_array_size(value) > param->max)
+		return error_set(err, EINVAL, "%s must be an array of at most %ju", param->name,
+				 (uintmax_t)param->max);
+
+	for (size_t i = 0; i < json_array_size(value); i++) {
+		json_t *item = json_array_get(value, i);
+		if (!json_is_object(item))
+			return error_set(err, EINVAL, "%s must be an array of objects",
+					 param->name);
+		if (params_check(item, param->fields, err) < 0)
+			return error_wrap(err, "item %zu of %s", i + 1, param->name);
+	}
+	return 0;
+}
+
 static int check_one(const struct param *param, json_t *value, struct error *err)
 {
 	switch (param->type) {
@@ -126,6 +162,8 @@ static int check_one(const struct param *param, json_t *value, struct error *err
 		return spec_check_ports(value, err);
 	case PARAM_LABELS:
 		return check_labels(param, value, err);
+	case PARAM_OBJECTS:
+		return check_objects(param, value, err);
 	default:
 		return check_text(param, value, err);
 	}

@@ -9,14 +9,16 @@ enum param_type {
 	PARAM_SIZE,    /* The same, in bytes. */
 	PARAM_TEXT,    /* Of `min` to `max` bytes. */
 	PARAM_NAME,
-	PARAM_HOST_PATH,
-	PARAM_RAM_MODE,
-	PARAM_NETWORK,
+	PARAM_PATH,   /* Absolute. */
+	PARAM_CHOICE, /* One of `choices`. */
+	PARAM_SIGNAL,
+	PARAM_RESTART,
 	PARAM_DESTINATIONS,
 	PARAM_PORTS,
-	PARAM_TEXTS, /* At least one. */
+	PARAM_TEXTS, /* At least `min`. */
 	PARAM_ENV,
 	PARAM_LABELS,
+	PARAM_OBJECTS, /* At most `max`, each with `fields`. */
 };
 
 struct param {
@@ -25,6 +27,8 @@ struct param {
 	uint64_t min;
 	uint64_t max;
 	bool required;
+	const char *choices; /* As a message has them: "a, b or c". */
+	const struct param *fields;
 };
 
 /* Also removes the parameters that are null. */

@@ -10,6 +10,7 @@
 #include "daemon/hibernate.h"
 #include "daemon/monitor.h"
 #include "daemon/network.h"
+#include "daemon/restart.h"
 #include "daemon/vmm_client.h"
 #include "net/conntrack.h"
 #include "net/firewall.h"
@@ -33,8 +34,7 @@ static int discard_staged(void *context, const char *name, struct error *err)
 		process_kill(&vm.run.vmm);
 		process_reap(&vm.run.vmm);
 	}
-	spec_free(&vm.spec);
-	free(vm.key);
+	vm_clear(&vm);
 
 	if (store_remove(&daemon->store, daemon->store.tmp, name, err) < 0)
 		daemon_log("cleaning up: %s", err->message);
@@ -146,6 +146,8 @@ static int recover_vm(void *context, const char *name, struct error *err)
 		hibernate_recover(vm, dir);
 	if (vm_is_live(vm) && vm->spec.has_network && process_has_exited(&vm->run.vmm))
 		conntrack_forget_address(vm->address);
+	if (vm_has_ended(vm))
+		restart_schedule(vm);
 	monitor_settle(vm);
 	if (!vm_is_live(vm))
 		return 0;

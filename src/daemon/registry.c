@@ -117,8 +117,7 @@ void vm_unref(struct vm **pointer)
 	bool last = --vm->references == 0;
 	pthread_mutex_unlock(&vm->daemon->lock);
 	if (last) {
-		spec_free(&vm->spec);
-		free(vm->key);
+		vm_clear(vm);
 		free(vm);
 	}
 }
@@ -188,21 +187,28 @@ json_t *registry_describe(struct daemon *daemon, const char *key)
 	return array;
 }
 
-void registry_claim_key(struct daemon *daemon, const char *key)
+struct claim registry_claim(struct daemon *daemon, const char *key)
 {
+	if (!key)
+		return (struct claim){ 0 };
+
 	pthread_mutex_lock(&daemon->lock);
 	while (json_object_get(daemon->keys_in_use, key))
 		pthread_cond_wait(&daemon->changed, &daemon->lock);
-	json_object_set(daemon->keys_in_use, key, json_true());
+	json_object_set_nocheck(daemon->keys_in_use, key, json_true());
 	pthread_mutex_unlock(&daemon->lock);
+	return (struct claim){ daemon, key };
 }
 
-void registry_release_key(struct daemon *daemon, const char *key)
+void claim_release(struct claim *claim)
 {
-	pthread_mutex_lock(&daemon->lock);
-	json_object_del(daemon->keys_in_use, key);
-	pthread_cond_broadcast(&daemon->changed);
-	pthread_mutex_unlock(&daemon->lock);
+	if (!claim->key)
+		return;
+
+	pthread_mutex_lock(&claim->daemon->lock);
+	json_object_del(claim->daemon->keys_in_use, claim->key);
+	pthread_cond_broadcast(&claim->daemon->changed);
+	pthread_mutex_unlock(&claim->daemon->lock);
 }
 
 int vm_acquire(struct vm *vm, struct error *err)

@@ -28,9 +28,15 @@ void registry_remove(struct vm *vm);
 json_t *registry_describe(struct daemon *daemon, const char *key);
 size_t registry_count(struct daemon *daemon, const char *key);
 
+struct claim {
+	struct daemon *daemon;
+	const char *key; /* The caller's, or NULL for no claim. */
+};
+
 /* Waits until nobody else is making anything with `key`. */
-void registry_claim_key(struct daemon *daemon, const char *key);
-void registry_release_key(struct daemon *daemon, const char *key);
+struct claim registry_claim(struct daemon *daemon, const char *key);
+void claim_release(struct claim *claim);
+#define auto_claim __attribute__((cleanup(claim_release)))
 
 /* Waits until nobody else is changing the VM. Fails if it has been removed by then. */
 int vm_acquire(struct vm *vm, struct error *err);

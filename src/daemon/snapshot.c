@@ -187,5 +187,5 @@ json_t *snapshot_describe(const struct snapshot *snapshot)
 			 json_timestamp((uint64_t)created_ns), "vm", json_object_get(record, "vm"),
 			 "vm_name", json_object_get(record, "vm_name"), "cpus",
 			 (int)snapshot->spec.cpus, "memory", (json_int_t)snapshot->spec.memory,
-			 "disk_size", (json_int_t)snapshot->spec.disk_size, "error");
+			 "disk_size", (json_int_t)snapshot->spec.disks[0].size, "error");
 }

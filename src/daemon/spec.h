@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/address.h"
+#include "base/vmm_protocol.h"
 #include "daemon/daemon.h"
 
 /* The files in the directory of a VM or of a snapshot. */
@@ -15,17 +16,44 @@
 #define MAX_NETWORK_LIST 1024 /* Of ports, and of allowed destinations. */
 #define MAX_TIMEOUT_MS (UINT64_C(366) * 24 * 3600 * 1000)
 
+#define MAX_VOLUMES 256
+
+struct disk {
+	uint64_t size; /* 0 if there is none. */
+	bool read_only;
+};
+
+struct health_check {
+	json_t *command; /* Or NULL. */
+	uint64_t interval_ns;
+	uint64_t timeout_ns;
+	uint64_t start_period_ns;
+	uint64_t start_interval_ns; /* Or 0. */
+	uint32_t retries;
+};
+
+struct restart_policy {
+	const char *text;
+	bool always;
+	bool on_failure;
+	uint32_t limit; /* Of the latter, or 0. */
+};
+
 struct spec {
 	json_t *json; /* As stored. It owns the pointers below. */
 
 	uint32_t cpus;
 	uint64_t memory;
-	uint64_t disk_size; /* 0 for no disk. */
+	struct disk disks[VM_MAX_DISKS]; /* The first is the root. */
+	unsigned volume_disk;		 /* Which of them holds the volumes, or 0. */
 	bool agent;
 	bool own_kernel; /* Whether the directory has FILE_KERNEL, and FILE_INITRD. */
 	bool own_initrd;
 
 	/* Any of these may be NULL. */
+	const char *image;
+	const char *image_id;
+	json_t *volumes;
 	const char *append;
 	const char *init;
 	const char *workdir;
@@ -35,6 +63,10 @@ struct spec {
 	json_t *labels;
 	bool stdin_open; /* For the main command. */
 	bool tty;
+	int stop_signal; /* For the main command alone; or 0. */
+	uint64_t stop_timeout_ms;
+	struct health_check health;
+	struct restart_policy restart;
 
 	/* How many VMs the guests of its family may make between them. */
 	uint32_t allow_fork;
@@ -65,16 +97,42 @@ void spec_free(struct spec *spec);
 
 /* The names of the files that a VM of this kind has besides its RAM, then NULL. */
 struct spec_files {
-	const char *names[4];
+	const char *names[VM_MAX_DISKS + 3];
+	uint64_t sizes[VM_MAX_DISKS + 3]; /* 0 where the spec does not say. */
 };
 
 struct spec_files spec_files(const struct spec *spec);
 
-/* Gives `target_dir` those files, or all but the disk. That alone is ever written, and so copied.
- */
+/* The file of a disk. */
+const char *disk_name(size_t index);
+
+static inline bool disk_is_writable(const struct disk *disk)
+{
+	return disk->size && !disk->read_only;
+}
+
+struct disk_fds {
+	int list[VM_MAX_DISKS]; /* -1 where there is none. */
+};
+
+#define NO_DISK_FDS ((struct disk_fds){ { [0 ... VM_MAX_DISKS - 1] = -1 } })
+
+static inline void close_disks(struct disk_fds *disks)
+{
+	for (size_t i = 0; i < VM_MAX_DISKS; i++)
+		close_fd(&disks->list[i]);
+}
+
+/* Those after the root, as docs/socket.md describes them. */
+json_t *spec_describe_disks(const struct spec *spec);
+
+/* Gives `target_dir` those files, or all but the writable disks. The others are hard links. */
 int spec_copy_files(const struct spec *spec, int source_dir, int target_dir, struct error *err);
-int spec_link_boot_files(const struct spec *spec, int source_dir, int target_dir,
-			 struct error *err);
+int spec_link_constant_files(const struct spec *spec, int source_dir, int target_dir,
+			     struct error *err);
+
+/* no, always, unless-stopped or on-failure[:LIMIT]. */
+bool restart_policy_parse(const char *text, struct restart_policy *policy);
 
 bool name_is_valid(const char *name);
 #define NAME_SIZE 64

@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "daemon/frozen.h"
+#include "daemon/health.h"
 #include "daemon/network.h"
+#include "daemon/stack.h"
 #include "daemon/vmm_client.h"
 
 #define TAIL_BYTES 3000
@@ -13,6 +15,12 @@
 static const char *const state_names[] = {
 	[VM_RUNNING] = "running", [VM_PAUSED] = "paused", [VM_HIBERNATED] = "hibernated",
 	[VM_STOPPED] = "stopped", [VM_FAILED] = "failed",
+};
+
+static const char *const health_names[] = {
+	[HEALTH_STARTING] = "starting",
+	[HEALTH_HEALTHY] = "healthy",
+	[HEALTH_UNHEALTHY] = "unhealthy",
 };
 
 const char *vm_state_name(enum vm_state state)
@@ -24,6 +32,23 @@ int vm_open_dir(const struct vm *vm, struct error *err)
 {
 	int dir = openat(vm->daemon->store.vms, vm->id, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	return dir < 0 ? error_errno(err, "opening the directory of VM %s", vm->name) : dir;
+}
+
+int vm_open_dir_when_ready(struct vm *vm, const struct process *vmm, uint64_t not_before,
+			   struct error *err)
+{
+	struct daemon *daemon = vm->daemon;
+
+	pthread_mutex_lock(&daemon->lock);
+	while (vm_has_vmm(vm, vmm) && now_ns() < not_before)
+		thread_wait_until(&daemon->changed, &daemon->lock, not_before);
+	while (vm_has_vmm(vm, vmm) && (vm->acquired || !vm_is_ready(vm)))
+		pthread_cond_wait(&daemon->changed, &daemon->lock);
+	/* Under the lock, because a rollback swaps the directory. */
+	int dir = vm_has_vmm(vm, vmm) ? vm_open_dir(vm, err)
+				      : error_set(err, EHOSTDOWN, "its VMM has gone");
+	pthread_mutex_unlock(&daemon->lock);
+	return dir;
 }
 
 int vm_connect(const struct vm *vm, struct error *err)
@@ -73,15 +98,17 @@ int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run 
 	json_t *working_set = working_set_to_json(&set);
 
 	auto_json json_t *record = json_pack(
-		"{ss ss ss ss si sI ss* sb ss sO so ss si ss sb sb si so sb sb ss}", "id", vm->id,
-		"name", vm->name, "parent", vm->parent, "snapshot", vm->snapshot, "index",
+		"{ss ss ss ss si sI ss* sb ss sO so ss si ss sb sb si so sb sb ss so* si ss}", "id",
+		vm->id, "name", vm->name, "parent", vm->parent, "snapshot", vm->snapshot, "index",
 		(int)vm->index, "created_ns", (json_int_t)vm->created_ns, "key", vm->key,
 		"auto_remove", vm->auto_remove, "commits_with", vm->commits_with, "spec",
 		spec->json, "working_set", working_set, "state", state_names[run->state], "pid",
 		run->vmm.pid, "birth", run->vmm.birth, "awaits_identity", run->awaits_identity,
 		"stop_requested", run->stop_requested, "exit_code", run->exit_code, "error",
 		json_printable(run->error), "only_woke", run->only_woke, "was_paused",
-		run->was_paused, "address", address_text(vm->address).text);
+		run->was_paused, "address", address_text(vm->address).text, "member",
+		member_to_json(&vm->member), "restart_count", (int)vm->restarts.count, "health",
+		health_names[health_get(vm).status]);
 
 	/* A sync would slow down every fork: a new clone's record is left to its watcher. */
 	bool durable = vm->listed || (!vm->parent[0] && !vm->snapshot[0]);
@@ -93,8 +120,6 @@ int vm_save(struct vm *vm, struct error *err)
 	auto_fd int dir = vm_open_dir(vm, err);
 	return dir < 0 ? dir : vm_write_record(vm, &vm->spec, &vm->run, dir, err);
 }
-
-#define copy_text(array, text) ((void)snprintf(array, sizeof(array), "%s", text))
 
 static int load_run(struct vm_run *run, json_t *record, struct error *err)
 {
@@ -139,7 +164,8 @@ int vm_load(struct vm *vm, int dir, struct error *err)
 		return error_set(err, EBADMSG, "its " FILE_RECORD " is invalid: %s", problem.text);
 	if (!name_is_valid(name))
 		return error_set(err, EBADMSG, "its " FILE_RECORD " has an invalid name");
-	if (spec_parse(&vm->spec, spec, err) < 0 || load_run(&vm->run, record, err) < 0)
+	if (spec_parse(&vm->spec, spec, err) < 0 || load_run(&vm->run, record, err) < 0 ||
+	    member_from_json(&vm->member, json_object_get(record, "member"), err) < 0)
 		return error_result(err);
 
 	copy_text(vm->id, id);
@@ -153,7 +179,18 @@ int vm_load(struct vm *vm, int dir, struct error *err)
 	vm->key = key ? strdup(key) : NULL;
 	vm->auto_remove = auto_remove;
 	vm->working_set = working_set_from_json(json_object_get(record, "working_set"));
+	vm->restarts.count = (uint32_t)json_integer_value(json_object_get(record, "restart_count"));
+	for (size_t i = 0; i < ARRAY_SIZE(health_names); i++)
+		if (strcmp(json_text(record, "health"), health_names[i]) == 0)
+			vm->health.status = (enum health_status)i;
 	return 0;
+}
+
+void vm_clear(struct vm *vm)
+{
+	spec_free(&vm->spec);
+	free(take_ptr(vm->key));
+	json_decref(take_ptr(vm->member.aliases));
 }
 
 json_t *vm_log_tail(int dir)
@@ -184,16 +221,36 @@ static const char *unless_empty(const char *text)
 	return text[0] ? text : NULL;
 }
 
+/* Under the lock. */
+static json_t *describe_service(const struct vm *vm)
+{
+	const struct spec *spec = &vm->spec;
+	const struct health *health = &vm->health;
+	json_t *checked = !spec->health.command || vm_has_ended(vm)
+				  ? NULL
+				  : json_pack("{ss si so}", "status", health_names[health->status],
+					      "failures", (int)health->failures, "output",
+					      json_printable(health->output));
+
+	return json_pack("{ss? ss? so? ss si sb ss? ss? so}", "image", spec->image, "image_id",
+			 spec->image_id, "health", checked, "restart", spec->restart.text,
+			 "restart_count", (int)vm->restarts.count, "restarting",
+			 vm->restarts.due && vm_has_ended(vm), "stack",
+			 unless_empty(vm->member.stack), "service",
+			 unless_empty(vm->member.service), "disks", spec_describe_disks(spec));
+}
+
 json_t *vm_describe(struct vm *vm)
 {
 	pthread_mutex_lock(&vm->daemon->lock);
 	auto_spec struct spec spec = spec_share(&vm->spec);
 	struct vm_run run = vm->run;
-	auto_json json_t *network =
+	auto_json json_t *changing =
 		json_pack("{ss so sI}", "network", spec.has_network ? "nat" : "none", "allow",
 			  spec.allow ? json_incref(spec.allow) : json_array(), "idle_timeout_ms",
 			  (json_int_t)(spec.idle_timeout_ns / NS_PER_MS));
-	network_describe(vm, network);
+	network_describe(vm, changing);
+	json_object_update_new(changing, describe_service(vm));
 	pthread_mutex_unlock(&vm->daemon->lock);
 
 	struct error ignored;
@@ -206,7 +263,7 @@ json_t *vm_describe(struct vm *vm)
 		unless_empty(vm->parent), "snapshot", unless_empty(vm->snapshot), "created",
 		json_timestamp(vm->created_ns), "ram", ram_mode_name(run.ram), "cpus",
 		(int)spec.cpus, "memory", (json_int_t)spec.memory, "disk_size",
-		(json_int_t)spec.disk_size, "agent", spec.agent, "pid",
+		(json_int_t)spec.disks[0].size, "agent", spec.agent, "pid",
 		run.vmm.pid ? json_integer(run.vmm.pid) : NULL, "labels",
 		spec.labels ? json_incref(spec.labels) : json_object(), "command", spec.command,
 		"env", spec.env ? json_incref(spec.env) : json_array(), "workdir", spec.workdir,
@@ -215,6 +272,6 @@ json_t *vm_describe(struct vm *vm)
 		run.exit_code >= 0 ? json_integer(run.exit_code) : NULL, "error",
 		failed ? json_printable(run.error) : NULL, "console_tail",
 		failed ? vm_log_tail(dir) : NULL);
-	json_object_update(description, network);
+	json_object_update(description, changing);
 	return description;
 }

@@ -44,6 +44,32 @@ struct vm_run {
 #define NEW_RUN                                                                                    \
 	((struct vm_run){ .state = VM_PAUSED, .vmm = NO_PROCESS, .ram = RAM_OWN, .exit_code = -1 })
 
+struct member {
+	char stack[NAME_SIZE]; /* Empty if the VM is in none. */
+	char service[NAME_SIZE];
+	json_t *aliases; /* More names for it, or NULL. */
+	unsigned index;	 /* From 1. */
+};
+
+enum health_status {
+	HEALTH_STARTING,
+	HEALTH_HEALTHY,
+	HEALTH_UNHEALTHY
+};
+
+struct health {
+	enum health_status status;
+	unsigned failures; /* In a row. */
+	char output[1024]; /* Of the last check. */
+};
+
+struct restarts {
+	uint32_t count;
+	uint64_t due; /* A now_ns() time, or 0. */
+	uint64_t last_at;
+	uint64_t delay_ns;
+};
+
 struct vm {
 	struct daemon *daemon;
 	char id[VM_ID_SIZE];
@@ -54,16 +80,19 @@ struct vm {
 	uint64_t created_ns;
 	char *key; /* The method and idempotency key that made it, guest_fork.c's own, or NULL. */
 	bool auto_remove;
+	struct member member;
 	/* While this directory is in tmp/, the fork that made the VM is not complete. */
 	char commits_with[17];
 
 	struct spec spec;
 	struct vm_run run;
+	struct restarts restarts;
 	struct network *network; /* Or NULL. */
 	uint32_t address;	 /* That of its network, or of its last one, or 0. */
 
 	/* Under daemon->lock alone. */
 	struct working_set working_set;
+	struct health health;
 	TAILQ_ENTRY(vm) link;
 	unsigned references;
 	bool listed; /* False while it is being made, and once it is removed. */
@@ -87,12 +116,30 @@ static inline bool vm_has_ended(const struct vm *vm)
 	return vm->run.state == VM_STOPPED || vm->run.state == VM_FAILED;
 }
 
+/* Whether its guest runs, and is nobody else's copy any more. */
+static inline bool vm_is_ready(const struct vm *vm)
+{
+	return vm->run.state == VM_RUNNING && !vm->run.awaits_identity;
+}
+
+static inline bool vm_has_vmm(const struct vm *vm, const struct process *vmm)
+{
+	return vm->run.vmm.pid == vmm->pid && strcmp(vm->run.vmm.birth, vmm->birth) == 0;
+}
+
 static inline const char *ram_mode_name(enum ram_mode mode)
 {
 	return mode == RAM_OWN ? "own" : "borrowed";
 }
 
 int vm_open_dir(const struct vm *vm, struct error *err);
+
+/*
+ * The same, from the now_ns() time `not_before`, once it is ready and nobody is changing it. Fails
+ * with EHOSTDOWN once `vmm` is no longer its VMM.
+ */
+int vm_open_dir_when_ready(struct vm *vm, const struct process *vmm, uint64_t not_before,
+			   struct error *err);
 
 /* Returns a connection to its VMM. */
 int vm_connect(const struct vm *vm, struct error *err);
@@ -116,6 +163,9 @@ int vm_save(struct vm *vm, struct error *err);
 
 /* Fills a zeroed VM from its vm.json, and finds its VMM if that still runs. */
 int vm_load(struct vm *vm, int dir, struct error *err);
+
+/* Frees what it holds. */
+void vm_clear(struct vm *vm);
 
 /* The last lines of the log in `dir`, as a JSON string. */
 json_t *vm_log_tail(int dir);

@@ -1,5 +1,6 @@
 #include "devices/blk.h"
 
+#include <fcntl.h>
 #include <linux/virtio_ids.h>
 #include <sys/stat.h>
 
@@ -195,6 +196,8 @@ int blk_init(struct blk *blk, struct device_host *host, uint32_t irq, int fd, st
 	    disk_io_init(&blk->io, fd, err) < 0)
 		return error_result(err);
 
+	if ((fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY)
+		blk->virtio.more_features = 1 << VIRTIO_BLK_F_RO;
 	blk->size = (uint64_t)status.st_size;
 	blk->config.capacity = blk->size / SECTOR_SIZE;
 	blk->config.seg_max = VIRTQ_MAX_SEGMENTS - 2; /* Less the header and the status. */

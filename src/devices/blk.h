@@ -27,5 +27,5 @@ struct blk {
 	struct blk_request requests[DISK_IO_DEPTH];
 };
 
-/* `blk` is zeroed. Takes `fd`. */
+/* `blk` is zeroed. Takes `fd`, whose access mode decides whether the guest may write. */
 int blk_init(struct blk *blk, struct device_host *host, uint32_t irq, int fd, struct error *err);

@@ -19,7 +19,7 @@
 
 static uint64_t offered_features(const struct virtio_device *device)
 {
-	return TRANSPORT_FEATURES | device->ops->features;
+	return TRANSPORT_FEATURES | device->ops->features | device->more_features;
 }
 
 void virtio_serve(struct virtio_device *device, uint32_t queue)

@@ -33,6 +33,7 @@ struct virtio_device {
 	const struct virtio_ops *ops;
 	struct device_host *host;
 	uint32_t irq;
+	uint64_t more_features; /* Beyond those of its ops. */
 	const void *config;
 	size_t config_size;
 	bool config_changed; /* And the guest has yet to be interrupted. */

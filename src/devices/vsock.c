@@ -239,6 +239,7 @@ int vsock_connect(struct vsock *vsock, int fd, uint32_t port, bool background, s
 	}
 	c->owed = OWED(REQUEST);
 	c->background = background;
+	vsock->clients_ever += !background;
 
 	/* The socket's first event, that it is writable, sends the request on its way. */
 	if (connection_watch(c, fd, err) < 0) {

@@ -61,6 +61,7 @@ struct vsock {
 	bool agent_up;
 	int32_t exit_status; /* As the agent reported it, or -1. */
 	uint32_t next_port;
+	uint32_t clients_ever; /* Since this VMM started: it is not saved. */
 
 	/* Resets owed for packets that belong to no connection. */
 	uint32_t refusal_count;

@@ -1,3 +1,6 @@
 image_sources = files(
+  'config.c',
+  'disk.c',
+  'fetch.c',
   'rootfs.c',
 )

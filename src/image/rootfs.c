@@ -1,13 +1,14 @@
 #include "image/rootfs.h"
 
 #include <fcntl.h>
-#include <fts.h>
 #include <sys/stat.h>
 
 #include "base/io.h"
+#include "base/tool.h"
 #include "base/util.h"
 #include "base/vmm_protocol.h"
 #include "store/file_copy.h"
+#include "store/file_usage.h"
 
 #define DEFAULT_DISK_SIZE (4 * GIB)
 #define EXT4_MAGIC 0xef53
@@ -31,36 +32,41 @@ struct superblock {
 static int run_on_disk(const struct peer *peer, const char *const argv[], int disk, int source,
 		       int worst_status, struct error *err)
 {
+	/* What is added to a disk is all hole, and needs no zeroing. */
+	static const char *const env[] = { "RESIZE2FS_FORCE_LAZY_ITABLE_INIT=1", NULL };
+	struct tool tool = { argv, env, (int[]){ disk, source }, source < 0 ? 1 : 2,
+			     .worst_status = worst_status };
+
 	if (peer_is_other(peer) && fchown(disk, peer->uid, (gid_t)-1) < 0)
 		return error_errno(err, "lending the disk to user %u", peer->uid);
-	int result = peer_run(peer, argv, (int[]){ disk, source }, source < 0 ? 1 : 2, worst_status,
-			      err);
+	int result = tool_run(peer, &tool, err);
 	if (fchown(disk, geteuid(), (gid_t)-1) < 0 && result == 0)
 		return error_errno(err, "taking back the disk");
 	return result;
 }
 
-static uint64_t tree_size(int dir)
+uint64_t rootfs_default_size(uint64_t content)
 {
-	struct fd_path path = fd_path(dir, ".");
-	FTS *walk = fts_open((char *[]){ path.text, NULL }, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
-	uint64_t size = 0;
+	return MIN(MAX(DEFAULT_DISK_SIZE, roundup(2 * content, GIB)), VM_MAX_DISK);
+}
 
-	for (const FTSENT *entry; walk && (entry = fts_read(walk));)
-		if (entry->fts_info == FTS_F || entry->fts_info == FTS_D)
-			size += (uint64_t)entry->fts_statp->st_blocks * 512;
-	if (walk)
-		fts_close(walk);
-	return size;
+int rootfs_grow(const struct peer *peer, int disk, uint64_t size, struct error *err)
+{
+	const char *const argv[] = { "/sbin/resize2fs", DISK, NULL };
+	if (ftruncate(disk, (off_t)size) < 0)
+		return error_errno(err, "growing the disk");
+	if (run_on_disk(peer, argv, disk, -1, 0, err) < 0)
+		return error_wrap(err, "growing the disk");
+
+	/* resize2fs cuts the file down to the blocks that it could use. */
+	return ftruncate(disk, (off_t)size) < 0 ? error_errno(err, "growing the disk") : 0;
 }
 
 static int from_directory(const struct peer *peer, int source, int dir, const char *name,
 			  uint64_t *size, struct error *err)
 {
-	if (*size == 0) {
-		uint64_t content = tree_size(source);
-		*size = MIN(MAX(DEFAULT_DISK_SIZE, roundup(2 * content, GIB)), VM_MAX_DISK);
-	}
+	if (*size == 0)
+		*size = rootfs_default_size(tree_usage(source));
 	auto_fd int disk = file_create(dir, name, *size, err);
 	if (disk < 0)
 		return disk;
@@ -109,15 +115,9 @@ static int from_file(const struct peer *peer, int source, uint64_t file_size, in
 		return 0;
 
 	const char *const check[] = { "/sbin/e2fsck", "-fp", DISK, NULL };
-	const char *const grow[] = { "/sbin/resize2fs", DISK, NULL };
-	if (ftruncate(disk, (off_t)*size) < 0)
-		return error_errno(err, "growing the disk");
-	if (run_on_disk(peer, check, disk, -1, E2FSCK_CORRECTED, err) < 0 ||
-	    run_on_disk(peer, grow, disk, -1, 0, err) < 0)
+	if (run_on_disk(peer, check, disk, -1, E2FSCK_CORRECTED, err) < 0)
 		return error_wrap(err, "growing the disk");
-
-	/* resize2fs cuts the file down to the blocks that it could use. */
-	return ftruncate(disk, (off_t)*size) < 0 ? error_errno(err, "growing the disk") : 0;
+	return rootfs_grow(peer, disk, *size, err);
 }
 
 int rootfs_make_disk(const struct peer *peer, const char *path, int dir, const char *name,

@@ -6,6 +6,7 @@
 #include "base/io.h"
 #include "base/thread.h"
 #include "base/util.h"
+#include "net/private.h"
 
 /* Each query has a thread, because the resolver blocks. One that finds no room is dropped. */
 #define MAX_QUERIES_OF_GUEST 64
@@ -14,10 +15,12 @@
 #define TCP_SHARE 4
 #define MAX_QUERY_SIZE 4096
 #define TCP_TIMEOUT_S 10
+#define PRIVATE_TTL_S 5
 
 struct dns {
 	struct watch udp;
 	struct watch tcp;
+	uint32_t address;    /* Of the link. */
 	unsigned references; /* One until it is stopped, and one for each query. */
 };
 
@@ -47,6 +50,39 @@ static void query_free(struct query **query)
 
 #define auto_query __attribute__((cleanup(query_free)))
 
+/* Returns the answer's size, or 0 if the name is not in the guest's stack. It has only an A. */
+static int resolve_in_stack(const struct query *query, HEADER header, uint8_t answer[NS_MAXMSG])
+{
+	char name[NS_MAXDNAME];
+	const uint8_t *end = query->bytes + query->size, *question = query->bytes + NS_HFIXEDSZ;
+	int length = dn_expand(query->bytes, end, question, name, sizeof(name));
+	if (ntohs(header.qdcount) != 1 || length < 0 || end - question < length + NS_QFIXEDSZ)
+		return 0;
+	uint32_t address = private_resolve(query->dns->address, name);
+	if (!address)
+		return 0;
+
+	bool wants_address = (question[length] << 8 | question[length + 1]) == ns_t_a;
+	header = (HEADER){ .id = header.id,
+			   .rd = header.rd,
+			   .qr = 1,
+			   .aa = 1,
+			   .ra = 1,
+			   .qdcount = htons(1),
+			   .ancount = htons(wants_address) };
+	uint8_t *next = mempcpy(answer, &header, NS_HFIXEDSZ);
+	next = mempcpy(next, question, (size_t)length + NS_QFIXEDSZ);
+	if (wants_address) {
+		NS_PUT16(NS_CMPRSFLGS << 8 | NS_HFIXEDSZ, next); /* The question's name. */
+		NS_PUT16(ns_t_a, next);
+		NS_PUT16(ns_c_in, next);
+		NS_PUT32(PRIVATE_TTL_S, next);
+		NS_PUT16(NS_INADDRSZ, next);
+		NS_PUT32(address, next);
+	}
+	return (int)(next - answer);
+}
+
 /* Returns the answer's size, or -1 for what is no query. /etc/resolv.conf is read each time. */
 static int resolve(const struct query *query, unsigned long options, uint8_t answer[NS_MAXMSG])
 {
@@ -58,8 +94,12 @@ static int resolve(const struct query *query, unsigned long options, uint8_t ans
 	if (header.qr || header.opcode != ns_o_query)
 		return -1;
 
+	int size = resolve_in_stack(query, header, answer);
+	if (size > 0)
+		return size;
+
 	struct __res_state state = { 0 };
-	int size = -1;
+	size = -1;
 	if (res_ninit(&state) == 0) {
 		state.options |= options;
 		size = res_nsend(&state, query->bytes, query->size, answer, NS_MAXMSG);
@@ -150,7 +190,7 @@ static void on_connection(struct watch *watch, uint32_t events)
 	start(&query, answer_connection);
 }
 
-struct dns *dns_start(int loop, int udp, int tcp, struct error *err)
+struct dns *dns_start(int loop, const struct link *link, struct error *err)
 {
 	struct dns *dns = malloc(sizeof(*dns));
 	if (!dns) {
@@ -158,7 +198,9 @@ struct dns *dns_start(int loop, int udp, int tcp, struct error *err)
 		return NULL;
 	}
 
-	*dns = (struct dns){ { udp, on_datagram }, { tcp, on_connection }, 1 };
+	*dns = (struct dns){
+		{ link->dns_udp, on_datagram }, { link->dns_tcp, on_connection }, link->address, 1
+	};
 	if (loop_add(loop, &dns->udp, EPOLLIN, err) < 0 ||
 	    loop_add(loop, &dns->tcp, EPOLLIN, err) < 0)
 		dns_stop(loop, &dns);

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "base/guest_network.h"
 #include "base/util.h"
 #include "net/link.h"
 #include "net/nft.h"
@@ -24,6 +25,9 @@
  * refusal is answered, which is also how a clone learns that its original's connections are not
  * its own. The last rule covers a VM whose link went with its daemon: packets for its ports must
  * not follow the default route.
+ *
+ * A packet for a member of its sender's stack is readdressed before it is routed, with the mark on
+ * loan for the stack's number. It is not tracked, and that alone lets it through.
  */
 #define TABLE                                                                                      \
 	"table ip %1$s {\n"                                                                        \
@@ -32,6 +36,15 @@
 	"map ports { type ipv4_addr . inet_proto . inet_service : ipv4_addr . inet_service; }\n"   \
 	"map wildcard_ports { type inet_proto . inet_service : ipv4_addr . inet_service; }\n"      \
 	"set published { type ipv4_addr . inet_proto . inet_service; }\n"                          \
+	"map stacks { type ipv4_addr : mark; }\n"                                                  \
+	"map members { type mark . ipv4_addr : ipv4_addr; }\n"                                     \
+	"map private { type ipv4_addr : ipv4_addr; }\n"                                            \
+	"chain to_member {\n"                                                                      \
+	"  meta mark set ip saddr map @stacks"                                                     \
+	" ip daddr set meta mark . ip daddr map @members notrack\n"                                \
+	"  meta mark set 0\n}\n"                                                                   \
+	"chain arriving { type filter hook prerouting priority raw\n"                              \
+	"  iifgroup %2$u ip daddr " PRIVATE_RANGE " jump to_member\n}\n"                           \
 	"chain refuse {\n"                                                                         \
 	"  meta l4proto tcp reject with tcp reset\n"                                               \
 	"  reject with icmp type admin-prohibited\n}\n"                                            \
@@ -43,6 +56,8 @@
 	"  iifgroup %2$u jump from_vm\n"                                                           \
 	"  iifgroup %2$u goto refuse\n}\n"                                                         \
 	"chain forward { type filter hook forward priority filter\n"                               \
+	"  iifgroup %2$u oifgroup %2$u ct state untracked"                                         \
+	" ip saddr set ip saddr map @private accept\n"                                             \
 	"  iifgroup %2$u jump from_vm\n"                                                           \
 	"  iifgroup %2$u oifname != " ANY_VM " ip daddr != @not_public accept\n"                   \
 	"  iifgroup %2$u goto refuse\n"                                                            \
@@ -212,6 +227,17 @@ int firewall_publish(uint32_t address, const struct port *ports, size_t count, b
 	begin();
 	for (size_t i = 0; i < count; i++)
 		say_port(address, &ports[i], publish);
+	return commit(firewall.installed, err);
+}
+
+int firewall_join(const struct firewall_member *member, bool join, struct error *err)
+{
+	begin();
+	say("%1$s element ip %2$s stacks { %3$s : %4$u }\n"
+	    "%1$s element ip %2$s members { %4$u . %5$s : %3$s }\n"
+	    "%1$s element ip %2$s private { %3$s : %5$s }\n",
+	    join ? "add" : "delete", firewall.table, address_text(member->address).text,
+	    member->stack, address_text(member->private_address).text);
 	return commit(firewall.installed, err);
 }
 

@@ -30,5 +30,14 @@ int firewall_allow(uint32_t address, const struct destination *destinations, siz
 int firewall_publish(uint32_t address, const struct port *ports, size_t count, bool publish,
 		     struct error *err);
 
+struct firewall_member {
+	uint32_t address;
+	uint32_t stack; /* A number that its members have in common. */
+	uint32_t private_address;
+};
+
+/* Puts a VM on its stack's network, or takes it off. */
+int firewall_join(const struct firewall_member *member, bool join, struct error *err);
+
 /* Whether the table is installed, and yet is not there. */
 bool firewall_was_removed(void);

@@ -35,6 +35,17 @@
 	"chain outbound { type nat hook postrouting priority srcnat\n"                             \
 	"  oifname " UPLINK " snat to %s\n}\n}\n"
 
+/* Between the members of a stack: the same, without state. The first line makes it repeatable. */
+#define PRIVATE_TRANSLATION                                                                        \
+	"add table ip private\nflush table ip private\n"                                           \
+	"table ip private {\n"                                                                     \
+	"chain arriving { type filter hook prerouting priority raw\n"                              \
+	"  iifname " TAP " ip daddr " PRIVATE_RANGE " notrack\n"                                   \
+	"  iifname " UPLINK " ip saddr " PRIVATE_RANGE " notrack ip daddr set " GUEST_ADDRESS      \
+	"\n}\n"                                                                                    \
+	"chain leaving { type filter hook postrouting priority raw\n"                              \
+	"  oifname " UPLINK " ct state untracked ip saddr set %s\n}\n}\n"
+
 struct link_name link_name(uint32_t address)
 {
 	struct link_name name;
@@ -326,6 +337,16 @@ int link_join(struct link *link, struct link_site site, struct error *err)
 	    start_device(socket, name.text, site.host_address, address, err) < 0)
 		return error_result(err);
 	return start_uplink(space, address, site.host_address, err);
+}
+
+int link_translate_private(const struct link *link, struct error *err)
+{
+	char rules[sizeof(PRIVATE_TRANSLATION) + sizeof(struct address_text)];
+	(void)snprintf(rules, sizeof(rules), PRIVATE_TRANSLATION, address_text(link->address).text);
+
+	auto_fd int space = open_namespace(link, err);
+	auto_home int home = space < 0 ? -1 : enter(space, err);
+	return home < 0 ? error_result(err) : nft_run_here(rules, NULL, err);
 }
 
 void link_remove_remains(struct link_site site, uint32_t address)

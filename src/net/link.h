@@ -51,6 +51,9 @@ struct link *link_adopt(int tap, struct error *err);
  */
 int link_join(struct link *link, struct link_site site, struct error *err);
 
+/* Has a link that is joined carry its guest's share of net/private.h. */
+int link_translate_private(const struct link *link, struct error *err);
+
 /* Hastens the end of the site's link at `address`, which has been closed.  */
 void link_remove_remains(struct link_site site, uint32_t address);
 

@@ -8,4 +8,5 @@ net_sources = files(
   'nft.c',
   'pool.c',
   'port.c',
+  'private.c',
 )

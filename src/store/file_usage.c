@@ -1,6 +1,7 @@
 #include "store/file_usage.h"
 
 #include <fcntl.h>
+#include <fts.h>
 #include <linux/fiemap.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
@@ -42,4 +43,18 @@ struct file_usage file_usage(int dir, const char *name)
 	uint64_t shared = status.st_nlink > 1 ? allocated : reflinked_bytes(fd);
 	shared = MIN(shared, allocated);
 	return (struct file_usage){ allocated - shared, shared };
+}
+
+uint64_t tree_usage(int dir)
+{
+	struct fd_path path = fd_path(dir, ".");
+	FTS *walk = fts_open((char *[]){ path.text, NULL }, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+	uint64_t size = 0;
+
+	for (const FTSENT *entry; walk && (entry = fts_read(walk));)
+		if (entry->fts_info == FTS_F || entry->fts_info == FTS_D)
+			size += (uint64_t)entry->fts_statp->st_blocks * 512;
+	if (walk)
+		fts_close(walk);
+	return size;
 }

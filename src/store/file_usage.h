@@ -10,3 +10,6 @@ struct file_usage {
 
 /* Zero for anything but a regular file. */
 struct file_usage file_usage(int dir, const char *name);
+
+/* All that the files below a directory take. */
+uint64_t tree_usage(int dir);

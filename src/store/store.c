@@ -15,7 +15,7 @@
 #define FORMAT_PREFIX "vmfork-store "
 #define DIR_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
-static const char *const subdirectories[] = { "vms", "snapshots", "tmp" };
+static const char *const subdirectories[] = { "vms", "snapshots", "images", "volumes", "tmp" };
 
 void random_hex(char *text, size_t size)
 {
@@ -141,7 +141,8 @@ int store_open(struct store *store, const char *path, struct error *err)
 	if (check_format(store->root, err) < 0)
 		return error_wrap(err, "store %s", path);
 
-	int *const fds[] = { &store->vms, &store->snapshots, &store->tmp };
+	int *const fds[] = { &store->vms, &store->snapshots, &store->images, &store->volumes,
+			     &store->tmp };
 	for (size_t i = 0; i < ARRAY_SIZE(subdirectories); i++) {
 		if (mkdirat(store->root, subdirectories[i], 0700) == 0)
 			(void)fsync(store->root);

@@ -1,6 +1,6 @@
 /*
  * The store's directories (docs/store.md). Whatever is being made or removed is in tmp/, and enters
- * or leaves vms/ and snapshots/ by one rename, so a crash leaves nothing half there.
+ * or leaves the others by one rename, so a crash leaves nothing half there.
  */
 #pragma once
 
@@ -17,6 +17,8 @@ struct store {
 	int root;
 	int vms;
 	int snapshots;
+	int images;
+	int volumes;
 	int tmp;
 	bool reflink;
 };

@@ -55,9 +55,26 @@ static uint64_t ram_words(const struct vmm *vmm)
 	return bitmap_words(vmm->memory.size, RAM_PAGE);
 }
 
+/* Where the bitmap of a disk starts, after RAM's and those of the disks before it. */
+static uint64_t words_before(const struct vmm *vmm, size_t disk)
+{
+	uint64_t words = ram_words(vmm);
+	while (disk-- > 0)
+		words += bitmap_words(vmm->disks[disk].size, DIRTY_DISK_UNIT);
+	return words;
+}
+
 static uint64_t all_words(const struct vmm *vmm)
 {
-	return ram_words(vmm) + bitmap_words(vmm->blk.size, DIRTY_DISK_UNIT);
+	return words_before(vmm, VM_MAX_DISKS);
+}
+
+/* A disk that is not there is left untouched, and so costs no memory. */
+static void point_disks_at(struct vmm *vmm, uint64_t *dirty)
+{
+	for (size_t i = 0; i < VM_MAX_DISKS; i++)
+		if (vmm->disks[i].size)
+			vmm->disks[i].dirty = dirty ? dirty + words_before(vmm, i) : NULL;
 }
 
 /* The vCPUs can go on reaching their devices while KVM walks the guest's page tables. */
@@ -96,7 +113,7 @@ int vmm_track_writes(struct vmm *vmm, bool by_guest, struct error *err)
 	if (!dirty)
 		return error_errno(err, "allocating the dirty bitmaps");
 
-	vmm->blk.dirty = dirty + ram_words(vmm);
+	point_disks_at(vmm, dirty);
 	vmm->memory.dirty = take_ptr(dirty);
 	return 0;
 }
@@ -124,7 +141,7 @@ void vmm_stop_tracking(struct vmm *vmm)
 {
 	struct error ignored; /* Logging that stays on is only slower. */
 
-	vmm->blk.dirty = NULL;
+	point_disks_at(vmm, NULL);
 	free(take_ptr(vmm->memory.dirty));
 	log_writes(vmm, false, &ignored);
 }

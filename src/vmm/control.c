@@ -285,7 +285,8 @@ static bool send_reply(struct call *call)
 	reply->ram_mode = vmm->memory.mode;
 	reply->ram_address = (uintptr_t)vmm->memory.base;
 	reply->last_frame_at = vmm->net.last_frame_at;
-	reply->activity = vmm->net.last_frame_at + vmm->vsock.next_port + call->control->consoles;
+	reply->activity =
+		vmm->net.last_frame_at + vmm->vsock.clients_ever + call->control->consoles;
 	reply->clients = vsock_count_clients(&vmm->vsock) + serial_has_console(&vmm->serial);
 
 	bool has_tap = call->request.op == VMM_GET_TAP && !reply->error && vmm->net.tap.fd >= 0;

@@ -132,13 +132,18 @@ int vmm_attach_files(struct vmm *vmm, int *fds, struct error *err)
 	guest_log_open(&vmm->log, take_fd(&fds[VMM_FD_LOG]));
 	if (net_set_tap(&vmm->net, take_fd(&fds[VMM_FD_TAP]), err) < 0)
 		return error_result(err);
-	if (fds[VMM_FD_DISK] < 0)
-		return 0;
 
-	if (blk_init(&vmm->blk, &vmm->host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_BLK,
-		     take_fd(&fds[VMM_FD_DISK]), err) < 0)
-		return error_result(err);
-	return plug(vmm, VIRTIO_SLOT_BLK, &vmm->blk.virtio, err);
+	_Static_assert(VIRTIO_SLOT_COUNT - VIRTIO_SLOT_MORE_DISKS == VM_MAX_DISKS - 1,
+		       "a slot each");
+	for (uint32_t i = 0; i < VM_MAX_DISKS; i++) {
+		enum virtio_slot slot = i == 0 ? VIRTIO_SLOT_BLK : VIRTIO_SLOT_MORE_DISKS + i - 1;
+		int fd = take_fd(&fds[vmm_fd_of_disk(i)]);
+		if (fd >= 0 &&
+		    (blk_init(&vmm->disks[i], &vmm->host, VIRTIO_IRQ_BASE + slot, fd, err) < 0 ||
+		     plug(vmm, slot, &vmm->disks[i].virtio, err) < 0))
+			return error_result(err);
+	}
+	return 0;
 }
 
 int vmm_boot(struct vmm *vmm, int kernel, int initrd, const char *cmdline, struct error *err)

@@ -27,7 +27,7 @@ struct vmm {
 	struct balloon balloon;
 	struct vsock vsock;
 	struct net net;
-	struct blk blk;
+	struct blk disks[VM_MAX_DISKS];
 };
 
 int vmm_create(struct vmm *vmm, int kvm, uint32_t cpus, uint64_t memory, struct error *err);
@@ -37,7 +37,7 @@ int vmm_attach_files(struct vmm *vmm, int *fds, struct error *err);
 
 int vmm_boot(struct vmm *vmm, int kernel, int initrd, const char *cmdline, struct error *err);
 
-/* After vmm_pause(), neither RAM nor the disk changes until vmm_resume(). */
+/* After vmm_pause(), neither RAM nor a disk changes until vmm_resume(). */
 void vmm_pause(struct vmm *vmm);
 void vmm_resume(struct vmm *vmm);
 

@@ -11,11 +11,6 @@
 /* A value may be a secret, so messages quote no more than this, and never past the "=". */
 #define QUOTED_NAME 60
 
-static bool starts_with(const char *text, const char *prefix)
-{
-	return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static int add_variable(struct list *env, const char *text, const char *where)
 {
 	size_t length = strcspn(text, "=");

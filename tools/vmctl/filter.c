@@ -11,11 +11,6 @@ struct kind {
 	bool (*matches)(const json_t *vm, const char *value, const json_t *vms);
 };
 
-static bool starts_with(const char *text, const char *prefix)
-{
-	return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 /* 1 if `text` matches, 0 if not, and -1 if `pattern` is no regular expression. */
 static int search(const char *pattern, const char *text)
 {

@@ -1,0 +1,10 @@
+/* Boots a VM again after it has ended, if its policy says so. The caller has acquired it. */
+#pragma once
+
+#include "daemon/vm.h"
+
+/* For a VM that has ended. */
+void restart_schedule(struct vm *vm);
+
+/* Somebody has stopped or started it, so no restart is due, and the count begins anew. */
+void restart_cancel(struct vm *vm);
