@@ -50,7 +50,10 @@ executable('vmforkd', store_sources, image_sources, net_sources, daemon_sources,
   link_with: [snapshot, base], kwargs: program,
   dependencies: [threads, jansson, liburing, nettle, xxhash, zstd, networking])
 
+vmctl_dependencies = [threads, jansson]
 if get_option('images')
+  vmctl_sources += vmctl_image_sources
+  vmctl_dependencies += [dependency('yaml-0.1'), declare_dependency(compile_args: '-DWITH_IMAGES')]
   conversion = [nettle]
   foreach name : ['libarchive', 'ext2fs', 'com_err', 'libseccomp']
     conversion += dependency(name, include_type: 'system')
@@ -63,7 +66,8 @@ libvmfork = shared_library('vmfork', lib_sources,
   version: '0.1.0', gnu_symbol_visibility: 'hidden', link_with: base, dependencies: jansson,
   link_args: '-Wl,--version-script=' + version_script, link_depends: version_script, kwargs: common)
 
-executable('vmctl', vmctl_sources, link_with: [libvmfork, base], dependencies: [threads, jansson], kwargs: program)
+executable('vmctl', vmctl_sources, link_with: [libvmfork, base], dependencies: vmctl_dependencies,
+  kwargs: program + {'include_directories': [includes, include_directories('tools/vmctl')]})
 
 executable('vmfork-agent', agent_sources, link_with: base, link_args: ['-static', '-s'], kwargs: common)
 executable('vmfork-probe', probe_sources, c_args: probe_c_args, link_args: probe_link_args)

@@ -136,12 +136,14 @@ int vmfork_step(struct vmfork_store *store, struct vmfork_error **error);
 #define VMFORK_RUN_NO_AGENT (1U << 4)
 #define VMFORK_RUN_REQUIRE_REFLINK (1U << 5)
 #define VMFORK_RUN_DENY_FORK (1U << 6) /* Whatever `allow_fork` and the snapshot say. */
+#define VMFORK_RUN_NO_HEALTH_CHECK (1U << 7)
+#define VMFORK_RUN_INSECURE (1U << 8) /* The registry needs no valid certificate. */
 
 struct vmfork_run_options {
 	uint32_t size;
 	uint32_t flags;
 	const char *name;
-	const char *rootfs; /* This, `kernel` and `initrd` may be relative paths. */
+	const char *rootfs; /* This and the other paths on the host may be relative. */
 	const char *from;
 	const char *kernel;
 	const char *initrd;
@@ -164,6 +166,22 @@ struct vmfork_run_options {
 	const char *const *allow; /* "CIDR[:PORT[/udp]]" */
 	const char *const *ports; /* "[IP:]HOST:GUEST[/udp]" */
 	uint64_t idle_timeout_ms;
+
+	/* What is left unset comes from the image's configuration. See docs/images.md. */
+	const char *image;
+	const char *pull;	       /* "missing", "always" or "never" */
+	const char *const *entrypoint; /* An empty list for none. */
+	const char *const *copies;     /* "HOST:/GUEST" */
+	const char *const *disks;      /* "FILE[:ro]" */
+	const char *restart;	       /* "no", "always" or "on-failure[:COUNT]" */
+	const char *stop_signal;
+	uint64_t stop_timeout_ms;
+	const char *const *health_command;
+	uint64_t health_interval_ms;
+	uint64_t health_timeout_ms;
+	uint64_t health_start_period_ms;
+	uint64_t health_start_interval_ms;
+	uint64_t health_retries;
 };
 
 /* The result is the VM, with its "id". */

@@ -6,6 +6,7 @@
 
 #include "base/io.h"
 #include "daemon/call.h"
+#include "daemon/restart.h"
 
 struct reader {
 	struct vm *vm;
@@ -72,9 +73,9 @@ static void *read_log(void *argument)
 
 	while (reader->changes >= 0 && copy_console(reader, &offset)) {
 		auto_fd int pidfd = lifecycle_hold_vmm(reader->vm, reader->output);
-		if (pidfd < 0)
+		if (pidfd < 0 && !restart_await(reader->vm, reader->output))
 			break;
-		if (!follow(reader, pidfd, &offset))
+		if (pidfd >= 0 && !follow(reader, pidfd, &offset))
 			return NULL;
 	}
 	copy_console(reader, &offset);

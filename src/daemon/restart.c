@@ -1,5 +1,6 @@
 #include "daemon/restart.h"
 
+#include "base/io.h"
 #include "daemon/call.h"
 
 /* Docker's: the delay doubles, until a run has lasted. */
@@ -93,4 +94,17 @@ void restart_schedule(struct vm *vm)
 void restart_cancel(struct vm *vm)
 {
 	set_restarts(vm, (struct restarts){ 0 });
+}
+
+bool restart_await(struct vm *vm, int client)
+{
+	struct daemon *daemon = vm->daemon;
+
+	pthread_mutex_lock(&daemon->lock);
+	uint64_t due = vm->listed ? vm->restarts.due : 0;
+	while (due && vm->restarts.due == due && vm->listed && wait_for(client, 0, 0) < 0)
+		pthread_cond_wait(&daemon->changed, &daemon->lock);
+	bool goes_on = vm->listed && (due || !vm_has_ended(vm));
+	pthread_mutex_unlock(&daemon->lock);
+	return goes_on && wait_for(client, 0, 0) < 0;
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/image_ref.h"
 #include "base/util.h"
 #include "lib/request.h"
 
@@ -70,6 +71,17 @@ void params_host_path(struct params *params, const char *key, const char *path)
 		params_text(params, key, absolute);
 }
 
+void params_image(struct params *params, const char *key, const char *reference)
+{
+	struct image_ref ref;
+	if (!reference || !image_ref_path(reference))
+		params_text(params, key, reference);
+	else if (image_ref_parse(&ref, reference, true, &params->err) < 0)
+		params->failed = true;
+	else
+		params_text(params, key, ref.name);
+}
+
 /* What follows an "=" may be a secret, and is not quoted. */
 static void refuse_item(struct params *params, const char *key, size_t index, const char *item)
 {
@@ -101,6 +113,57 @@ void params_map(struct params *params, const char *key, const char *const *items
 		if (json_object_setn_new(map, items[i], length, json_string(value)) < 0)
 			refuse_item(params, key, i, items[i]);
 	}
+}
+
+static void describe_copy(struct params *copy, char *text)
+{
+	char *colon = NULL;
+	for (char *at = text; (at = strstr(at, ":/")); at++)
+		colon = at;
+	if (!colon) {
+		fail(copy, EINVAL, "cannot copy \"%.200s\": write HOST:GUEST, with GUEST from /",
+		     text);
+		return;
+	}
+	*colon = '\0';
+	params_host_path(copy, "host", text);
+	params_text(copy, "guest", colon + 1);
+}
+
+static void describe_disk(struct params *disk, char *text)
+{
+	char *mode = strrchr(text, ':');
+	bool read_only = mode && strcmp(mode, ":ro") == 0;
+	if (read_only || (mode && strcmp(mode, ":rw") == 0))
+		*mode = '\0';
+	params_host_path(disk, "path", text);
+	params_flag(disk, "read_only", read_only);
+}
+
+static void add_objects(struct params *params, const char *key, const char *const *items,
+			void (*describe)(struct params *object, char *text))
+{
+	json_t *list = items && *items ? set(params, key, json_array()) : NULL;
+	for (size_t i = 0; list && items[i] && !params->failed; i++) {
+		struct params object = { 0 };
+		auto_free char *text = strdup(items[i]);
+		if (text)
+			describe(&object, text);
+		if (json_array_append_new(list, object.json) < 0)
+			fail(params, ENOMEM, "out of memory");
+		if (object.failed)
+			fail(params, object.err.code, "%s", object.err.message);
+	}
+}
+
+void params_copies(struct params *params, const char *key, const char *const *items)
+{
+	add_objects(params, key, items, describe_copy);
+}
+
+void params_disks(struct params *params, const char *key, const char *const *items)
+{
+	add_objects(params, key, items, describe_disk);
 }
 
 int params_call(struct params *params, struct vmfork_store *store, const char *method,

@@ -22,11 +22,15 @@ void params_number(struct params *params, const char *key, uint64_t value);
 void params_zero(struct params *params, const char *key);
 void params_text(struct params *params, const char *key, const char *value);
 void params_host_path(struct params *params, const char *key, const char *path);
+void params_image(struct params *params, const char *key, const char *reference);
 void params_list(struct params *params, const char *key, const char *const *items);
 /* The same, for where an empty list is not the daemon's default. */
 void params_list_or_empty(struct params *params, const char *key, const char *const *items);
 /* An object, from "KEY=VALUE" items. */
 void params_map(struct params *params, const char *key, const char *const *items);
+/* Arrays of objects, from "HOST:/GUEST" and from "FILE[:ro]" items. */
+void params_copies(struct params *params, const char *key, const char *const *items);
+void params_disks(struct params *params, const char *key, const char *const *items);
 
 /* Makes the call, and frees what `params` holds. */
 int params_call(struct params *params, struct vmfork_store *store, const char *method,

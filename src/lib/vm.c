@@ -12,6 +12,21 @@ static void add_network(struct params *params, const char *network, const char *
 		params_number(params, "idle_timeout_ms", idle_timeout_ms);
 }
 
+static void add_service(struct params *params, const struct vmfork_run_options *run)
+{
+	params_list_or_empty(params, "entrypoint", run->entrypoint);
+	params_text(params, "restart", run->restart);
+	params_text(params, "stop_signal", run->stop_signal);
+	params_number(params, "stop_timeout_ms", run->stop_timeout_ms);
+	params_list(params, "health_command", run->health_command);
+	params_flag(params, "no_health_check", run->flags & VMFORK_RUN_NO_HEALTH_CHECK);
+	params_number(params, "health_interval_ms", run->health_interval_ms);
+	params_number(params, "health_timeout_ms", run->health_timeout_ms);
+	params_number(params, "health_start_period_ms", run->health_start_period_ms);
+	params_number(params, "health_start_interval_ms", run->health_start_interval_ms);
+	params_number(params, "health_retries", run->health_retries);
+}
+
 static int call_on_vm(struct vmfork_store *store, const char *method, const char *vm,
 		      struct vmfork_result **result, struct vmfork_error **error)
 {
@@ -28,10 +43,17 @@ int vmfork_run(struct vmfork_store *store, const struct vmfork_run_options *opti
 	params_import_options(&params, &run, sizeof(run), options,
 			      VMFORK_RUN_ATTACH | VMFORK_RUN_STDIN | VMFORK_RUN_TTY |
 				      VMFORK_RUN_AUTO_REMOVE | VMFORK_RUN_NO_AGENT |
-				      VMFORK_RUN_REQUIRE_REFLINK | VMFORK_RUN_DENY_FORK);
+				      VMFORK_RUN_REQUIRE_REFLINK | VMFORK_RUN_DENY_FORK |
+				      VMFORK_RUN_NO_HEALTH_CHECK | VMFORK_RUN_INSECURE);
 	params_text(&params, "name", run.name);
 	params_host_path(&params, "rootfs", run.rootfs);
 	params_text(&params, "from", run.from);
+	params_image(&params, "image", run.image);
+	params_text(&params, "pull", run.pull);
+	params_flag(&params, "insecure", run.flags & VMFORK_RUN_INSECURE);
+	params_copies(&params, "copies", run.copies);
+	params_disks(&params, "disks", run.disks);
+	add_service(&params, &run);
 	params_host_path(&params, "kernel", run.kernel);
 	params_host_path(&params, "initrd", run.initrd);
 	params_text(&params, "append", run.append);

@@ -28,7 +28,7 @@ unit_tests = {
   'vmctl_units': files(vmctl_dir + 'units.c'),
   'vmctl_input': files(
     vmctl_dir + 'env.c', vmctl_dir + 'filter.c', vmctl_dir + 'options.c',
-    vmctl_dir + 'output.c', vmctl_dir + 'units.c',
+    vmctl_dir + 'output.c', vmctl_dir + 'text_file.c', vmctl_dir + 'units.c',
   ),
 }
 

@@ -8,6 +8,7 @@
 #include "../../tools/vmctl/env.h"
 #include "../../tools/vmctl/filter.h"
 #include "../../tools/vmctl/output.h"
+#include "../../tools/vmctl/text_file.h"
 #include "base/util.h"
 
 #undef fail
@@ -201,10 +202,10 @@ static void a_bad_env_file_names_the_line_and_never_the_value(void **state)
 static void an_env_file_has_a_size_limit(void **state)
 {
 	(void)state;
-	auto_free char *text = calloc(1, ENV_FILE_MAX_SIZE + 2);
-	memset(text, '#', ENV_FILE_MAX_SIZE);
+	auto_free char *text = calloc(1, TEXT_FILE_MAX_SIZE + 2);
+	memset(text, '#', TEXT_FILE_MAX_SIZE);
 	assert_env(text, NULL, "");
-	assert_env_refused(text, ENV_FILE_MAX_SIZE + 1, "over the limit of 1 MiB");
+	assert_env_refused(text, TEXT_FILE_MAX_SIZE + 1, "over the limit of 1 MiB");
 }
 
 static void assert_selects(const char *first, const char *second, const char *expected)

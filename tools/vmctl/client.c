@@ -81,6 +81,17 @@ int client_call_vm(const char *method, const char *vm, json_t *more, struct outc
 	return client_call(method, params, outcome);
 }
 
+int client_start(const char *method, const json_t *params, struct vmfork_request **request)
+{
+	struct vmfork_store *store = client_open(VMFORK_OPEN_START_DAEMON);
+	if (!store)
+		return FAILED;
+	auto_free char *text = allocated(json_dumps(params, JSON_COMPACT));
+	auto_outcome struct outcome outcome = { 0 };
+	return outcome_check(
+		&outcome, vmfork_request_start(store, method, text, NULL, request, &outcome.error));
+}
+
 json_t *client_list(const char *method, json_t *params, const char *field)
 {
 	auto_outcome struct outcome outcome = { 0 };
@@ -95,6 +106,13 @@ json_t *client_list(const char *method, json_t *params, const char *field)
 		return json_incref(list);
 	report("vmforkd's answer to %s has no \"%s\"", method, field);
 	return NULL;
+}
+
+bool vm_has_ended(const json_t *vm)
+{
+	const char *state = text_of(vm, "state");
+	return (!strcmp(state, "stopped") || !strcmp(state, "failed")) &&
+	       !json_is_true(json_object_get(vm, "restarting"));
 }
 
 int vm_exit_code(const json_t *vm)

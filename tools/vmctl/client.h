@@ -31,8 +31,12 @@ int params_set_text(json_t *params, const char *key, const char *text);
 int client_call(const char *method, const json_t *params, struct outcome *outcome);
 /* The same, with the parameter "vm". Takes `more`, the other parameters, which may be NULL. */
 int client_call_vm(const char *method, const char *vm, json_t *more, struct outcome *outcome);
+/* Begins a call, for vmfork_request_wait(). Returns 0 or FAILED. */
+int client_start(const char *method, const json_t *params, struct vmfork_request **request);
 /* The array `field` of a method's result, as a new reference; or NULL. Takes `params`. */
 json_t *client_list(const char *method, json_t *params, const char *field);
 
+/* And is not about to restart. */
+bool vm_has_ended(const json_t *vm);
 /* The exit code of a VM that has ended, 0 if it has none; or FAILED, with why, if it failed. */
 int vm_exit_code(const json_t *vm);

@@ -14,6 +14,7 @@ struct command {
 	const char *summary;
 	int min_operands, max_operands;
 	const struct option *options;
+	const struct option *group_options; /* They go between the two words. */
 	/* Options end at the first operand, and vmctl's own failure is EXIT_OWN_FAILURE. */
 	bool runs_guest_command;
 	bool streams_guest_command; /* Only the latter. */
@@ -37,4 +38,7 @@ extern const struct command command_attach, command_console, command_cp, command
 	command_ps, command_resume, command_rm, command_rmsnapshot, command_rollback, command_run,
 	command_snapshot, command_snapshots, command_start, command_stop, command_store_create,
 	command_tree, command_wait, command_hibernate, command_wake, command_port,
-	command_port_forward;
+	command_port_forward, command_pull, command_build, command_images, command_rmi,
+	command_prune, command_compose_up, command_compose_down, command_compose_stop,
+	command_compose_ps, command_compose_logs, command_compose_exec, command_compose_fork,
+	command_compose_config;

@@ -4,8 +4,8 @@
 
 #include "base/util.h"
 #include "output.h"
+#include "text_file.h"
 
-#define UTF8_BOM "\xef\xbb\xbf"
 #define BLANKS " \t"
 
 /* A value may be a secret, so messages quote no more than this, and never past the "=". */
@@ -51,20 +51,8 @@ static void warn_if_surprising(const char *line, const char *where)
 		report("warning: %s: %s part of the value", where, kept);
 }
 
-/* `line` ends with a NUL at `length`. */
-static int add_line(struct list *env, char *line, size_t length, const char *where)
+static int add_line(struct list *env, const char *line, const char *where)
 {
-	if (strlen(line) < length)
-		return fail("%s: there is a NUL byte: save the file as UTF-8 text", where);
-	while (length && line[length - 1] == '\r')
-		line[--length] = '\0';
-	if (strchr(line, '\r'))
-		return fail("%s: there is a stray carriage return: end lines with LF or CRLF",
-			    where);
-
-	/* On any line, because files get concatenated. */
-	if (starts_with(line, UTF8_BOM))
-		line += strlen(UTF8_BOM);
 	line += strspn(line, BLANKS);
 	if (!*line || *line == '#')
 		return 0;
@@ -76,27 +64,14 @@ static int add_line(struct list *env, char *line, size_t length, const char *whe
 
 static int add_file(struct list *env, const char *path)
 {
-	auto_file FILE *file = fopen(path, "re");
-	auto_free char *text = allocated(malloc(ENV_FILE_MAX_SIZE + 1));
-	size_t size = file ? fread(text, 1, ENV_FILE_MAX_SIZE + 1, file) : 0;
-	if (!file || ferror(file))
-		return fail("--env-file %s: %s", path, strerror(errno));
-	if (size > ENV_FILE_MAX_SIZE)
-		return fail("--env-file %s is over the limit of %u MiB", path,
-			    ENV_FILE_MAX_SIZE >> 20);
-	text[size] = '\0';
-	if (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff"))
-		return fail("--env-file %s is UTF-16: save it as UTF-8", path);
+	auto_free char *text = text_file_read(path);
+	if (!text)
+		return FAILED;
 
-	for (size_t start = 0, number = 1; start < size; number++) {
-		char *line = text + start;
-		const char *newline = memchr(line, '\n', size - start);
-		size_t length = newline ? (size_t)(newline - line) : size - start;
-		line[length] = '\0';
-		start += length + 1;
-
+	char *rest = text;
+	for (size_t number = 1; rest; number++) {
 		auto_free char *where = format_text("%s, line %zu", path, number);
-		if (add_line(env, line, length, where) < 0)
+		if (add_line(env, strsep(&rest, "\n"), where) < 0)
 			return FAILED;
 	}
 	return 0;

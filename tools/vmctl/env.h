@@ -3,8 +3,6 @@
 
 #include "options.h"
 
-#define ENV_FILE_MAX_SIZE (1U << 20)
-
 /*
  * Adds an allocated "K=V" to `env` for each line of the files and then for each of `variables`.
  * A bare "K" takes vmctl's own value, and is skipped if there is none. Returns 0 or FAILED.

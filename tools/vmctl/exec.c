@@ -1,30 +1,29 @@
 /* vmctl exec */
+#include "exec.h"
+
 #include <string.h>
 
 #include "attach.h"
 #include "command.h"
 #include "env.h"
-#include "process.h"
 #include "terminal.h"
 
-static struct process_args process;
-static struct streams streams;
-static uint64_t timeout_ms;
-static const char *session;
+static struct exec_args exec_args;
 
 static const struct option options[] = {
-	PROCESS_OPTIONS(process),
+	PROCESS_OPTIONS(exec_args.process),
 	{ "timeout", 0, "DURATION", "Kill the command after this long, and exit with 124",
-	  .duration = &timeout_ms },
+	  .duration = &exec_args.timeout_ms },
 	{ "session", 0, "NAME", "Keep the command for `vmctl attach`, here and in forks",
-	  .text = &session },
-	EOF_OPTION(streams),
+	  .text = &exec_args.session },
+	EOF_OPTION(exec_args),
 	{ 0 },
 };
 
-static int exec(char **operands)
+int exec_in(const char *vm, char **operands, const struct exec_args *args)
 {
-	const char *vm = *operands++;
+	const struct process_args process = args->process;
+	const char *session = args->session;
 	if (!strcmp(*operands, "--") && !*++operands)
 		return fail("no command follows \"--\": give one to run in %s", vm);
 
@@ -43,7 +42,7 @@ static int exec(char **operands)
 		.env = env.items,
 		.workdir = process.workdir,
 		.user = process.user,
-		.timeout_ms = timeout_ms,
+		.timeout_ms = args->timeout_ms,
 		.rows = size.ws_row,
 		.cols = size.ws_col,
 		.session = session,
@@ -53,14 +52,17 @@ static int exec(char **operands)
 						&outcome.result, &outcome.error)) < 0)
 		return vmfork_error_exit_status(outcome.error);
 
-	streams.input = process.interactive;
-	streams.tty = process.tty;
-	streams.session = session != NULL;
+	struct streams streams = { process.interactive, process.tty, session, args->pass_eof };
 	if (!process.detach)
 		return attach_until_end(&outcome, &streams);
 	if (globals.json)
 		puts(vmfork_result_json(outcome.result));
 	return 0;
+}
+
+static int exec(char **operands)
+{
+	return exec_in(operands[0], operands + 1, &exec_args);
 }
 
 const struct command command_exec = {

@@ -52,17 +52,24 @@ static const struct command command_help = {
 	.run = help,
 };
 
+/* clang-format off */
 static const struct command *const commands[] = {
-	&command_run,	    &command_exec,	   &command_attach,	  &command_cp,
-	&command_port,	    &command_port_forward, &command_fork,	  &command_pause,
-	&command_resume,    &command_hibernate,	   &command_wake,	  &command_stop,
-	&command_start,	    &command_wait,	   &command_rm,		  &command_snapshot,
-	&command_snapshots, &command_rmsnapshot,   &command_rollback,	  &command_export,
-	&command_import,    &command_update,	   &command_ps,		  &command_tree,
-	&command_inspect,   &command_stats,	   &command_logs,	  &command_console,
-	&command_doctor,    &command_store_create, &command_daemon_start, &command_daemon_stop,
-	&command_version,   &command_help,
+	&command_run, &command_exec, &command_attach, &command_cp, &command_port,
+	&command_port_forward, &command_fork, &command_pause, &command_resume, &command_hibernate,
+	&command_wake, &command_stop, &command_start, &command_wait, &command_rm,
+	&command_snapshot, &command_snapshots, &command_rmsnapshot, &command_rollback,
+	&command_export, &command_import, &command_update, &command_ps, &command_tree,
+	&command_inspect, &command_stats, &command_logs, &command_console,
+#ifdef WITH_IMAGES
+	&command_pull, &command_build, &command_images, &command_rmi, &command_prune,
+	&command_compose_up, &command_compose_down, &command_compose_stop, &command_compose_ps,
+	&command_compose_logs, &command_compose_exec, &command_compose_fork,
+	&command_compose_config,
+#endif
+	&command_doctor, &command_store_create, &command_daemon_start, &command_daemon_stop,
+	&command_version, &command_help,
 };
+/* clang-format on */
 
 static const struct command *find_command(const char *name)
 {
@@ -78,13 +85,23 @@ static bool is_in_group(const struct command *command, const char *group)
 	return !strncmp(command->name, group, length) && command->name[length] == ' ';
 }
 
-/* Whether `word` begins commands of two words. */
-static bool is_group(const char *word)
+/* The first command of two words that begins with `word`, or NULL. */
+static const struct command *find_group(const char *word)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 		if (is_in_group(commands[i], word))
-			return true;
-	return false;
+			return commands[i];
+	return NULL;
+}
+
+static void print_shared_options(const struct command *command)
+{
+	if (command && command->group_options) {
+		puts("\nOptions before the subcommand:");
+		options_print_help(command->group_options);
+	}
+	puts("\nGlobal options:");
+	options_print_help(global_options);
 }
 
 static char *usage(const struct command *command)
@@ -102,8 +119,7 @@ static int describe_command(const struct command *command)
 		puts("\nOptions:");
 		options_print_help(command->options);
 	}
-	puts("\nGlobal options:");
-	options_print_help(global_options);
+	print_shared_options(command);
 	return 0;
 }
 
@@ -113,8 +129,7 @@ static int list_commands(const char *group)
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 		if (!group || is_in_group(commands[i], group))
 			printf("  %-14s %s\n", commands[i]->name, commands[i]->summary);
-	puts("\nGlobal options:");
-	options_print_help(global_options);
+	print_shared_options(group ? find_group(group) : NULL);
 	return 0;
 }
 
@@ -125,7 +140,7 @@ static int unknown_command(const char *name)
 
 static int help(char **operands)
 {
-	if (!operands[0] || (!operands[1] && is_group(operands[0])))
+	if (!operands[0] || (!operands[1] && find_group(operands[0])))
 		return list_commands(operands[0]);
 	auto_free char *name = format_text("%s%s%s", operands[0], operands[1] ? " " : "",
 					   operands[1] ? operands[1] : "");
@@ -179,9 +194,14 @@ static int dispatch(char **words, const struct command **command)
 	if (!words[0])
 		return list_commands(NULL);
 
-	const char *group = is_group(words[0]) ? *words++ : NULL;
-	if (group && options_parse(&syntax, words) < 0)
-		return FAILED;
+	const struct command *first = find_group(words[0]);
+	const char *group = first ? *words++ : NULL;
+	if (group) {
+		auto_free char *name = format_text("vmctl %s", group);
+		struct syntax between = { name, { first->group_options, global_options }, true };
+		if (options_parse(&between, words) < 0)
+			return FAILED;
+	}
 	if (!words[0])
 		return wants_help
 			       ? list_commands(group)

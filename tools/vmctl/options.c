@@ -123,6 +123,6 @@ void options_print_help(const struct option *options)
 		auto_free char *spelling =
 			format_text("%3s --%s %s", option->letter ? letter : "", option->name,
 				    option->flag ? "" : option->value_name);
-		printf("  %-24s %s\n", spelling, option->help);
+		printf("  %-27s %s\n", spelling, option->help);
 	}
 }

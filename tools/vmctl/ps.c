@@ -60,29 +60,24 @@ static void print_table(const json_t *shown, const json_t *vms)
 {
 	struct table table =
 		table_new((const char *[]){ "ID", "NAME", "STATE", "CPUS", "MEMORY", "IP", "PORTS",
-					    "PARENT", "CREATED", "COMMAND", NULL });
+					    "PARENT", "CREATED", "IMAGE", "COMMAND", NULL });
 	size_t i;
 	json_t *vm;
 	json_array_foreach (shown, i, vm) {
 		const json_t *parent = find_parent(vms, vm);
 		table_add(&table, text_of(vm, "id"));
 		table_add(&table, text_of(vm, "name"));
-		table_add(&table, text_of(vm, "state"));
+		table_add_state(&table, vm);
 		table_add_number(&table, json_object_get(vm, "cpus"));
 		table_add_size(&table, json_object_get(vm, "memory"));
 		table_add(&table, text_of(vm, "ip"));
 		add_ports(&table, json_object_get(vm, "ports"));
 		table_add(&table, parent ? text_of(parent, "name") : text_of(vm, "parent"));
 		table_add(&table, text_of(vm, "created"));
+		table_add(&table, text_of(vm, "image"));
 		add_command(&table, json_object_get(vm, "command"));
 	}
 	table_finish(&table);
-}
-
-static bool has_ended(const json_t *vm)
-{
-	const char *state = text_of(vm, "state");
-	return !strcmp(state, "stopped") || !strcmp(state, "failed");
 }
 
 static int ps(char **operands)
@@ -100,7 +95,7 @@ static int ps(char **operands)
 	size_t i;
 	json_t *vm;
 	json_array_foreach (vms, i, vm)
-		if ((any_state || !has_ended(vm)) && filters_match(&filters, vm, vms))
+		if ((any_state || !vm_has_ended(vm)) && filters_match(&filters, vm, vms))
 			json_array_append(shown, vm);
 
 	if (globals.json)

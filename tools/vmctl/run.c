@@ -7,18 +7,21 @@
 #include "foreground.h"
 #include "network.h"
 #include "process.h"
+#include "pull.h"
 #include "terminal.h"
 #include "units.h"
 
 static struct process_args process;
 static struct vmfork_run_options request = { .size = sizeof(request) };
 static struct network_args network = { .idle_timeout_ms = NOT_GIVEN };
-static struct list labels;
-static uint64_t cpus;
-static const char *allow_fork;
-static bool auto_remove, no_agent;
+static struct pull pull = { .policy = "missing" };
+static struct list labels, copies, disks;
+static uint64_t cpus, stop_timeout_ms = NOT_GIVEN;
+static const char *allow_fork, *entrypoint[2], *health_command[] = { "/bin/sh", "-c", NULL, NULL };
+static bool auto_remove, no_agent, no_health_check, wait_healthy;
 
 static const struct option options[] = {
+	{ "image", 0, "REF", "Run this container image", .text = &pull.image },
 	{ "rootfs", 0, "DIR|EXT4", "Boot a copy of this filesystem", .text = &request.rootfs },
 	{ "from", 0, "SNAPSHOT", "Continue from a snapshot", .text = &request.from },
 	{ "name", 0, "NAME", "Name the VM", .text = &request.name },
@@ -33,6 +36,31 @@ static const struct option options[] = {
 	NETWORK_OPTIONS(network),
 	PUBLISH_OPTION(network),
 	PROCESS_OPTIONS(process),
+	{ "entrypoint", 0, "PROGRAM", "Instead of the image's; \"\" for none", .text = entrypoint },
+	{ "pull", 0, "missing|always|never", "When to pull the image (missing)",
+	  .text = &pull.policy },
+	INSECURE_OPTION(pull),
+	{ "copy", 0, "HOST:GUEST", "Put a file or a directory in first", .list = &copies },
+	{ "disk", 0, "FILE[:ro]", "Add a copy of this disk: vdb, vdc, ...", .list = &disks },
+	{ "restart", 0, "POLICY", "no, always or on-failure[:COUNT]", .text = &request.restart },
+	{ "stop-signal", 0, "SIGNAL", "What asks the command to stop",
+	  .text = &request.stop_signal },
+	{ "stop-timeout", 0, "DURATION", "How long it then has (10s)",
+	  .duration = &stop_timeout_ms },
+	{ "wait", 0, NULL, "Return once it is healthy", .flag = &wait_healthy },
+	{ "health-cmd", 0, "SCRIPT", "It is healthy while this succeeds",
+	  .text = &health_command[2] },
+	{ "health-interval", 0, "DURATION", "Between checks (30s)",
+	  .duration = &request.health_interval_ms },
+	{ "health-timeout", 0, "DURATION", "For one check (30s)",
+	  .duration = &request.health_timeout_ms },
+	{ "health-retries", 0, "N", "Failures that make it unhealthy (3)",
+	  .count = &request.health_retries },
+	{ "health-start-period", 0, "DURATION", "In which failures do not count",
+	  .duration = &request.health_start_period_ms },
+	{ "health-start-interval", 0, "DURATION", "Between checks in that period",
+	  .duration = &request.health_start_interval_ms },
+	{ "no-healthcheck", 0, NULL, "Ignore the image's health check", .flag = &no_health_check },
 	{ "kernel", 0, "FILE", "Boot this ELF or bzImage kernel", .text = &request.kernel },
 	{ "initrd", 0, "FILE", "Load this initramfs", .text = &request.initrd },
 	{ "append", 0, "ARGS", "Add to the kernel's command line", .text = &request.append },
@@ -43,9 +71,11 @@ static const struct option options[] = {
 
 static int check_arguments(bool has_command)
 {
-	if (!request.rootfs && !request.from && !no_agent)
-		return fail("nothing to boot: give --rootfs DIR|EXT4 or --from SNAPSHOT, "
-			    "before the command");
+	if (!pull.image && !request.rootfs && !request.from && !no_agent)
+		return fail("nothing to boot: give --image REF, --rootfs DIR|EXT4 or --from "
+			    "SNAPSHOT, before the command");
+	if (pull.image && (request.rootfs || request.from))
+		return fail("a VM has one source: give --image, --rootfs or --from");
 	for (size_t i = 0; i < labels.count; i++)
 		if (strcspn(labels.items[i], "=") == 0)
 			return fail("--label \"%s\" has no key: write KEY=VALUE", labels.items[i]);
@@ -74,16 +104,51 @@ static void describe_streams(void)
 			 (process.tty ? VMFORK_RUN_TTY : 0);
 }
 
+static void describe_service(void)
+{
+	request.entrypoint = !entrypoint[0] ? NULL : entrypoint + !entrypoint[0][0];
+	request.copies = copies.items;
+	request.disks = disks.items;
+	request.health_command = health_command[2] ? health_command : NULL;
+	request.stop_timeout_ms = stop_timeout_ms == NOT_GIVEN ? 0 : MAX(stop_timeout_ms, 1);
+}
+
+static int await_health(const char *id, struct outcome *outcome)
+{
+	outcome_free(outcome);
+	return client_call_vm("vm.wait", id, allocated(json_pack("{sb}", "healthy", true)),
+			      outcome);
+}
+
+static int stay_or_leave(struct vmfork_store *store, struct outcome *started)
+{
+	auto_json json_t *vm = outcome_json(started);
+	const char *id = text_of(vm, "id");
+	if (wait_healthy && await_health(id, started) < 0)
+		return FAILED;
+	if (process.detach) {
+		outcome_print(started, id);
+		return 0;
+	}
+	if (request.flags & VMFORK_RUN_ATTACH && json_is_array(json_object_get(vm, "command")))
+		return foreground_command(store, id, started, process.interactive, process.tty);
+	return foreground_machine(store, id, process.interactive);
+}
+
 static int run(char **command)
 {
+	bool may_have_command = *command || pull.image || entrypoint[0];
+	process.detach |= wait_healthy;
+
 	auto_env struct list env = { 0 };
 	struct vmfork_store *store = client_open(VMFORK_OPEN_START_DAEMON);
-	if (!store || check_arguments(*command) < 0 ||
+	if (!store || check_arguments(may_have_command) < 0 ||
 	    env_collect(&process.env_files, &process.env, &env) < 0)
 		return FAILED;
 
 	request.flags = (auto_remove ? VMFORK_RUN_AUTO_REMOVE : 0) |
 			(no_agent ? VMFORK_RUN_NO_AGENT : 0) |
+			(no_health_check ? VMFORK_RUN_NO_HEALTH_CHECK : 0) |
 			(globals.require_reflink ? VMFORK_RUN_REQUIRE_REFLINK : 0);
 	request.labels = labels.items;
 	request.command = (const char *const *)command;
@@ -95,10 +160,18 @@ static int run(char **command)
 	request.ports = network_list(&network.ports);
 	request.idle_timeout_ms = network_idle_timeout(&network);
 	request.cpus = (uint32_t)cpus;
-	if (*command)
+	describe_service();
+	if (may_have_command)
 		describe_streams();
 	if (allow_fork && describe_allowance() < 0)
 		return FAILED;
+
+	/* Pulled from here, to show progress, and so that this user's logins apply. */
+	auto_json json_t *image = pull.image ? pull_image(&pull) : NULL;
+	if (pull.image && !image)
+		return FAILED;
+	request.image = pull.image;
+	request.pull = pull.image ? "never" : NULL;
 
 	/* Before the boot, so that a Ctrl-C during it does not orphan the VM. */
 	if (!process.detach && signals_catch() < 0)
@@ -107,23 +180,13 @@ static int run(char **command)
 	if (outcome_check(&outcome, vmfork_run(store, &request, &outcome.result, &outcome.error)) <
 	    0)
 		return vmfork_error_exit_status(outcome.error);
-
-	const char *id = vmfork_result_string(outcome.result, "id");
-	if (!id)
-		return fail("vmforkd's answer to vm.run has no \"id\"");
-	if (process.detach) {
-		outcome_print(&outcome, id);
-		return 0;
-	}
-	if (*command)
-		return foreground_command(store, id, &outcome, process.interactive, process.tty);
-	return foreground_machine(store, id, process.interactive);
+	return stay_or_leave(store, &outcome);
 }
 
 const struct command command_run = {
 	.name = "run",
 	.operands = "[--] [COMMAND...]",
-	.summary = "Boot a VM, or continue from a snapshot",
+	.summary = "Boot a VM from an image or a filesystem, or continue from a snapshot",
 	.max_operands = MANY,
 	.options = options,
 	.runs_guest_command = true,

@@ -39,6 +39,15 @@ void table_add_size(struct table *table, const json_t *bytes)
 	table_add(table, json_is_integer(bytes) ? size.text : "");
 }
 
+void table_add_state(struct table *table, const json_t *vm)
+{
+	const char *more = json_is_true(json_object_get(vm, "restarting"))
+				   ? "restarting"
+				   : text_of(json_object_get(vm, "health"), "status");
+	auto_free char *state = format_text("%s (%s)", text_of(vm, "state"), more);
+	table_add(table, *more ? state : text_of(vm, "state"));
+}
+
 void table_finish(struct table *table)
 {
 	auto_free size_t *widths = allocated(calloc(table->columns, sizeof(*widths)));

@@ -15,6 +15,8 @@ struct table table_new(const char *const *headings);
 void table_add(struct table *table, const char *text);
 void table_add_number(struct table *table, const json_t *number);
 void table_add_size(struct table *table, const json_t *bytes);
+/* A VM's state, with its health. */
+void table_add_state(struct table *table, const json_t *vm);
 /* Prints the table, and frees it. */
 void table_finish(struct table *table);
 

@@ -1,0 +1,21 @@
+/* Calls to the daemon: in order for one service, and side by side for all. */
+#pragma once
+
+#include <jansson.h>
+
+/*
+ * `jobs` is an object, in which each service has an array of steps. The functions that add one
+ * return it, borrowed.
+ */
+
+/* Takes `params`. `done`, which may be NULL, is reported after the service's name. */
+json_t *jobs_add_call(json_t *jobs, const char *service, const char *method, json_t *params,
+		      const char *done);
+/* Waits until every step of `other` is done, if it has any. */
+void jobs_add_wait(json_t *jobs, const char *service, const char *other);
+/* The call's result must have `field` as `value`, which is taken; or must have it at all, if NULL.
+ */
+void step_expect(json_t *step, const char *field, json_t *value, const char *otherwise);
+
+/* After a failure it begins nothing more, and returns FAILED. */
+int jobs_run(json_t *jobs);

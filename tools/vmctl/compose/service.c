@@ -1,0 +1,315 @@
+#include <ctype.h>
+
+#include "base/util.h"
+#include "service_keys.h"
+#include "units.h"
+
+#define MAX_NAME 63
+/* A limit is meant for a process, and a VM has a kernel to hold as well. */
+#define LEAST_MEMORY (128 * MIB)
+
+bool service_name_is_valid(const char *name)
+{
+	for (const char *c = name; *c; c++)
+		if (!isalnum((unsigned char)*c) && (c == name || !strchr("_.-", *c)))
+			return false;
+	return *name && strlen(name) <= MAX_NAME;
+}
+
+const char *key_text(const struct key *key, const json_t *value)
+{
+	if (!json_is_string(value))
+		report("%s: there is %s where text belongs%s", key->where,
+		       json_is_object(value)  ? "a mapping"
+		       : json_is_array(value) ? "a list"
+					      : "nothing",
+		       json_is_object(value) ? "; quote text that has \": \" in it" : "");
+	return json_string_value(value);
+}
+
+json_t *key_list(const struct key *key)
+{
+	if (json_is_array(key->value))
+		return key->value;
+	report("%s must be a list, with \"- \" before each item", key->where);
+	return NULL;
+}
+
+json_t *key_mapping(const struct key *key)
+{
+	if (json_is_object(key->value))
+		return key->value;
+	report("%s must be a mapping, of lines like \"KEY: VALUE\"", key->where);
+	return NULL;
+}
+
+json_t *key_pairs(const struct key *key)
+{
+	const char *name;
+	json_t *value;
+	size_t i;
+	json_array_foreach (key->value, i, value)
+		if (!key_text(key, value))
+			return NULL;
+	json_object_foreach (key->value, name, value) {
+		if (!*name || strchr(name, '=')) {
+			report("%s: a name is empty, or has an \"=\" in it", key->where);
+			return NULL;
+		}
+		if (!json_is_null(value) && !key_text(key, value))
+			return NULL;
+	}
+	return key_mapping(key);
+}
+
+static int parse_flag(const struct key *key, const json_t *value)
+{
+	static const char *const words[] = { "false", "true", "no", "yes", "off", "on" };
+	const char *text = key_text(key, value);
+	for (size_t i = 0; text && i < ARRAY_SIZE(words); i++)
+		if (!strcasecmp(text, words[i]))
+			return (int)(i % 2);
+	return text ? key_fail(key, ": \"%s\" is neither true nor false", text) : FAILED;
+}
+
+int key_flag(const struct key *key, const json_t *mapping, const char *field, bool fallback)
+{
+	const json_t *value = json_object_get(mapping, field);
+	return value && !json_is_null(value) ? parse_flag(key, value) : fallback;
+}
+
+int key_check_fields(const struct key *key, json_t *mapping, const char *const *known)
+{
+	const char *field;
+	const json_t *value;
+	json_object_foreach (mapping, field, value) {
+		const char *const *name = known;
+		while (*name && strcmp(*name, field))
+			name++;
+		if (!*name && !starts_with(field, "x-"))
+			warn_unsupported("%s.%s", key->where, field);
+		if (*name && !json_is_null(value) && !key_text(key, value))
+			return FAILED;
+	}
+	return 0;
+}
+
+json_t *field_of(json_t *object, const char *field, json_t *(*make)(void))
+{
+	if (!json_object_get(object, field))
+		json_object_set_new(object, field, allocated(make()));
+	return json_object_get(object, field);
+}
+
+static int read_text(const struct key *key)
+{
+	const char *text = key_text(key, key->value);
+	return !text ? FAILED : *text ? json_object_set(key->run, key->param, key->value) : 0;
+}
+
+/* To YAML 1.1, and to the tools that write it, a bare "no" is false. */
+static int read_restart(const struct key *key)
+{
+	const char *text = json_string_value(key->value);
+	return text && (!strcasecmp(text, "false") || !strcmp(text, "no")) ? 0 : read_text(key);
+}
+
+static int read_flag(const struct key *key)
+{
+	int flag = parse_flag(key, key->value);
+	return flag > 0 ? json_object_set_new(key->run, key->param, json_true()) : flag;
+}
+
+static int read_number(const struct key *key, const char *(*parse)(const char *, uint64_t *),
+		       uint64_t least)
+{
+	uint64_t number = 0;
+	const char *text = key_text(key, key->value);
+	const char *problem = text && strcmp(text, "0") ? parse(text, &number) : NULL;
+	if (!text || problem)
+		return text ? key_fail(key, ": \"%s\" %s", text, problem) : FAILED;
+	/* Zero asks for the default, or for no limit, unless it is a time to wait. */
+	if (number == 0 && least > 0)
+		return 0;
+	return json_object_set_new(key->run, key->param,
+				   json_integer((json_int_t)MAX(number, least)));
+}
+
+static const char *parse_cpus(const char *text, uint64_t *count)
+{
+	char *end;
+	double share = strtod(text, &end);
+	if (*end || end == text || !(share >= 0 && share <= INT32_MAX))
+		return "is not a number of CPUs";
+	*count = (uint64_t)share + ((double)(uint64_t)share < share);
+	return NULL;
+}
+
+static int read_cpus(const struct key *key)
+{
+	return read_number(key, parse_cpus, 1);
+}
+
+static int read_count(const struct key *key)
+{
+	return read_number(key, parse_count, 1);
+}
+
+static int read_size(const struct key *key)
+{
+	return read_number(key, parse_size, LEAST_MEMORY);
+}
+
+static int read_interval(const struct key *key)
+{
+	return read_number(key, parse_duration, 1);
+}
+
+static int read_wait(const struct key *key)
+{
+	return read_number(key, parse_duration, 0);
+}
+
+static int read_labels(const struct key *key)
+{
+	const char *name;
+	json_t *value, *pairs = key_pairs(key);
+	json_object_foreach (pairs, name, value)
+		json_object_set_new(field_of(key->run, "labels", json_object), name,
+				    json_string(text_of(pairs, name)));
+	return pairs ? 0 : FAILED;
+}
+
+static int read_replicas(const struct key *key)
+{
+	const char *text = key_text(key, key->value);
+	if (text && strcmp(text, "1"))
+		warn_unsupported("%s: %s", key->where, text);
+	return text ? 0 : FAILED;
+}
+
+static int read_profiles(const struct key *key)
+{
+	return key_list(key) ? 0 : FAILED;
+}
+
+/* For what is so in any case: every port is open within a stack, and every VM has an init. */
+static int read_nothing(const struct key *key)
+{
+	(void)key;
+	return 0;
+}
+
+static key_reader read_section;
+
+static const struct known_key {
+	const char *path;
+	key_reader *read;
+	const char *param;
+} known_keys[] = {
+	{ "image", read_image },
+	{ "platform", read_platform },
+	{ "pull_policy", read_pull_policy },
+	{ "build", read_section },
+	{ "build.context", read_build_text, "context" },
+	{ "build.dockerfile", read_build_text, "file" },
+	{ "build.target", read_build_text, "target" },
+	{ "build.args", read_build_args },
+
+	{ "command", read_command, "command" },
+	{ "entrypoint", read_command, "entrypoint" },
+	{ "environment", read_environment },
+	{ "env_file", read_env_files },
+	{ "working_dir", read_text, "workdir" },
+	{ "user", read_text, "user" },
+	{ "tty", read_flag, "tty" },
+	{ "stdin_open", read_flag, "stdin" },
+	{ "init", read_nothing },
+	{ "restart", read_restart, "restart" },
+	{ "stop_signal", read_text, "stop_signal" },
+	{ "stop_grace_period", read_wait, "stop_timeout_ms" },
+	{ "depends_on", read_depends_on },
+	{ "profiles", read_profiles },
+	{ "labels", read_labels },
+
+	{ "healthcheck", read_section },
+	{ "healthcheck.test", read_health_test, "health_command" },
+	{ "healthcheck.disable", read_flag, "no_health_check" },
+	{ "healthcheck.interval", read_interval, "health_interval_ms" },
+	{ "healthcheck.timeout", read_interval, "health_timeout_ms" },
+	{ "healthcheck.start_period", read_wait, "health_start_period_ms" },
+	{ "healthcheck.start_interval", read_interval, "health_start_interval_ms" },
+	{ "healthcheck.retries", read_count, "health_retries" },
+
+	{ "ports", read_ports },
+	{ "expose", read_nothing },
+	{ "networks", read_networks },
+	{ "network_mode", read_network_mode },
+	{ "container_name", read_container_name },
+	{ "volumes", read_volumes },
+
+	{ "cpus", read_cpus, "cpus" },
+	{ "mem_limit", read_size, "memory" },
+	{ "storage_opt", read_section },
+	{ "storage_opt.size", read_size, "disk_size" },
+	{ "scale", read_replicas },
+	{ "deploy", read_section },
+	{ "deploy.replicas", read_replicas },
+	{ "deploy.resources", read_section },
+	{ "deploy.resources.limits", read_section },
+	{ "deploy.resources.limits.cpus", read_cpus, "cpus" },
+	{ "deploy.resources.limits.memory", read_size, "memory" },
+};
+
+static int read_field(const struct key *section, const char *field, json_t *value)
+{
+	auto_free char *where = format_text("%s.%s", section->where, field);
+	const char *path = where + strlen("services..") + strlen(section->service);
+	struct key key = *section;
+	key.where = where;
+	key.value = value;
+
+	for (size_t i = 0; i < ARRAY_SIZE(known_keys); i++) {
+		key.param = known_keys[i].param;
+		if (!strcmp(known_keys[i].path, path))
+			return json_is_null(value) ? 0 : known_keys[i].read(&key);
+	}
+	if (!starts_with(field, "x-"))
+		warn_unsupported("%s", where);
+	return 0;
+}
+
+static int read_section(const struct key *key)
+{
+	const char *field;
+	json_t *value, *mapping = key_mapping(key);
+	json_object_foreach (mapping, field, value)
+		if (read_field(key, field, value) < 0)
+			return FAILED;
+	return mapping ? 0 : FAILED;
+}
+
+static int read_service(const struct key *key)
+{
+	if (!service_name_is_valid(key->service))
+		return key_fail(key, ": a name is letters, digits, _, . and -, at most %d",
+				MAX_NAME);
+	if (json_is_object(json_object_get(key->value, "build")))
+		field_of(key->result, "build", json_object);
+	if (read_section(key) < 0)
+		return FAILED;
+	if (!json_object_get(key->run, "image") && !json_object_get(key->result, "build"))
+		return key_fail(key, " has neither an image nor a build");
+	finish_image(key);
+	finish_environment(key);
+	return 0;
+}
+
+json_t *service_read(const struct project *project, const char *name, json_t *written)
+{
+	auto_free char *where = format_text("services.%s", name);
+	auto_json json_t *result =
+		allocated(json_pack("{s{} s{} ss}", "run", "depends_on", "pull", "missing"));
+	struct key key = { project, name, where, written, result, json_object_get(result, "run") };
+	return read_service(&key) < 0 ? NULL : take_ptr(result);
+}

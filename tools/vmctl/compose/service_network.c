@@ -1,0 +1,145 @@
+/* A service's published ports, and the names that the others know it by. */
+#include <ctype.h>
+
+#include "base/address.h"
+#include "base/util.h"
+#include "service_keys.h"
+
+#define MAX_RANGE 1024
+
+struct span {
+	unsigned long first, count;
+};
+
+/* PORT or FIRST-LAST. Nothing is port 0. */
+static bool parse_span(const char *text, struct span *span)
+{
+	char *end;
+	unsigned long last = span->first = strtoul(text, &end, 10);
+	if (end > text && *end == '-' && isdigit((unsigned char)end[1]))
+		last = strtoul(end + 1, &end, 10);
+	span->count = last - span->first + 1;
+	return !*end && span->first <= last && last <= UINT16_MAX;
+}
+
+/* Once, since an override file may say it again. */
+static void add_text(json_t *list, const char *text)
+{
+	for (size_t i = 0; i < json_array_size(list); i++)
+		if (!strcmp(json_string_value(json_array_get(list, i)), text))
+			return;
+	json_array_append_new(list, json_string(text));
+}
+
+static int add_ports(const struct key *key, const char *address, const char *host,
+		     const char *guest, const char *protocol)
+{
+	struct span from, to;
+	if (strchr(address, ':'))
+		return key_fail(key, ": %s is an IPv6 address, which is not supported", address);
+	if (!parse_span(host, &from) || !parse_span(guest, &to) || !to.first)
+		return key_fail(key, ": \"%s%s%s\" is not [HOST:]GUEST, with ports from 1 to 65535",
+				host, *host ? ":" : "", guest);
+	if (to.count > 1 && from.first && from.count != to.count)
+		return key_fail(key, ": the ranges %s and %s differ in length", host, guest);
+	if (json_array_size(json_object_get(key->run, "ports")) + to.count > MAX_RANGE)
+		return key_fail(key, ": there are over %d", MAX_RANGE);
+
+	for (unsigned long i = 0; i < to.count; i++) {
+		auto_free char *text = format_text("%s%s%lu:%lu/%s", address, *address ? ":" : "",
+						   from.first ? from.first + i : 0, to.first + i,
+						   *protocol ? protocol : "tcp");
+		struct port port;
+		struct error err;
+		if (port_parse(text, &port, &err) < 0)
+			return key_fail(key, ": %s", err.message);
+		add_text(field_of(key->run, "ports", json_array), port_text(port).text);
+	}
+	return 0;
+}
+
+/* Cuts what follows the last colon off `*text`; if there is none, that is all of it. */
+static const char *cut_last(char **text)
+{
+	char *all = *text, *colon = strrchr(all, ':');
+	if (!colon) {
+		*text += strlen(all);
+		return all;
+	}
+	*colon = '\0';
+	return colon + 1;
+}
+
+static int read_port(const struct key *key, json_t *item)
+{
+	if (json_is_object(item)) {
+		if (key_check_fields(key, item,
+				     FIELDS("host_ip", "published", "target", "protocol", "mode",
+					    "name", "app_protocol")) < 0)
+			return FAILED;
+		if (!json_object_get(item, "target"))
+			return key_fail(key,
+					": a port has no target; write HOST:GUEST with no space");
+		return add_ports(key, text_of(item, "host_ip"), text_of(item, "published"),
+				 text_of(item, "target"), text_of(item, "protocol"));
+	}
+	if (!key_text(key, item))
+		return FAILED;
+
+	auto_free char *text = allocated(strdup(json_string_value(item)));
+	char *protocol = text, *address = strsep(&protocol, "/");
+	const char *guest = cut_last(&address), *host = cut_last(&address);
+	return add_ports(key, address, host, guest, protocol ? protocol : "");
+}
+
+int read_ports(const struct key *key)
+{
+	json_t *list = key_list(key), *item;
+	size_t i;
+	json_array_foreach (list, i, item)
+		if (read_port(key, item) < 0)
+			return FAILED;
+	return list ? 0 : FAILED;
+}
+
+static int add_alias(const struct key *key, const json_t *alias)
+{
+	const char *text = key_text(key, alias);
+	if (text)
+		add_text(field_of(key->run, "aliases", json_array), text);
+	return text ? 0 : FAILED;
+}
+
+int read_networks(const struct key *key)
+{
+	json_t *mapping = key_mapping(key), *settings, *value;
+	const char *name, *field;
+
+	json_object_foreach (mapping, name, settings)
+		json_object_foreach (settings, field, value) {
+			if (strcmp(field, "aliases") || !json_is_array(value)) {
+				warn_unsupported("%s.%s.%s", key->where, name, field);
+				continue;
+			}
+			for (size_t i = 0; i < json_array_size(value); i++)
+				if (add_alias(key, json_array_get(value, i)) < 0)
+					return FAILED;
+		}
+	return mapping ? 0 : FAILED;
+}
+
+int read_network_mode(const struct key *key)
+{
+	const char *text = key_text(key, key->value);
+	if (text && !strcmp(text, "none"))
+		return json_object_set(key->run, "network", key->value);
+	if (text && strcmp(text, "bridge"))
+		warn_unsupported("%s: %s", key->where, text);
+	return text ? 0 : FAILED;
+}
+
+int read_container_name(const struct key *key)
+{
+	return add_alias(key, key->value) < 0 ? FAILED
+					      : json_object_set(key->run, "name", key->value);
+}

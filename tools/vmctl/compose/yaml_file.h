@@ -1,0 +1,10 @@
+/* Reads YAML as JSON. Every scalar but null stays the text that was written, so 1.10 is not 1.1. */
+#pragma once
+
+#include <jansson.h>
+
+/*
+ * An array of the file's documents, with aliases and merge keys resolved, and `variables` filled
+ * in. Returns NULL once a failure is reported.
+ */
+json_t *yaml_file_read(const char *path, const json_t *variables);

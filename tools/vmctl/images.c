@@ -1,0 +1,166 @@
+/* vmctl pull, images, rmi and prune */
+#include "images.h"
+#include "base/util.h"
+#include "client.h"
+#include "command.h"
+#include "pull.h"
+#include "table.h"
+
+#define SHORT_ID 12
+
+static struct pull pull = { .policy = "always" };
+static bool quiet, all, volumes, force;
+
+static char *short_id(const char *id)
+{
+	const char *colon = strchr(id, ':');
+	return allocated(strndup(colon ? colon + 1 : id, SHORT_ID));
+}
+
+static int pull_one(char **operands)
+{
+	pull.image = operands[0];
+	auto_json json_t *image = pull_image(&pull);
+	if (!image)
+		return FAILED;
+	image_print(image);
+	return 0;
+}
+
+void image_print(const json_t *image)
+{
+	auto_free char *id = short_id(text_of(image, "id"));
+	if (globals.json)
+		print_json(image);
+	else
+		puts(id);
+}
+
+static void add_row(struct table *table, const json_t *image, const char *name)
+{
+	auto_free char *id = short_id(text_of(image, "id"));
+	table_add(table, name ? name : "<none>");
+	table_add(table, id);
+	table_add(table, text_of(image, "created"));
+	table_add_size(table, json_object_get(image, "size"));
+}
+
+static int list(char **operands)
+{
+	(void)operands;
+	auto_json json_t *images = client_list("image.list", NULL, "images");
+	if (!images)
+		return FAILED;
+	if (globals.json) {
+		print_json(images);
+		return 0;
+	}
+
+	size_t i;
+	const json_t *image;
+	if (quiet) {
+		json_array_foreach (images, i, image)
+			image_print(image);
+		return 0;
+	}
+	struct table table = table_new((const char *[]){ "NAME", "ID", "CREATED", "SIZE", NULL });
+	json_array_foreach (images, i, image) {
+		const json_t *names = json_object_get(image, "names");
+		for (size_t n = 0; n == 0 || n < json_array_size(names); n++)
+			add_row(&table, image, json_string_value(json_array_get(names, n)));
+	}
+	table_finish(&table);
+	return 0;
+}
+
+static int remove_one(struct vmfork_store *store, const char *image)
+{
+	(void)store;
+	auto_json json_t *params = allocated(json_object());
+	auto_outcome struct outcome outcome = { 0 };
+	if (params_set_image(params, image) < 0 ||
+	    client_call("image.remove", params, &outcome) < 0)
+		return FAILED;
+	outcome_print(&outcome, image);
+	return 0;
+}
+
+static int prune(char **operands)
+{
+	(void)operands;
+	auto_json json_t *params = allocated(json_pack("{sb sb}", "all", all, "volumes", volumes));
+	auto_outcome struct outcome outcome = { 0 };
+	if (client_call("store.prune", params, &outcome) < 0)
+		return FAILED;
+	if (globals.json) {
+		puts(vmfork_result_json(outcome.result));
+		return 0;
+	}
+
+	const char *item;
+	for (size_t i = 0; (item = vmfork_result_item(outcome.result, "images", i)); i++) {
+		auto_free char *id = short_id(item);
+		printf("image %s\n", id);
+	}
+	for (size_t i = 0; (item = vmfork_result_item(outcome.result, "volumes", i)); i++)
+		printf("volumes of %s\n", item);
+	return 0;
+}
+
+static const struct option pull_options[] = {
+	{ "tag", 't', "NAME[:TAG]", "Keep it under this name", .text = &pull.tag },
+	INSECURE_OPTION(pull),
+	{ 0 },
+};
+
+static const struct option images_options[] = {
+	{ "quiet", 'q', NULL, "Print only ids", .flag = &quiet },
+	{ 0 },
+};
+
+/* Docker's -f is taken, though there is never a question to skip or a refusal to override. */
+static const struct option rmi_options[] = {
+	{ "force", 'f', .flag = &force },
+	{ 0 },
+};
+
+static const struct option prune_options[] = {
+	{ "all", 'a', NULL, "Also images that have a name", .flag = &all },
+	{ "volumes", 0, NULL, "Also the volumes of stacks that are down", .flag = &volumes },
+	{ "force", 'f', .flag = &force },
+	{ 0 },
+};
+
+const struct command command_pull = {
+	.name = "pull",
+	.operands = "REF",
+	.summary = "Get an image from a registry, an OCI layout or an archive",
+	.min_operands = 1,
+	.max_operands = 1,
+	.options = pull_options,
+	.run = pull_one,
+};
+
+const struct command command_images = {
+	.name = "images",
+	.summary = "List images",
+	.options = images_options,
+	.run = list,
+};
+
+const struct command command_rmi = {
+	.name = "rmi",
+	.operands = "IMAGE...",
+	.summary = "Remove images; the VMs that were made from them stay whole",
+	.min_operands = 1,
+	.max_operands = MANY,
+	.options = rmi_options,
+	.run_each = remove_one,
+};
+
+const struct command command_prune = {
+	.name = "prune",
+	.summary = "Remove the nameless images that no VM was made from",
+	.options = prune_options,
+	.run = prune,
+};
