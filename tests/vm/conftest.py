@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import LONG, Store, run
+from images import Layout
 from probe import start_probe
 
 
@@ -118,6 +119,21 @@ def cloud_kernel(tmp_path_factory):
     kernel = local_copy(tmp_path_factory, "cloud-kernel", "vmlinuz")
     initrd = local_copy(tmp_path_factory, "cloud-kernel", "initrd")
     return ("--kernel", kernel, "--initrd", initrd)
+
+
+@pytest.fixture(scope="session")
+def list_tree():
+    return image_directory("busybox") / "rootfs/usr/local/bin/list-tree"
+
+
+@pytest.fixture(scope="session")
+def busybox_layer():
+    return run("tar", "-C", image_directory("busybox") / "rootfs", "-c", ".").stdout
+
+
+@pytest.fixture
+def layout(scratch):
+    return Layout(scratch / "layout")
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,125 @@
+"""Stacks: brought up in order, reaching one another by name, forked and taken down."""
+
+import json
+
+import pytest
+from harness import Vm, wait_for
+from networks import address_of, ask, published
+
+# `app` holds one connection to `db`, on which it asks for the next count whenever it is told to.
+STACK = """
+x-small: &small {image: "${IMAGE}", mem_limit: 128m, stop_grace_period: 1s}
+services:
+  app:
+    <<: *small
+    command: sh /srv/app.sh
+    volumes: ["./src:/srv"]
+    depends_on: {db: {condition: service_healthy}}
+  db:
+    <<: *small
+    command: sh -c "echo $$GREETING; sleep 2; counter 7; exec sleep inf"
+    environment: ["GREETING=${GREETING:-hello}"]
+    healthcheck: {test: "nc 127.0.0.1 7 </dev/null", interval: 1s, retries: 100}
+    ports: [7]
+    volumes: ["home:/home"]
+    networks: {default: {aliases: [database]}}
+volumes: {home: }
+"""
+APP = "mkfifo /run/ask; echo connecting; exec nc db 7 <>/run/ask >/run/answers"
+
+
+class Stack:
+    def __init__(self, store, directory, name):
+        self.store, self.directory, self.name = store, directory, name
+
+    def do(self, *arguments, **options):
+        return self.store.vmctl("compose", "-p", self.name, *arguments, cwd=self.directory, **options)
+
+    def vms(self):
+        listed = json.loads(self.do("ps", "-a", "--json").out)
+        return {vm["service"]: Vm(self.store, vm["id"]) for vm in listed}
+
+    def fork(self, name):
+        assert self.do("fork", name).out == name
+        return Stack(self.store, self.directory, name)
+
+    def count(self):
+        """The next count on the connection that `app` holds, and the name of who gave it."""
+        script = """
+            n=$(wc -l </run/answers); echo >/run/ask
+            until [ $(wc -l </run/answers) -gt $n ]; do sleep 0.1; done; tail -n 1 /run/answers
+        """
+        count, name, *_ = self.do("exec", "app", "sh", "-c", script).out.split()
+        return int(count), name
+
+
+@pytest.fixture
+def stack(store, scratch, layout, busybox_layer):
+    (scratch / ".env").write_text(f"IMAGE={layout.add([busybox_layer])}\n")
+    return Stack(store, scratch, "shop")
+
+
+@pytest.mark.weight(12)
+def test_a_stack_comes_up_forks_with_its_connections_and_goes_down(store, scratch, stack):
+    (scratch / "compose.yaml").write_text(STACK)
+    (scratch / "src").mkdir()
+    (scratch / "src/app.sh").write_text(APP)
+    said = stack.do("up", "-d").err
+    assert "src is copied to /srv" in said and "the volume home lives on this VM's disk" in said
+    app, db = map(stack.vms().get, ("app", "db"))
+    app.wait_until("[ -e /run/answers ]")
+    assert stack.count() == (1, "shop-db-1")
+    assert {"db  | hello", "app | connecting"} <= set(stack.do("logs").out.splitlines())
+    db.sh("[ -d /home/app ]; echo before >/home/story")
+
+    branch = stack.fork("branch")
+    new_app, new_db = map(branch.vms().get, ("app", "db"))
+    assert [branch.count(), branch.count()] == [(2, "branch-db-1"), (3, "branch-db-1")]
+    assert stack.count() == (2, "shop-db-1")
+    assert new_app.sh("echo | nc database 7").split()[:2] == ["4", "branch-db-1"]
+    assert [ask(published(vm, "7")).count for vm in (db, new_db)] == [3, 5]
+    assert app.exec("nc", *address_of(new_db, 7), status=None).out == ""
+    store.refuses("compose", "-p", "shop", "fork", "branch", saying=["branch", "taken"])
+
+    # A new daemon, and a member that sleeps, change nothing.
+    new_db.do("hibernate")
+    store.vmctl("daemon", "stop")
+    assert branch.count() == (6, "branch-db-1")
+    branch.do("up", "-d")
+    assert branch.vms()["db"].id == new_db.id
+    new_db.sh("echo branch >>/home/story")
+    branch.do("down", "--volumes")
+
+    # What has changed is made anew, on its volume.
+    store.env["GREETING"] = "changed"
+    stack.do("up", "-d")
+    assert (stack.vms()["app"].id, stack.vms()["db"].id != db.id) == (app.id, True)
+    assert stack.do("exec", "db", "sh", "-c", "echo $GREETING $(cat /home/story)").out == (
+        "changed before"
+    )
+    assert stack.do("down").err.splitlines() == ["vmctl: app: removed", "vmctl: db: removed"]
+    assert store.ids() == []
+    assert store.vmctl("prune", "--volumes").out == "volumes of shop"
+    wait_for(lambda: not list(store.path.glob("volumes/*/*")), "the volumes to go")
+
+
+@pytest.mark.weight(4)
+def test_a_service_waits_for_another_to_succeed(store, scratch, stack):
+    (scratch / "compose.yaml").write_text("""
+        services:
+          migrate: {image: $IMAGE, mem_limit: 128m, command: "sh -c 'exit ${STATUS:-1}'"}
+          web:
+            image: $IMAGE
+            mem_limit: 128m
+            command: sh -c "trap 'exit 5' TERM; echo serving; sleep inf & wait"
+            depends_on: {migrate: {condition: service_completed_successfully}}
+    """)
+    assert "web: it waits for migrate, which has failed" in stack.do("up", status=1).err
+    assert list(stack.vms()) == ["migrate"]
+
+    store.env["STATUS"] = "0"
+    up = store.spawn("compose", "-f", scratch / "compose.yaml", "-p", "shop", "up")
+    up.expect(r"web +\| serving")
+    up.process.terminate()
+    up.finish()
+    assert stack.vms()["web"].inspect()["exit_code"] == 5
