@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import footprint
+import image_size
 import tcp
 from linux import build_root
 from report import Report
@@ -14,7 +15,7 @@ from report import Report
 from vmm import BenchError
 
 BENCH = Path(__file__).resolve().parent
-NEED_LINUX = {footprint.NAME, tcp.NAME}
+NEED_LINUX = {footprint.NAME, tcp.NAME, image_size.NAME}
 
 
 def choose_host(scenario: str) -> str:

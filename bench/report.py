@@ -12,6 +12,7 @@ from typing import Any
 
 import footprint
 import hibernation
+import image_size
 import tcp
 from scenarios import FULL, SCENARIOS, Plan, Results, Sample, Series
 from targets import Verdict, judge
@@ -19,7 +20,7 @@ from targets import Verdict, judge
 from vmm import Vmm, first_line
 
 TITLES = {name: scenario.title for name, scenario in SCENARIOS.items()} | {
-    module.NAME: module.TITLE for module in (hibernation, tcp)
+    module.NAME: module.TITLE for module in (hibernation, tcp, image_size)
 }
 
 

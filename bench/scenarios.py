@@ -24,6 +24,8 @@ class Plan:
     fan_out: int
     linux_children: int
     transfer_mib: int
+    small_image_mb: int
+    large_image_mb: int
     # From the settled store to the request.
     lead_s: float
     # How long the guest goes on watching after the child's answer, for the faults that follow.
@@ -43,6 +45,8 @@ FULL = Plan(
     fan_out=100,
     linux_children=30,
     transfer_mib=64,
+    small_image_mb=50,
+    large_image_mb=2000,
     lead_s=1,
     tail_s=0.25,
 )
@@ -54,6 +58,8 @@ QUICK = Plan(
     fan_out=4,
     linux_children=2,
     transfer_mib=4,
+    small_image_mb=1,
+    large_image_mb=10,
     lead_s=0.1,
     tail_s=0.05,
 )

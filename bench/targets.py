@@ -6,6 +6,7 @@ from statistics import median
 
 import footprint
 import hibernation
+import image_size
 import tcp
 from scenarios import WRITTEN_MIB, Results
 from vmfork import Networked
@@ -56,6 +57,7 @@ TARGETS = [
     Target("TCP round trip", tcp.NAME, "round_trip_ms", Fraction(1)),
     Target("TCP to the guest, ms a MiB", tcp.NAME, "upload_ms_per_mib", Fraction(1)),
     Target("TCP from the guest, ms a MiB", tcp.NAME, "download_ms_per_mib", Fraction(1)),
+    Target("start of a large cached image", image_size.NAME, "first_output_ms", Fraction(11, 10)),
 ]
 
 
@@ -85,6 +87,9 @@ def judge(results: Results, peer: str | None) -> list[Verdict]:
         }
         if values and target.scenario == "ageing":
             verdicts.append(judge_ageing(target, values["vmfork"]))
+        elif values and target.scenario == image_size.NAME:
+            small, large = map(median, values.values())
+            verdicts.append(Verdict(target, large, small, "against a small one"))
         elif values and target.fixed:
             verdicts.append(Verdict(target, median(values["vmfork"]), target.fixed, "fixed"))
         elif Networked.name in values and target.scenario != footprint.NAME:

@@ -51,6 +51,9 @@ class Vmfork:
 
     def open_stream(self, method: str, **params: object) -> socket.socket:
         self.call(method, **params)
+        return self.take_stream()
+
+    def take_stream(self) -> socket.socket:
         return socket.socket(fileno=self._daemon.fds.pop())
 
     def ping_children(self, vms: list[str], stack: ExitStack) -> list[Probe]:

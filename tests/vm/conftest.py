@@ -114,6 +114,11 @@ def debian(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def debian_oci():
+    return image_directory("debian-oci")
+
+
+@pytest.fixture(scope="session")
 def cloud_kernel(tmp_path_factory):
     """The options that boot it."""
     kernel = local_copy(tmp_path_factory, "cloud-kernel", "vmlinuz")

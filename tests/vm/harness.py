@@ -355,3 +355,19 @@ class Vm:
 
 # Taken in turn from a booted VM, the first is own, and each of the others starts from the last.
 WAYS_TO_CLONE = ("fork", "borrow", "restore", "rollback")
+
+
+class Stack:
+    def __init__(self, store, directory, name):
+        self.store, self.directory, self.name = store, directory, name
+
+    def do(self, *arguments, **options):
+        return self.store.vmctl("compose", "-p", self.name, *arguments, cwd=self.directory, **options)
+
+    def vms(self):
+        listed = json.loads(self.do("ps", "-a", "--json").out)
+        return {vm["service"]: Vm(self.store, vm["id"]) for vm in listed}
+
+    def fork(self, name):
+        assert self.do("fork", name).out == name
+        return Stack(self.store, self.directory, name)

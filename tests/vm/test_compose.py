@@ -1,9 +1,10 @@
 """Stacks: brought up in order, reaching one another by name, forked and taken down."""
 
-import json
+import shutil
 
 import pytest
-from harness import Vm, wait_for
+from harness import Stack, wait_for
+from images import buildah_environment
 from networks import address_of, ask, published
 
 # `app` holds one connection to `db`, on which it asks for the next count whenever it is told to.
@@ -28,29 +29,14 @@ volumes: {home: }
 APP = "mkfifo /run/ask; echo connecting; exec nc db 7 <>/run/ask >/run/answers"
 
 
-class Stack:
-    def __init__(self, store, directory, name):
-        self.store, self.directory, self.name = store, directory, name
-
-    def do(self, *arguments, **options):
-        return self.store.vmctl("compose", "-p", self.name, *arguments, cwd=self.directory, **options)
-
-    def vms(self):
-        listed = json.loads(self.do("ps", "-a", "--json").out)
-        return {vm["service"]: Vm(self.store, vm["id"]) for vm in listed}
-
-    def fork(self, name):
-        assert self.do("fork", name).out == name
-        return Stack(self.store, self.directory, name)
-
-    def count(self):
-        """The next count on the connection that `app` holds, and the name of who gave it."""
-        script = """
-            n=$(wc -l </run/answers); echo >/run/ask
-            until [ $(wc -l </run/answers) -gt $n ]; do sleep 0.1; done; tail -n 1 /run/answers
-        """
-        count, name, *_ = self.do("exec", "app", "sh", "-c", script).out.split()
-        return int(count), name
+def count(stack):
+    """The next count on the connection that `app` holds, and the name of who gave it."""
+    script = """
+        n=$(wc -l </run/answers); echo >/run/ask
+        until [ $(wc -l </run/answers) -gt $n ]; do sleep 0.1; done; tail -n 1 /run/answers
+    """
+    number, name, *_ = stack.do("exec", "app", "sh", "-c", script).out.split()
+    return int(number), name
 
 
 @pytest.fixture
@@ -68,14 +54,14 @@ def test_a_stack_comes_up_forks_with_its_connections_and_goes_down(store, scratc
     assert "src is copied to /srv" in said and "the volume home lives on this VM's disk" in said
     app, db = map(stack.vms().get, ("app", "db"))
     app.wait_until("[ -e /run/answers ]")
-    assert stack.count() == (1, "shop-db-1")
+    assert count(stack) == (1, "shop-db-1")
     assert {"db  | hello", "app | connecting"} <= set(stack.do("logs").out.splitlines())
     db.sh("[ -d /home/app ]; echo before >/home/story")
 
     branch = stack.fork("branch")
     new_app, new_db = map(branch.vms().get, ("app", "db"))
-    assert [branch.count(), branch.count()] == [(2, "branch-db-1"), (3, "branch-db-1")]
-    assert stack.count() == (2, "shop-db-1")
+    assert [count(branch), count(branch)] == [(2, "branch-db-1"), (3, "branch-db-1")]
+    assert count(stack) == (2, "shop-db-1")
     assert new_app.sh("echo | nc database 7").split()[:2] == ["4", "branch-db-1"]
     assert [ask(published(vm, "7")).count for vm in (db, new_db)] == [3, 5]
     assert app.exec("nc", *address_of(new_db, 7), status=None).out == ""
@@ -84,7 +70,7 @@ def test_a_stack_comes_up_forks_with_its_connections_and_goes_down(store, scratc
     # A new daemon, and a member that sleeps, change nothing.
     new_db.do("hibernate")
     store.vmctl("daemon", "stop")
-    assert branch.count() == (6, "branch-db-1")
+    assert count(branch) == (6, "branch-db-1")
     branch.do("up", "-d")
     assert branch.vms()["db"].id == new_db.id
     new_db.sh("echo branch >>/home/story")
@@ -103,22 +89,27 @@ def test_a_stack_comes_up_forks_with_its_connections_and_goes_down(store, scratc
     wait_for(lambda: not list(store.path.glob("volumes/*/*")), "the volumes to go")
 
 
-@pytest.mark.weight(4)
-def test_a_service_waits_for_another_to_succeed(store, scratch, stack):
+@pytest.mark.weight(7)
+def test_a_service_waits_for_another_to_succeed(store, scratch, tmp_path, stack):
     (scratch / "compose.yaml").write_text("""
         services:
-          migrate: {image: $IMAGE, mem_limit: 128m, command: "sh -c 'exit ${STATUS:-1}'"}
+          migrate: {build: {args: [STATUS]}, mem_limit: 128m}
           web:
             image: $IMAGE
             mem_limit: 128m
             command: sh -c "trap 'exit 5' TERM; echo serving; sleep inf & wait"
             depends_on: {migrate: {condition: service_completed_successfully}}
     """)
+    (scratch / "Dockerfile").write_text(
+        "FROM scratch\nCOPY busybox /bin/sh\nARG STATUS=1\nENV STATUS=$STATUS\nCMD exit $STATUS\n"
+    )
+    shutil.copy("/bin/busybox", scratch)
+    store.env |= buildah_environment(tmp_path)
     assert "web: it waits for migrate, which has failed" in stack.do("up", status=1).err
     assert list(stack.vms()) == ["migrate"]
 
     store.env["STATUS"] = "0"
-    up = store.spawn("compose", "-f", scratch / "compose.yaml", "-p", "shop", "up")
+    up = store.spawn("compose", "-f", scratch / "compose.yaml", "-p", "shop", "up", "--build")
     up.expect(r"web +\| serving")
     up.process.terminate()
     up.finish()

@@ -2,7 +2,8 @@
 
 import pytest
 from checks import assert_kernel_log_is_clean
-from harness import wait_for
+from harness import run, wait_for
+from networks import published
 
 POSTGRESQL = "/usr/lib/postgresql/15/bin"
 PG_CTL = f"{POSTGRESQL}/pg_ctl -D /etc/postgresql/15/main -t 300"
@@ -134,17 +135,28 @@ def test_a_node_server_counts_on_apart_in_parent_and_child(store, debian):
 
 
 @pytest.mark.long
-@pytest.mark.weight(30)
+@pytest.mark.weight(40)
 @pytest.mark.timeout(1800)
-def test_systemd_boots_execs_forks_and_stops(store, debian):
-    parent = store.boot(debian, "--init", "/sbin/init", memory="384M")
+def test_systemd_boots_takes_a_login_forks_and_stops(store, scratch, debian):
+    run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", scratch / "key")
+    options = ("-p", "0:22", "--copy", f"{scratch}/key.pub:/root/.ssh/authorized_keys")
+    parent = store.boot(debian, "--init", "/sbin/init", *options, memory="384M")
     parent.wait_until("systemctl is-system-running | grep -E 'running|degraded'", deadline=600)
-    assert parent.sh("cat /proc/1/comm; systemctl --failed --no-legend") == "systemd"
+    assert parent.sh("cat /proc/1/comm; systemctl is-system-running").split() == [
+        "systemd",
+        "running",
+    ]
     parent.sh("systemd-run --unit=witness -p 'ExecStop=touch /var/stopped' sleep infinity")
+    parent.sh("systemctl start ssh", deadline=300)
     main_pid = "systemctl show --value -p MainPID witness"
     before = parent.sh(main_pid)
 
     child = parent.fork()
+    for vm in (parent, child):
+        address, port = published(vm, "22")
+        trust = ("-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null")
+        login = ("-F", "none", *trust, "-i", scratch / "key", "-p", port, f"root@{address}")
+        assert run("ssh", *login, "uname -n").out == vm.sh("uname -n")
     parent.remove()
     assert child.sh(main_pid) == before != "0"
     assert store.call("vm.stop", vm=child.id, timeout_ms=100_000)["state"] == "stopped"

@@ -91,10 +91,10 @@ def test_wait_quotes_the_check_that_failed(store, busybox):
 
 
 @pytest.mark.probe
-def test_a_dockerfile_is_built_into_an_image(store, scratch, list_tree):
+def test_a_dockerfile_is_built_into_an_image(store, scratch):
     context = scratch / "context"
     context.mkdir()
-    run("cp", list_tree.parents[3] / "bin/busybox", context)
+    run("cp", "/bin/busybox", context)
     (context / "Other").write_bytes(
         b"FROM scratch\r\nARG WORD\r\nCOPY busybox /\r\nENV WORD=$WORD\r\n"
         b'RUN ["/busybox", "touch", "/made"]\r\nHEALTHCHECK CMD ["true"]\r\n'
@@ -103,8 +103,8 @@ def test_a_dockerfile_is_built_into_an_image(store, scratch, list_tree):
     options = ("-t", "built", "-f", context / "Other", "--build-arg", "WORD=a b;$c")
     image = store.json("build", *options, context)
     assert image["names"] == ["built:latest"]
-    assert "WORD=a b;$c" in image["config"]["env"]
-    assert image["config"]["health_command"] == ["true"]
+    assert "WORD=a b;$c" in image["config"]["Env"]
+    assert image["config"]["Healthcheck"]["Test"] == ["CMD", "true"]
     (disk,) = store.path.glob("images/*/disk")
     assert "made" in run("debugfs", "-R", "ls", disk).out
 

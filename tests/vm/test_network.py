@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import queue
 import socket
 import socketserver
 import struct
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from checks import assert_kernel_log_is_clean
+from clients import DEADLINE
 from harness import LONG, MIB, WAYS_TO_CLONE, kill, run, wait_for
 from networks import (
     HOST,
@@ -113,15 +115,23 @@ def test_a_clone_keeps_policy_ports_and_offloads(vm, public, private, how):
 
 
 def assert_bulk_data_arrives(vm, public, size=4 * MIB):
-    data = os.urandom(size)
+    """One way at a time, and in large writes, so that the frames which are counted are data."""
+    data, returned = os.urandom(size), queue.Queue()
+
+    class Lender(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.wfile.write(data)
+            returned.put(self.rfile.read())
+
     packets = "cat /sys/class/net/eth0/statistics/[rt]x_packets"
-    before = vm.sh(packets).split()
-    address, port = public.listen(Echo)
-    echoed = vm.sh(f"cat >/run/data; nc {address} {port} </run/data | md5sum", stdin=data)
-    assert echoed.split()[0] == hashlib.md5(data).hexdigest()
-    # With no segmentation offload the data alone would take this many frames each way.
-    for old, new in zip(before, vm.sh(packets).split(), strict=True):
-        assert int(new) - int(old) < size // 1500
+    blocks = f"dd bs={size} count=1 iflag=fullblock status=none"
+    script = f"{blocks} of=/run/data; {packets} >/run/between; {blocks} if=/run/data"
+    rx_before, _ = map(int, vm.sh(packets).split())
+    vm.exec("nc", *public.listen(Lender), "-e", "sh", "-c", script)
+    assert hashlib.md5(returned.get(timeout=DEADLINE)).digest() == hashlib.md5(data).digest()
+    rx_after, tx_before, _, tx_after = map(int, vm.sh(f"cat /run/between; {packets}").split())
+    # With no segmentation offload the data would take more frames than this.
+    assert max(rx_after - rx_before, tx_after - tx_before) < size // 1500
     assert_kernel_log_is_clean(vm)
 
 
