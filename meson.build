@@ -19,6 +19,7 @@ liburing = dependency('liburing')
 xxhash = dependency('libxxhash')
 zstd = dependency('libzstd')
 nettle = dependency('nettle')
+yaml = dependency('yaml-0.1', required: get_option('images') or get_option('tests'))
 networking = []
 foreach name : ['libnl-route-3.0', 'libnl-nf-3.0', 'libnftables']
   networking += dependency(name, include_type: 'system')
@@ -53,7 +54,7 @@ executable('vmforkd', store_sources, image_sources, net_sources, daemon_sources,
 vmctl_dependencies = [threads, jansson]
 if get_option('images')
   vmctl_sources += vmctl_image_sources
-  vmctl_dependencies += [dependency('yaml-0.1'), declare_dependency(compile_args: '-DWITH_IMAGES')]
+  vmctl_dependencies += [yaml, declare_dependency(compile_args: '-DWITH_IMAGES')]
   conversion = [nettle]
   foreach name : ['libarchive', 'ext2fs', 'com_err', 'libseccomp']
     conversion += dependency(name, include_type: 'system')

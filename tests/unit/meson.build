@@ -2,9 +2,9 @@
 cmocka = dependency('cmocka')
 sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all']
 sanitized = {
-  'include_directories': [includes, include_directories('../../tools')],
+  'include_directories': [includes, include_directories('../../tools', '../../tools/vmctl')],
   'c_args': sanitizers,
-  'dependencies': [cmocka, threads, jansson, liburing, xxhash],
+  'dependencies': [cmocka, threads, jansson, liburing, xxhash, yaml],
   'build_by_default': false,
 }
 sanitized_base = static_library('sanitized_base', base_sources, kwargs: sanitized)
@@ -15,7 +15,12 @@ unit_tests = {
   'address': [],
   'balloon': device_test_sources,
   'blk': device_test_sources,
+  'compose': files(
+    vmctl_dir + 'env.c', vmctl_dir + 'options.c', vmctl_dir + 'output.c',
+    vmctl_dir + 'text_file.c', vmctl_dir + 'units.c',
+  ) + compose_file_sources,
   'file_tree': [],
+  'image_ref': [],
   'guest_memory': device_test_sources,
   'layer_map': snapshot_sources,
   'lib_call': lib_sources,

@@ -362,7 +362,9 @@ class Stack:
         self.store, self.directory, self.name = store, directory, name
 
     def do(self, *arguments, **options):
-        return self.store.vmctl("compose", "-p", self.name, *arguments, cwd=self.directory, **options)
+        return self.store.vmctl(
+            "compose", "-p", self.name, *arguments, cwd=self.directory, **options
+        )
 
     def vms(self):
         listed = json.loads(self.do("ps", "-a", "--json").out)

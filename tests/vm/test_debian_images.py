@@ -26,7 +26,7 @@ def of_the_image(listing):
 @pytest.mark.parametrize("form", FORMS)
 def test_the_guest_has_the_files_that_buildah_has(store, scratch, debian_oci, form):
     with registry(scratch) as host:
-        image = publish(f"oci:{debian_oci}/layout:base", form, host, scratch)
+        image = publish(f"dir:{debian_oci}/base", form, host, scratch)
         # As the image's user, who can read that only through the program's capability.
         assert "root:*:" in store.vmctl("run", "--rm", "--image", image, deadline=1200).out
     command = ("run", "--rm", "--image", image, "-u", "root", "list-tree", "/")
@@ -98,7 +98,7 @@ def tell(stack, word):
 def test_python_postgresql_and_redis_fork_as_one(store, scratch, debian_oci):
     (scratch / "compose.yaml").write_text(COMPOSE)
     (scratch / "app.py").write_text(APP)
-    (scratch / ".env").write_text(f"IMAGE=oci:{debian_oci}/layout:stack\n")
+    (scratch / ".env").write_text(f"IMAGE=dir:{debian_oci}/stack\n")
     stack = Stack(store, scratch, "shop")
     stack.do("up", "--wait", deadline=2400)
     story, connections = tell(stack, "shared")

@@ -31,6 +31,21 @@ def exported(probe, scratch):
     return scratch / "point.zst"
 
 
+def test_further_disks_travel_too(store, other, scratch):
+    contents = [b"writable" * 64, b"constant" * 128]
+    for name, data in zip("ab", contents, strict=True):
+        (scratch / name).write_bytes(data)
+    probe = start_probe(store, "--disk", scratch / "a", "--disk", f"{scratch}/b:ro")
+    probe.fork().do("snapshot", "point")
+    store.vmctl("export", "point", scratch / "point.zst")
+    other.vmctl("import", scratch / "point.zst", "point")
+
+    restored = other.run("--from", "point", kind=Probe)
+    restored.tell("ping")
+    assert [disk["read_only"] for disk in restored.inspect()["disks"]] == [False, True]
+    assert [path.read_bytes() for path in sorted(restored.directory.glob("disk-*"))] == contents
+
+
 def rewrite(path, change):
     plain = bytearray(run("zstd", "-dc", path).stdout)
     change(plain)

@@ -56,7 +56,9 @@ def test_the_configuration_applies_as_in_docker(store, layout, scratch, busybox_
     options += ["--copy", "note:/etc/new/note", "--disk", "rw", "--disk", "ro:ro"]
     vm = Vm(store, store.vmctl("run", *SMALL, *options, "given", cwd=scratch).out)
     assert vm.inspect()["health"]["status"] == "healthy"
-    assert vm.sh("cat /tmp/seen") == "app /home/app /srv/made /opt:/bin image file flag given copied"
+    assert (
+        vm.sh("cat /tmp/seen") == "app /home/app /srv/made /opt:/bin image file flag given copied"
+    )
     assert int(vm.sh("stat -f -c %b /")) * 4096 > 2.8 * GIB
 
     # The disks fork with the VM, which needs its image no more.

@@ -40,7 +40,7 @@ def host(tmp_path_factory):
 @pytest.fixture
 def listing(store, scratch, list_tree):
     def pull_and_list(reference):
-        image = store.json("pull", reference)["id"].removeprefix("sha256:")
+        image = store.json("pull", reference)["id"]
         with mounted(store.path / "images" / image / "disk", scratch / "mount") as root:
             return parse_listing(run(list_tree, root).stdout)
 
@@ -192,9 +192,7 @@ def test_ten_at_once_convert_once_and_names_come_and_go(store, layout, scratch):
         asked = [{"image": reference, "pull": "missing"}] * 10
         images = list(pool.map(lambda params: store.call("image.pull", **params), asked))
     assert sorted(image["new"] for image in images) == [False] * 9 + [True]
-    assert {image["id"].removeprefix("sha256:") for image in images} == {
-        layout.config["digest"].removeprefix("sha256:")
-    }
+    assert {f"sha256:{image['id']}" for image in images} == {layout.config["digest"]}
 
     relative = f"oci:{layout.path.name}:latest"
     first = store.vmctl("pull", "-t", "docker.io/library/app", relative, cwd=scratch).out

@@ -11,12 +11,6 @@
 static struct pull pull = { .policy = "always" };
 static bool quiet, all, volumes, force;
 
-static char *short_id(const char *id)
-{
-	const char *colon = strchr(id, ':');
-	return allocated(strndup(colon ? colon + 1 : id, SHORT_ID));
-}
-
 static int pull_one(char **operands)
 {
 	pull.image = operands[0];
@@ -29,16 +23,15 @@ static int pull_one(char **operands)
 
 void image_print(const json_t *image)
 {
-	auto_free char *id = short_id(text_of(image, "id"));
 	if (globals.json)
 		print_json(image);
 	else
-		puts(id);
+		printf("%.*s\n", SHORT_ID, text_of(image, "id"));
 }
 
 static void add_row(struct table *table, const json_t *image, const char *name)
 {
-	auto_free char *id = short_id(text_of(image, "id"));
+	auto_free char *id = allocated(strndup(text_of(image, "id"), SHORT_ID));
 	table_add(table, name ? name : "<none>");
 	table_add(table, id);
 	table_add(table, text_of(image, "created"));
@@ -98,10 +91,8 @@ static int prune(char **operands)
 	}
 
 	const char *item;
-	for (size_t i = 0; (item = vmfork_result_item(outcome.result, "images", i)); i++) {
-		auto_free char *id = short_id(item);
-		printf("image %s\n", id);
-	}
+	for (size_t i = 0; (item = vmfork_result_item(outcome.result, "images", i)); i++)
+		printf("image %.*s\n", SHORT_ID, item);
 	for (size_t i = 0; (item = vmfork_result_item(outcome.result, "volumes", i)); i++)
 		printf("volumes of %s\n", item);
 	return 0;

@@ -30,13 +30,8 @@ vmctl_sources = files(
   'update.c',
 )
 
-vmctl_image_sources = files(
-  'build.c',
-  'images.c',
-  'compose/commands.c',
+compose_file_sources = files(
   'compose/dotenv.c',
-  'compose/jobs.c',
-  'compose/logs.c',
   'compose/merge.c',
   'compose/project.c',
   'compose/service.c',
@@ -44,8 +39,16 @@ vmctl_image_sources = files(
   'compose/service_network.c',
   'compose/service_process.c',
   'compose/service_storage.c',
-  'compose/stack.c',
-  'compose/up.c',
   'compose/variables.c',
   'compose/yaml_file.c',
+)
+
+vmctl_image_sources = compose_file_sources + files(
+  'build.c',
+  'compose/commands.c',
+  'compose/jobs.c',
+  'compose/logs.c',
+  'compose/stack.c',
+  'compose/up.c',
+  'images.c',
 )

@@ -18,7 +18,8 @@ static json_t *reported;
 
 void variables_warn_of_unset(void)
 {
-	reported = allocated(json_object());
+	if (!reported)
+		reported = allocated(json_object());
 }
 
 const char *variable_value(const json_t *variables, const char *name)
