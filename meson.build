@@ -1,5 +1,5 @@
 project('vmfork', 'c',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'Apache-2.0',
   meson_version: '>= 1.0',
   default_options: ['c_std=gnu11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized'],
@@ -13,6 +13,8 @@ add_project_arguments(
 
 includes = include_directories('include', 'src')
 hardening = ['-D_FORTIFY_SOURCE=2', '-fstack-protector-strong', '-fstack-clash-protection']
+# The system's, which is the one that has PyYAML.
+python = find_program('/usr/bin/python3')
 threads = dependency('threads')
 jansson = dependency('jansson')
 liburing = dependency('liburing')
@@ -35,6 +37,12 @@ foreach folder : [
   subdir(folder)
 endforeach
 
+bindir = get_option('prefix') / get_option('bindir')
+libdir = get_option('prefix') / get_option('libdir')
+libexecdir = get_option('prefix') / get_option('libexecdir') / 'vmfork'
+rpath = get_option('prefix') == '/usr' ? '' : libdir
+helper = {'install': true, 'install_dir': libexecdir}
+
 common = {'include_directories': includes, 'c_args': hardening}
 program = common + {'pie': true, 'link_args': ['-Wl,-z,relro,-z,now']}
 
@@ -44,11 +52,11 @@ snapshot = static_library('snapshot', snapshot_sources, dependencies: xxhash, pi
 # Static, because one starts for every VM: that saves time and private pages.
 vmm = executable('vmfork-vmm', memory_sources, machine_sources, devices_sources, vmm_sources,
   snapshot_sources,
-  link_with: base, link_args: ['-static-pie', '-Wl,-z,relro,-z,now'], pie: true, kwargs: common,
+  link_with: base, link_args: ['-static-pie', '-Wl,-z,relro,-z,now'], pie: true, kwargs: common + helper,
   dependencies: [threads, dependency('liburing', static: true), dependency('libxxhash', static: true)])
 
 executable('vmforkd', store_sources, image_sources, net_sources, daemon_sources,
-  link_with: [snapshot, base], kwargs: program,
+  link_with: [snapshot, base], kwargs: program + helper,
   dependencies: [threads, jansson, liburing, nettle, xxhash, zstd, networking])
 
 vmctl_dependencies = [threads, jansson]
@@ -59,22 +67,37 @@ if get_option('images')
   foreach name : ['libarchive', 'ext2fs', 'com_err', 'libseccomp']
     conversion += dependency(name, include_type: 'system')
   endforeach
-  executable('vmfork-convert', convert_sources, link_with: base, dependencies: conversion, kwargs: program)
+  executable('vmfork-convert', convert_sources, link_with: base, dependencies: conversion,
+    kwargs: program + helper)
 endif
 
 version_script = meson.current_source_dir() / 'src/lib/libvmfork.map'
-libvmfork = shared_library('vmfork', lib_sources,
-  version: '0.1.0', gnu_symbol_visibility: 'hidden', link_with: base, dependencies: jansson,
-  link_args: '-Wl,--version-script=' + version_script, link_depends: version_script, kwargs: common)
+lib_objects = static_library('objects', lib_sources,
+  gnu_symbol_visibility: 'hidden', pic: true, dependencies: jansson, kwargs: common)
+libvmfork = shared_library('vmfork', link_whole: lib_objects, link_with: base, dependencies: jansson,
+  link_args: '-Wl,--version-script=' + version_script, link_depends: version_script,
+  version: meson.project_version(), soversion: 0, install: true)
+custom_target(input: [lib_objects, base], output: 'libvmfork.a',
+  command: [files('src/lib/make-archive'), '@OUTPUT@', '@INPUT@', meson.get_compiler('c').cmd_array()],
+  install: true, install_dir: libdir)
+install_headers('include/vmfork.h')
 
-executable('vmctl', vmctl_sources, link_with: [libvmfork, base], dependencies: vmctl_dependencies,
+vmctl = executable('vmctl', vmctl_sources, link_with: [libvmfork, base], dependencies: vmctl_dependencies,
+  install: true, install_rpath: rpath,
   kwargs: program + {'include_directories': [includes, include_directories('tools/vmctl')]})
 
-executable('vmfork-agent', agent_sources, link_with: base, link_args: ['-static', '-s'], kwargs: common)
-executable('vmfork-probe', probe_sources, c_args: probe_c_args, link_args: probe_link_args)
+executable('vmfork-agent', agent_sources, link_with: base, link_args: ['-static', '-s'], kwargs: common + helper)
+subdir('dist')
 
 if get_option('tests')
   subdir('tests/unit')
+  executable('vmfork-probe', probe_sources, c_args: probe_c_args, link_args: probe_link_args)
+  executable('bench-call', 'bench/call.c', link_with: libvmfork, kwargs: common)
+  executable('example-fork', 'examples/fork.c', link_with: libvmfork, kwargs: common)
+  foreach name, source : {'example-fork-server': 'examples/fork-server.c', 'test-manners': 'tests/vm/manners.c'}
+    executable(name, source, link_with: [sanitized_lib, sanitized_base], link_args: sanitizers,
+      kwargs: sanitized + {'build_by_default': true})
+  endforeach
   executable('test-greedy-vmm', 'tests/vm/keep_writable.c',
     objects: vmm.extract_all_objects(recursive: false), link_with: base,
     dependencies: [threads, liburing, xxhash], kwargs: common)

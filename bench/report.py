@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import calls
 import footprint
 import hibernation
 import image_size
@@ -20,7 +21,7 @@ from targets import Verdict, judge
 from vmm import Vmm, first_line
 
 TITLES = {name: scenario.title for name, scenario in SCENARIOS.items()} | {
-    module.NAME: module.TITLE for module in (hibernation, tcp, image_size)
+    module.NAME: module.TITLE for module in (hibernation, tcp, image_size, calls)
 }
 
 

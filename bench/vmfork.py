@@ -1,8 +1,10 @@
 """Drives vmfork over its socket."""
 
 import os
+import select
 import socket
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,7 @@ class Vmfork:
     shares_ram = True
 
     def __init__(self, store: Path, stack: ExitStack) -> None:
-        self._store = store
+        self.store = store
         self._stack = stack
         self._connect()
         stack.callback(self._shut_down)
@@ -48,6 +50,13 @@ class Vmfork:
     def call(self, method: str, **params: object) -> Any:
         self._send(method, **params)
         return self._receive(method)
+
+    @contextmanager
+    def meanwhile(self, method: str, **params: object) -> Iterator[Callable[[], bool]]:
+        """Makes a call while the block runs, and yields a way to tell whether it has ended."""
+        self._send(method, **params)
+        yield lambda: bool(select.select([self._connection], [], [], 0)[0])
+        self._receive(method)
 
     def open_stream(self, method: str, **params: object) -> socket.socket:
         self.call(method, **params)
@@ -88,10 +97,10 @@ class Vmfork:
         return Probe(f"vmfork's {role}", console, console)
 
     def _connect(self) -> None:
-        first_line("vmforkd", "--store", self._store, "--detach")
-        connection = self._stack.enter_context(socket.socket(socket.AF_UNIX))
-        connection.connect(str(self._store / "vmforkd.sock"))
-        self._daemon = JsonLines("vmforkd", connection)
+        first_line("vmforkd", "--store", self.store, "--detach")
+        self._connection = self._stack.enter_context(socket.socket(socket.AF_UNIX))
+        self._connection.connect(str(self.store / "vmforkd.sock"))
+        self._daemon = JsonLines("vmforkd", self._connection)
 
     def _send(self, method: str, **params: object) -> None:
         self._daemon.send({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})

@@ -2,7 +2,7 @@
  * libvmfork: run, fork and snapshot VMs through the daemon of a store.
  *
  * Errors. A function that can fail returns a negative errno, leaves its other outputs alone and,
- * unless `error` is NULL, stores there an error for the caller to free. docs/socket.md lists the
+ * unless `error` is NULL, stores there an error for the caller to free. socket.yaml lists the
  * errno of each of the daemon's errors. The library adds ECONNREFUSED (no daemon), ECONNRESET (the
  * other end went away; a call may or may not have taken effect) and EPROTO (it talked nonsense).
  *
@@ -10,8 +10,9 @@
  * and NULL is all the defaults. A field or flag that this version does not know is ENOTSUP.
  * Lists of strings end with NULL. Text must be UTF-8. Nothing that is passed in is kept.
  *
- * Handles. A store and its requests belong to one thread at a time, as does each other handle.
- * Destructors accept NULL, and are all that a child of fork(2) may call on inherited handles.
+ * Handles. A store, its requests and its events belong to one thread at a time, as does each other
+ * handle. Destructors accept NULL, and are all that a child of fork(2) may call on inherited
+ * handles.
  *
  * The library starts no thread, handles no signal, raises no SIGPIPE and prints nothing. Its
  * descriptors are close-on-exec.
@@ -29,6 +30,7 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 struct vmfork_error;
+struct vmfork_events;
 struct vmfork_request;
 struct vmfork_result;
 struct vmfork_store;
@@ -72,12 +74,27 @@ void vmfork_close(struct vmfork_store *store);
 const char *vmfork_store_dir(const struct vmfork_store *store);
 const char *vmfork_store_socket(const struct vmfork_store *store);
 
+struct vmfork_store_options {
+	uint32_t size;
+	uint32_t flags;
+	uint64_t capacity; /* In bytes. It is needed unless the image exists. */
+};
+
+/*
+ * Mounts a sparse XFS image, DIR.img, on the empty `dir`, so that a store there has reflinks. It
+ * needs root, and runs mkfs.xfs. The result has "store", "image", "size" and "created".
+ */
+int vmfork_store_create(const char *dir, const struct vmfork_store_options *options,
+			struct vmfork_result **result, struct vmfork_error **error);
+
 /* Results. A call's `result` may be NULL. Strings are valid until the result is freed. */
 
 /* The whole result: a JSON object, on one line. */
 const char *vmfork_result_json(const struct vmfork_result *result);
 /* A field that is a string, such as "id"; or NULL. */
 const char *vmfork_result_string(const struct vmfork_result *result, const char *field);
+/* A field that is an integer, or a boolean as 0 or 1. Returns -ENOENT if it is not, or is null. */
+int vmfork_result_number(const struct vmfork_result *result, const char *field, int64_t *value);
 /* An item of a field that is an array of strings, such as "children"; NULL past its end. */
 const char *vmfork_result_item(const struct vmfork_result *result, const char *field, size_t index);
 /* A sentence to show to the user; NULL past the last. */
@@ -86,7 +103,7 @@ const char *vmfork_result_warning(const struct vmfork_result *result, size_t ind
 int vmfork_result_take_fd(struct vmfork_result *result);
 void vmfork_result_free(struct vmfork_result *result);
 
-/* Any method of docs/socket.md. `params` is a JSON object, or NULL. */
+/* Any method of socket.yaml. `params` is a JSON object, or NULL. */
 
 int vmfork_call(struct vmfork_store *store, const char *method, const char *params,
 		struct vmfork_result **result, struct vmfork_error **error);
@@ -105,12 +122,18 @@ bool vmfork_request_done(const struct vmfork_request *request);
 /* Gives the outcome, once, after blocking if the request is not done. */
 int vmfork_request_wait(struct vmfork_request *request, struct vmfork_result **result,
 			struct vmfork_error **error);
-/* Abandons a request that is in flight. The daemon may still carry it out. */
+/*
+ * Ends a request that is in flight, with ECANCELED. The daemon gives up a wait, a pull, an import
+ * or an export. It completes any other change, which the same `idempotency_key` then finds.
+ */
+void vmfork_request_cancel(struct vmfork_request *request);
+/* Cancels it first. */
 void vmfork_request_free(struct vmfork_request *request);
 
 /*
  * For event loops: call vmfork_step() when vmfork_fd() is readable (level-triggered) and at
- * vmfork_deadline(), then see which requests are done. Blocking calls take steps too.
+ * vmfork_deadline(), then see which requests are done, and read any events. Blocking calls take
+ * steps too.
  */
 #define VMFORK_NO_DEADLINE UINT64_MAX
 
@@ -121,7 +144,34 @@ uint64_t vmfork_deadline(const struct vmfork_store *store);
 /* Never blocks. A request that fails is done; that is no failure of the step. */
 int vmfork_step(struct vmfork_store *store, struct vmfork_error **error);
 
-/* VMs. These block. `vm` is a name, an id or a unique prefix of one. See docs/socket.md. */
+/*
+ * Events: each VM's creation, changes of state and health, snapshots and removal, in order. A
+ * subscription goes on by itself after the daemon restarts, but never starts one.
+ */
+
+struct vmfork_events_options {
+	uint32_t size;
+	uint32_t flags;
+	/* The "cursor" of the last event that was seen, or 1 for all that are kept. Default: now.
+	 */
+	uint64_t cursor;
+};
+
+/* Without a cursor this blocks, to ask the daemon for one. */
+int vmfork_events_open(struct vmfork_store *store, const struct vmfork_events_options *options,
+		       struct vmfork_events **events, struct vmfork_error **error);
+/*
+ * Never blocks. Returns 1 and an event to free, or 0. Call it after each step, until it returns 0.
+ * An event has a "type", the id of its "vm", and the rest of socket.yaml's Event.
+ */
+int vmfork_events_next(struct vmfork_events *events, struct vmfork_result **event,
+		       struct vmfork_error **error);
+/* Blocks until there is one. */
+int vmfork_events_wait(struct vmfork_events *events, struct vmfork_result **event,
+		       struct vmfork_error **error);
+void vmfork_events_close(struct vmfork_events *events);
+
+/* VMs. These block. `vm` is a name, an id or a unique prefix of one. */
 
 /*
  * A copy of a VM inherits what its options do not set. So `allow` and `ports` are NULL to inherit
@@ -167,7 +217,7 @@ struct vmfork_run_options {
 	const char *const *ports; /* "[IP:]HOST:GUEST[/udp]" */
 	uint64_t idle_timeout_ms;
 
-	/* What is left unset comes from the image's configuration. See docs/images.md. */
+	/* What is left unset comes from the image's configuration. */
 	const char *image;
 	const char *pull;	       /* "missing", "always" or "never" */
 	const char *const *entrypoint; /* An empty list for none. */
@@ -277,6 +327,25 @@ struct vmfork_exec_options {
 int vmfork_exec(struct vmfork_store *store, const char *vm, const char *const *command,
 		const struct vmfork_exec_options *options, struct vmfork_result **result,
 		struct vmfork_error **error);
+
+/* The forms of those calls that do not block: each gives a request, as vmfork_request_start(). */
+int vmfork_begin_run(struct vmfork_store *store, const struct vmfork_run_options *options,
+		     struct vmfork_request **request, struct vmfork_error **error);
+int vmfork_begin_fork(struct vmfork_store *store, const char *vm,
+		      const struct vmfork_fork_options *options, struct vmfork_request **request,
+		      struct vmfork_error **error);
+int vmfork_begin_snapshot(struct vmfork_store *store, const char *vm, const char *name,
+			  const struct vmfork_snapshot_options *options,
+			  struct vmfork_request **request, struct vmfork_error **error);
+int vmfork_begin_remove(struct vmfork_store *store, const char *vm,
+			const struct vmfork_remove_options *options,
+			struct vmfork_request **request, struct vmfork_error **error);
+int vmfork_begin_exec(struct vmfork_store *store, const char *vm, const char *const *command,
+		      const struct vmfork_exec_options *options, struct vmfork_request **request,
+		      struct vmfork_error **error);
+/* A method that takes only a VM, such as "vm.pause" or "vm.wait". */
+int vmfork_begin(struct vmfork_store *store, const char *method, const char *vm,
+		 struct vmfork_request **request, struct vmfork_error **error);
 
 struct vmfork_attach_options {
 	uint32_t size;

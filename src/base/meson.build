@@ -14,3 +14,11 @@ base_sources = files(
   'thread.c',
   'tool.c',
 )
+
+socket_tables = custom_target(
+  input: ['../../tools/lib/socket_tables.py', '../../docs/socket.yaml'],
+  output: ['socket_tables.h', 'socket.json'],
+  command: [python, '@INPUT@', '@OUTPUT@'],
+  install: true,
+  install_dir: [false, get_option('datadir') / 'vmfork'],
+)

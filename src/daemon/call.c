@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "daemon/metrics.h"
 #include "daemon/monitor.h"
-#include "daemon/phases.h"
 
 #define REFLINK_CURE "make a store that has them with `vmctl store create DIR --size 50G`"
 
@@ -56,7 +56,7 @@ int call_need_started(const struct vm *vm, const char *verb, struct error *err)
 int call_hold_exit_gate(struct call *call, struct error *err)
 {
 	if (pthread_rwlock_tryrdlock(&call->daemon->exit_gate) != 0)
-		return error_set(err, EBUSY, "the daemon is stopping; try again");
+		return error_set(err, EAGAIN, "the daemon is stopping; try again");
 	call->holds_exit_gate = true;
 	return 0;
 }
@@ -89,9 +89,13 @@ int call_check_reflink(struct call *call, struct error *err)
 	return 0;
 }
 
-void call_report_capture(struct call *call, uint64_t pause_ns)
+void call_report_capture(struct call *call, const char *operation, const struct phases *phases,
+			 uint64_t pause_ns)
 {
+	metrics_count_phases(operation, phases);
+	metrics_count_pause(operation, pause_ns);
 	json_object_set_new(call->result, "clone",
 			    json_string(call->daemon->store.reflink ? "reflink" : "copy"));
 	json_object_set_new(call->result, "pause_ms", json_milliseconds(pause_ns));
+	phases_report(phases, call->result);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/peer.h"
+#include "daemon/phases.h"
 #include "daemon/registry.h"
 
 struct call {
@@ -64,8 +65,9 @@ void call_warn(struct call *call, const char *text);
 /* Without reflinks, warns; or fails, if it has `require_reflink`. */
 int call_check_reflink(struct call *call, struct error *err);
 
-/* Adds `clone` and `pause_ms` to the result. */
-void call_report_capture(struct call *call, uint64_t pause_ns);
+/* Adds `clone`, `pause_ms`, `total_ms` and `phases` to the result, and counts them. */
+void call_report_capture(struct call *call, const char *operation, const struct phases *phases,
+			 uint64_t pause_ns);
 
 /* The descriptions of the VMs that have not ended, or of `all`; or NULL. */
 json_t *lifecycle_list(struct daemon *daemon, bool all, struct error *err);
@@ -90,6 +92,8 @@ typedef int method_fn(struct call *call, struct error *err);
 
 /* method_host.c */
 method_fn method_version, method_doctor;
+/* events.c and metrics.c */
+method_fn method_events, method_metrics;
 /* method_hibernate.c */
 method_fn method_hibernate, method_wake, method_daemon_stop;
 /* method_run.c */

@@ -5,27 +5,43 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/daemon_protocol.h"
 #include "net/pool.h"
 
 #define MAX_JSON_FILE (16 * MIB)
 
+void daemon_retire_socket(const struct daemon *daemon)
+{
+	if (!daemon->keeps_socket)
+		unlinkat(daemon->store.root, DAEMON_SOCKET, 0);
+}
+
 _Noreturn void daemon_exit(void)
 {
 	pool_shut_down();
+	daemon_log_fields("info", json_pack("{ss}", "message", "exiting"));
 	_exit(EXIT_SUCCESS);
 }
 
-void daemon_log(const char *format, ...)
+void daemon_log_fields(const char *level, json_t *fields)
+{
+	auto_json json_t *line = json_pack(
+		"{so ss}", "time", json_timestamp(clock_ns(CLOCK_REALTIME)), "level", level);
+	json_object_update_new(line, fields);
+	auto_free char *text = json_dumps(line, JSON_COMPACT | JSON_REAL_PRECISION(12));
+	if (text)
+		(void)fprintf(stderr, "%s\n", text);
+}
+
+void daemon_log_about(const char *id, const char *name, const char *format, ...)
 {
 	char text[1024];
 	va_list args;
 	va_start(args, format);
 	(void)vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
-
-	auto_json json_t *time = json_timestamp(clock_ns(CLOCK_REALTIME));
-	auto_json json_t *line = json_printable(text);
-	(void)fprintf(stderr, "%s %s\n", json_string_value(time), json_string_value(line));
+	daemon_log_fields("error", json_pack("{so ss* ss*}", "message", json_printable(text), "vm",
+					     id, "name", name));
 }
 
 bool json_is_texts(const json_t *array)

@@ -14,6 +14,8 @@
 struct daemon {
 	struct store store;
 	char *program_dir; /* Where the VMM, the agent and the default kernel are. */
+	bool is_verbose;
+	bool keeps_socket; /* It is the service manager's. */
 
 	/* Held for reading by whatever changes the store; for writing to recover it, or to exit. */
 	pthread_rwlock_t exit_gate;
@@ -45,11 +47,20 @@ static inline const char *json_text(const json_t *object, const char *key)
 /* Whether it is an array of strings, or NULL. */
 bool json_is_texts(const json_t *array);
 
+/* So that clients start the next daemon, rather than wait for this one. */
+void daemon_retire_socket(const struct daemon *daemon);
+
 /* The caller holds the exit gate for writing. */
 _Noreturn void daemon_exit(void);
 
-/* A line in the daemon's own log. */
-void daemon_log(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* A line of JSON in the daemon's own log. Takes `fields`. */
+void daemon_log_fields(const char *level, json_t *fields);
+
+/* The same for a failure that no client is told of. */
+void daemon_log_about(const char *id, const char *name, const char *format, ...)
+	__attribute__((format(printf, 3, 4)));
+#define daemon_log(...) daemon_log_about(NULL, NULL, __VA_ARGS__)
+#define vm_log(vm, ...) daemon_log_about((vm)->id, (vm)->name, __VA_ARGS__)
 
 /* A JSON string of untrusted text, without control characters or invalid UTF-8. */
 json_t *json_printable(const char *text);

@@ -38,10 +38,7 @@ static void complain(struct server *server, const struct error *err)
 	if (now_ns() < server->quiet_until)
 		return;
 	server->quiet_until = now_ns() + LOG_INTERVAL_S * NS_PER_S;
-
-	auto_json json_t *text = json_printable(err->message);
-	auto_free char *line = json_dumps(text, JSON_ENCODE_ANY);
-	daemon_log("VM %s cannot fork itself: %.500s", server->vm->name, line ? line : "");
+	vm_log(server->vm, "cannot fork itself: %.500s", err->message);
 }
 
 /* Sends a frame, and receives the agent's AGENT_OK. */
@@ -189,7 +186,7 @@ void guest_fork_serve(struct vm *vm)
 	struct error err;
 	struct server *server = malloc(sizeof(*server));
 	if (!server) {
-		daemon_log("VM %s cannot fork itself: out of memory", vm->name);
+		vm_log(vm, "cannot fork itself: out of memory");
 		return;
 	}
 	*server = (struct server){ vm_ref(vm), vm->run.vmm, .retry_pause_ms = SETBACK_PAUSE_MS };

@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "daemon/agent_client.h"
+#include "daemon/events.h"
 #include "daemon/registry.h"
 #include "daemon/vmm_client.h"
 
@@ -90,12 +91,14 @@ static void publish(const struct checker *checker, const struct health *health)
 	struct vm *vm = checker->vm;
 
 	pthread_mutex_lock(&vm->daemon->lock);
-	if (can_judge(checker)) {
-		if (health->status != vm->health.status)
-			pthread_cond_broadcast(&vm->daemon->changed);
+	bool is_news = can_judge(checker) && health->status != vm->health.status;
+	if (can_judge(checker))
 		vm->health = *health;
-	}
+	if (is_news)
+		pthread_cond_broadcast(&vm->daemon->changed);
 	pthread_mutex_unlock(&vm->daemon->lock);
+	if (is_news && health->status != HEALTH_STARTING)
+		events_add(vm, health->status == HEALTH_HEALTHY ? "healthy" : "unhealthy", NULL);
 }
 
 /*
@@ -158,7 +161,7 @@ void health_watch(struct vm *vm)
 		vm_unref(&checker->vm);
 		free(checker);
 	}
-	daemon_log("VM %s has no health check: out of memory or threads", vm->name);
+	vm_log(vm, "has no health check: out of memory or threads");
 }
 
 static int explain_end(struct vm *vm, struct error *err)

@@ -7,7 +7,9 @@
 #include "daemon/call.h"
 #include "daemon/capacity.h"
 #include "daemon/capture.h"
+#include "daemon/events.h"
 #include "daemon/launch.h"
+#include "daemon/metrics.h"
 #include "daemon/monitor.h"
 #include "daemon/network.h"
 #include "daemon/vmm_client.h"
@@ -57,7 +59,10 @@ static int save(struct vm *vm, int dir, int state, struct error *err)
 	/* With no VMM to ask, the layer map alone says that RAM is borrowed. */
 	if (vm->run.ram == RAM_OWN)
 		frozen_sweep(dir, 0, true);
-	return store_sync_files(dir, err);
+	int result = store_sync_files(dir, err);
+	phase_end(&phases, "sync");
+	metrics_count_phases("hibernate", &phases);
+	return result;
 }
 
 /*
@@ -202,6 +207,7 @@ int hibernate_wake(struct vm *vm, struct error *err)
 		return 0;
 
 	auto_launch struct launch launch = NO_LAUNCH;
+	struct phases phases = phases_start();
 	vm_set_starting(vm, true);
 	if (capacity_check_wake(vm, err) < 0 ||
 	    launch_init(&launch, vm, &vm->spec, true, err) < 0 || load(&launch, err) < 0 ||
@@ -211,12 +217,16 @@ int hibernate_wake(struct vm *vm, struct error *err)
 		return error_wrap(err, "cannot wake %s", vm->name);
 	}
 
+	phase_end(&phases, "restore");
 	network_stop_waiting(vm);
 	launch_hand_over(&launch);
 	int result = lifecycle_resume(vm, err);
 	(void)unlinkat(launch.dir, FILE_STATE_IN_TRANSIT, 0);
 	if (result < 0)
 		return error_wrap(err, "cannot wake %s", vm->name);
+	phase_end(&phases, "ready");
+	metrics_count_phases("wake", &phases);
+	events_note_state(vm);
 	monitor_learn_working_set(vm, NULL, &vm->run, vm->spec.memory, LEARN_AFTER_MS);
 	return 0;
 }
@@ -245,7 +255,7 @@ void hibernate_await_traffic(struct vm *vm)
 	struct error err;
 	if (vm->run.state == VM_HIBERNATED && !vm->run.was_paused &&
 	    network_await_packet(vm, wake_for_packet, &err) < 0)
-		daemon_log("VM %s will not wake for a packet: %s", vm->name, err.message);
+		vm_log(vm, "will not wake for a packet: %s", err.message);
 }
 
 void hibernate_recover(struct vm *vm, int dir)

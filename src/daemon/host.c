@@ -65,7 +65,7 @@ int host_open_program(const struct daemon *daemon, const char *name, struct erro
 
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
-		return error_set(err, ENOTSUP, "cannot open %s: %s; tools/build makes it", path,
-				 strerrordesc_np(errno));
+		return error_set(err, ENOTSUP, "cannot open %s: %s; build or install vmfork again",
+				 path, strerrordesc_np(errno));
 	return fd;
 }

@@ -95,8 +95,7 @@ static void *watch(void *argument)
 
 		look.is_quiet = false;
 		if (hibernate_if_unchanged(vm, &look, &err) < 0) {
-			daemon_log("VM %s is idle, and cannot hibernate: %s", vm->name,
-				   err.message);
+			vm_log(vm, "cannot hibernate, though idle: %s", err.message);
 			not_before = now_ns() + RETRY_NS;
 		}
 	}

@@ -14,17 +14,21 @@
 
 #include "base/daemon_protocol.h"
 #include "base/io.h"
+#include "daemon/events.h"
 #include "daemon/network.h"
 #include "daemon/recover.h"
 #include "daemon/server.h"
 #include "net/pool.h"
 
 #define USAGE                                                                                      \
-	"Usage: vmforkd --store DIR [--detach] [--group NAME] [--subnet CIDR]\n"                   \
+	"Usage: vmforkd --store DIR [--detach] [--group NAME] [--subnet CIDR] [--verbose]\n"       \
 	"Serves the store DIR, or $VMFORK_STORE. vmctl starts this on demand.\n"                   \
 	"  --detach       go into the background once the socket is ready\n"                       \
+	"  --verbose      log every event, and every call that changes something\n"                \
 	"  --group NAME   let that group's members use the socket too\n"                           \
 	"  --subnet CIDR  the VMs' addresses ($VMFORK_SUBNET, or " DEFAULT_SUBNET ")\n"
+
+#define ACTIVATED_SOCKET 3
 
 struct options {
 	const char *store;
@@ -53,6 +57,7 @@ static struct options parse_options(int argc, char **argv)
 		{ "group", required_argument, NULL, 'g' },
 		{ "subnet", required_argument, NULL, 'n' },
 		{ "detach", no_argument, NULL, 'd' },
+		{ "verbose", no_argument, NULL, 'V' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'v' },
 		{ NULL },
@@ -69,6 +74,8 @@ static struct options parse_options(int argc, char **argv)
 			options.subnet = optarg;
 		else if (option == 'd')
 			options.detach = true;
+		else if (option == 'V')
+			shared.is_verbose = true;
 		else if (option == 'v')
 			quit(stdout, "vmforkd " VMFORK_VERSION "\n");
 		else
@@ -91,7 +98,8 @@ static int claim_store(const struct store *store, int *starting, struct error *e
 	if (*starting < 0 || flock(*starting, LOCK_EX) < 0)
 		return error_errno(err, "locking the store %s", store->path);
 
-	auto_fd int other = unix_connect(store->root, DAEMON_SOCKET, SOCK_STREAM);
+	auto_fd int other =
+		shared.keeps_socket ? -1 : unix_connect(store->root, DAEMON_SOCKET, SOCK_STREAM);
 	if (other >= 0)
 		return 1;
 	if (flock(store->vms, LOCK_EX) < 0)
@@ -109,7 +117,9 @@ static int listen_on_socket(const struct store *store, const char *group_name, s
 		return error_set(err, EPERM,
 				 "--group needs root, to act with each client's rights");
 
-	auto_fd int listener = unix_listen(store->root, DAEMON_SOCKET, SOCK_STREAM | SOCK_NONBLOCK);
+	auto_fd int listener = shared.keeps_socket ? ACTIVATED_SOCKET
+						   : unix_listen(store->root, DAEMON_SOCKET,
+								 SOCK_STREAM | SOCK_NONBLOCK);
 	if (listener < 0 || fchmodat(store->root, DAEMON_SOCKET, group ? 0660 : 0600, 0) < 0)
 		return error_errno(err, "listening on %s/" DAEMON_SOCKET, store->path);
 
@@ -156,12 +166,23 @@ static int redirect_streams(const struct store *store, bool detach, struct error
 	return 0;
 }
 
+/* systemd's protocol: the listening socket is descriptor 3, and stays open between daemons. */
+static bool take_activated_socket(void)
+{
+	const char *pid = getenv("LISTEN_PID");
+	return pid && strtol(pid, NULL, 10) == getpid() &&
+	       fcntl(ACTIVATED_SOCKET, F_SETFD, FD_CLOEXEC) == 0 &&
+	       fcntl(ACTIVATED_SOCKET, F_SETFL, O_NONBLOCK) == 0;
+}
+
 static int prepare_process(struct error *err)
 {
+	shared.keeps_socket = take_activated_socket();
+
 	/* A standard stream that is closed must not become one of the store's descriptors. */
 	for (int fd = 0; fd >= 0 && fd <= STDERR_FILENO;)
 		fd = open("/dev/null", O_RDWR);
-	close_range(3, ~0U, 0);
+	close_range(3 + shared.keeps_socket, ~0U, 0);
 	umask(0077);
 	(void)signal(SIGPIPE, SIG_IGN);
 	(void)signal(SIGIO, SIG_IGN); /* From a lease that is broken in the moment it is held. */
@@ -205,7 +226,7 @@ static _Noreturn void serve(int listener, int signals)
 			     100); /* The client waits in the backlog until one is closed. */
 	}
 
-	unlinkat(shared.store.root, DAEMON_SOCKET, 0);
+	daemon_retire_socket(&shared);
 	close(listener);
 	pthread_rwlock_wrlock(&shared.exit_gate);
 	daemon_exit();
@@ -230,7 +251,8 @@ static int run(const struct options *options, struct error *err)
 	if (options->detach && go_to_background(&ready, err) < 0)
 		return error_result(err);
 	int signals = watch_signals(err);
-	if (signals < 0 || network_init(&shared, options->subnet, err) < 0)
+	if (signals < 0 || events_open(&shared.store, err) < 0 ||
+	    network_init(&shared, options->subnet, err) < 0)
 		return error_result(err);
 	int listener = listen_on_socket(&shared.store, options->group, err);
 	if (listener < 0 || redirect_streams(&shared.store, options->detach, err) < 0)
@@ -241,6 +263,8 @@ static int run(const struct options *options, struct error *err)
 	if (ready >= 0)
 		(void)write_full(ready, "", 1);
 	close_fd(&ready);
+	daemon_log_fields("info", json_pack("{ss ss si}", "message", "serving", "version",
+					    VMFORK_VERSION, "pid", getpid()));
 	if (recover_store(&shared, err) < 0)
 		return error_result(err);
 	serve(listener, signals);

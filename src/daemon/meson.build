@@ -1,4 +1,4 @@
-daemon_sources = files(
+daemon_sources = [socket_tables[0]] + files(
   'agent_client.c',
   'boot_files.c',
   'call.c',
@@ -6,6 +6,7 @@ daemon_sources = files(
   'capture.c',
   'capture_ram.c',
   'daemon.c',
+  'events.c',
   'fork.c',
   'frozen.c',
   'guest_fork.c',
@@ -31,6 +32,7 @@ daemon_sources = files(
   'method_stats.c',
   'method_update.c',
   'methods.c',
+  'metrics.c',
   'monitor.c',
   'network.c',
   'network_spec.c',

@@ -6,8 +6,7 @@ static void report(struct call *call, const struct fork *fork, const json_t *chi
 {
 	call->result =
 		json_pack("{sO ss ss}", "children", children, "ram", ram, "parent_ram", parent_ram);
-	call_report_capture(call, fork->capture.pause_ns);
-	phases_report(&fork->phases, call->result);
+	call_report_capture(call, "fork", &fork->phases, fork->capture.pause_ns);
 }
 
 int fork_acquired(struct call *call, struct vm *parent, struct error *err)

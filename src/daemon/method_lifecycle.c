@@ -58,7 +58,7 @@ static void note_state(struct vm *vm)
 {
 	struct error err;
 	if (vm_save(vm, &err) < 0)
-		daemon_log("VM %s: %s", vm->name, err.message);
+		vm_log(vm, "%s", err.message);
 }
 
 int method_pause(struct call *call, struct error *err)
@@ -269,6 +269,7 @@ int method_remove(struct call *call, struct error *err)
 	/* Before acquiring it, so that a call which is stuck on this VM lets go. */
 	bool force = param_flag(call, "force");
 	pthread_mutex_lock(&call->daemon->lock);
+	found->is_doomed |= force;
 	if (force)
 		process_kill(&found->run.vmm);
 	pthread_mutex_unlock(&call->daemon->lock);
@@ -281,7 +282,10 @@ int method_remove(struct call *call, struct error *err)
 	if (!force && (vm->run.state == VM_HIBERNATED || !process_has_exited(&vm->run.vmm)))
 		return error_set(err, EBUSY, "cannot remove %s: it is %s; stop it first, or use -f",
 				 vm->name, vm_state_name(vm->run.state));
-	if (volumes_keep(vm, err) < 0 || monitor_remove(vm, err) < 0)
-		return error_wrap(err, "cannot remove %s", vm->name);
-	return 0;
+	if (volumes_keep(vm, err) == 0 && monitor_remove(vm, err) == 0)
+		return 0;
+	pthread_mutex_lock(&call->daemon->lock);
+	vm->is_doomed = false;
+	pthread_mutex_unlock(&call->daemon->lock);
+	return error_wrap(err, "cannot remove %s", vm->name);
 }

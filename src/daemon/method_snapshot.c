@@ -4,6 +4,7 @@
 
 #include "daemon/call.h"
 #include "daemon/capture.h"
+#include "daemon/events.h"
 #include "daemon/health.h"
 #include "daemon/host.h"
 #include "daemon/network.h"
@@ -94,6 +95,7 @@ static int make_snapshot(struct call *call, struct phases *phases, uint64_t *pau
 		return error_result(err);
 	if (capture_snapshot(call, vm, phases, pause_ns, err) < 0)
 		return error_wrap(err, "cannot snapshot %s as %s", vm->name, name);
+	events_add(vm, "snapshot", name);
 
 	auto_snapshot struct snapshot snapshot = NO_SNAPSHOT;
 	if (snapshot_open(&snapshot, store, name, err) < 0)
@@ -113,8 +115,7 @@ int method_snapshot(struct call *call, struct error *err)
 	if (!call->result && make_snapshot(call, &phases, &pause_ns, err) < 0)
 		return error_result(err);
 
-	call_report_capture(call, pause_ns);
-	phases_report(&phases, call->result);
+	call_report_capture(call, "snapshot", &phases, pause_ns);
 	return 0;
 }
 
@@ -181,6 +182,7 @@ static int roll_back(struct call *call, struct vm *vm, const struct snapshot *sn
 	launch_hand_over(&launch);
 	process_kill(&old.vmm);
 	process_reap(&old.vmm);
+	events_add(vm, "rollback", snapshot->name);
 	return old.state == VM_PAUSED ? 0 : lifecycle_resume(vm, err);
 }
 

@@ -125,8 +125,7 @@ static void report(struct call *call, const struct stack_fork *all)
 		pause_ns = MAX(pause_ns, all->forks[i].capture.pause_ns);
 	}
 	call->result = json_pack("{sO so}", "stack", param(call, "name"), "children", children);
-	call_report_capture(call, pause_ns);
-	phases_report(&all->phases, call->result);
+	call_report_capture(call, "stack_fork", &all->phases, pause_ns);
 }
 
 static bool replay(struct call *call, const struct stack_fork *all)

@@ -6,6 +6,7 @@
 
 #include "base/io.h"
 #include "base/vmm_protocol.h"
+#include "daemon/events.h"
 #include "daemon/guest_fork.h"
 #include "daemon/health.h"
 #include "daemon/idle.h"
@@ -98,11 +99,12 @@ void monitor_settle(struct vm *vm)
 	(void)unlinkat(dir, FILE_CONTROL, 0);
 	network_disconnect(vm);
 	vm_set_run(vm, &run);
+	events_note_state(vm);
 
-	if (run.state == VM_FAILED)
-		daemon_log("VM %s failed: %s", vm->name, run.error);
+	if (run.state == VM_FAILED && !__atomic_load_n(&vm->is_doomed, __ATOMIC_RELAXED))
+		vm_log(vm, "failed: %s", run.error);
 	if ((vm->auto_remove ? auto_remove(vm, &err) : vm_save(vm, &err)) < 0)
-		daemon_log("VM %s: %s", vm->name, err.message);
+		vm_log(vm, "%s", err.message);
 	restart_schedule(vm);
 }
 
@@ -147,7 +149,7 @@ static void start_watcher(struct vm *vm)
 	else if (thread_start(watch, watcher, &err) == 0)
 		return;
 
-	daemon_log("VM %s is not watched: %s", vm->name, err.message);
+	vm_log(vm, "is not watched: %s", err.message);
 	close_fd(&watcher->pidfd);
 	vm_unref(&watcher->vm);
 	free(watcher);

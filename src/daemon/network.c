@@ -76,7 +76,7 @@ static void on_packet(struct watch *watch, uint32_t events)
 	struct vm *vm = vm_ref(network->vm);
 
 	if (thread_start(network->woken, vm, &err) < 0) {
-		daemon_log("VM %s cannot wake: %s", vm->name, err.message);
+		vm_log(vm, "cannot wake: %s", err.message);
 		vm_unref(&vm);
 	}
 	stop_waiting(network);
@@ -130,11 +130,11 @@ static void network_free(struct network **pointer)
 	uint32_t address = network->link ? network->link->address : 0;
 	if (network->is_published &&
 	    firewall_publish(address, network->ports, network->port_count, false, &err) < 0)
-		daemon_log("VM %s: %s", network->vm->name, err.message);
+		vm_log(network->vm, "%s", err.message);
 	if (network->has_policy && firewall_allow(address, NULL, 0, &err) < 0)
-		daemon_log("VM %s: %s", network->vm->name, err.message);
+		vm_log(network->vm, "%s", err.message);
 	if (network->member && private_leave(network->member, &err) < 0)
-		daemon_log("VM %s: %s", network->vm->name, err.message);
+		vm_log(network->vm, "%s", err.message);
 	for (size_t i = 0; i < network->port_count; i++)
 		close(network->reservations[i]);
 	pool_give_up(&network->link);
@@ -215,7 +215,7 @@ static struct network *reserve_ports(struct vm *vm, const struct spec *spec, boo
 		if (socket < 0 && needs_all)
 			return NULL;
 		if (socket < 0) {
-			daemon_log("VM %s: %s", vm->name, err->message);
+			vm_log(vm, "%s", err->message);
 			continue;
 		}
 		network->ports[network->port_count] = port;

@@ -65,7 +65,7 @@ static void ask_vmm(struct vm *vm, int dir)
 	    wait_for(vmm, POLLIN, now_ns() + STATUS_TIMEOUT_MS * NS_PER_MS) == 0 &&
 	    vmm_receive(vmm, &reply, &err) == 0) {
 		if (take_back_network(vm, vmm, &err) < 0)
-			daemon_log("VM %s: %s", vm->name, err.message);
+			vm_log(vm, "%s", err.message);
 		run.state = reply.paused ? VM_PAUSED : VM_RUNNING;
 		run.ram_address = reply.ram_address;
 		run.ram = reply.ram_mode == RAM_OWN ? RAM_OWN : RAM_BORROWED;
@@ -82,7 +82,7 @@ static void mark_damaged(struct vm *vm, const struct error *cause)
 	memcpy(vm->name, vm->id, sizeof(vm->id));
 	(void)snprintf(vm->run.error, sizeof(vm->run.error), "it is damaged: %.200s",
 		       cause->message);
-	daemon_log("VM %s: %s", vm->id, vm->run.error);
+	vm_log(vm, "%s", vm->run.error);
 }
 
 static bool lacks_network(const struct vm *vm)
@@ -115,9 +115,9 @@ static void *finish_recovery(void *argument)
 	auto_acquired struct vm *vm = argument;
 
 	if (lacks_network(vm) && take_back_network_late(vm, &err) < 0)
-		daemon_log("VM %s: %s", vm->name, err.message);
+		vm_log(vm, "%s", err.message);
 	if (lacks_identity(vm) && lifecycle_resume(vm, &err) < 0)
-		daemon_log("VM %s: %s", vm->name, err.message);
+		vm_log(vm, "%s", err.message);
 	return NULL;
 }
 
@@ -185,7 +185,7 @@ static void reconnect_sleeper(struct vm *vm)
 	bool sleeps = vm->run.state == VM_HIBERNATED && !vm->network && vm->spec.has_network;
 	pthread_mutex_unlock(&vm->daemon->lock);
 	if (sleeps && network_recover(vm, -1, &err) < 0)
-		daemon_log("VM %s has no network: %s", vm->name, err.message);
+		vm_log(vm, "has no network: %s", err.message);
 }
 
 /* One that is busy, as with its identity, must not hold up the daemon's start. */

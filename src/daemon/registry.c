@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "daemon/events.h"
 #include "daemon/network.h"
 
 static struct vm *find_exact(struct daemon *daemon, const char *text)
@@ -67,6 +68,7 @@ void registry_adopt(struct daemon *daemon, struct vm *vm)
 	pthread_mutex_lock(&daemon->lock);
 	insert(daemon, vm);
 	vm->listed = true;
+	vm->announced = vm_state_name(vm->run.state);
 	pthread_mutex_unlock(&daemon->lock);
 }
 
@@ -128,6 +130,8 @@ void registry_list(struct vm *const *vms, size_t count)
 	for (size_t i = 0; i < count; i++)
 		vms[i]->listed = true;
 	pthread_mutex_unlock(&vms[0]->daemon->lock);
+	for (size_t i = 0; i < count; i++)
+		events_add(vms[i], "created", vms[i]->snapshot);
 }
 
 /* The caller's reference keeps the count above zero. */
@@ -140,8 +144,11 @@ void registry_remove(struct vm *vm)
 		vm->link.tqe_prev = NULL;
 		vm->references--;
 	}
+	bool was_listed = vm->listed;
 	vm->listed = false;
 	pthread_mutex_unlock(&vm->daemon->lock);
+	if (was_listed)
+		events_add(vm, "removed", NULL);
 }
 
 static bool is_listed_with(const struct vm *vm, const char *key)
@@ -240,6 +247,7 @@ void vm_release(struct vm **pointer)
 		return;
 	if (!vm->listed)
 		registry_remove(vm);
+	events_note_state(vm);
 
 	pthread_mutex_lock(&vm->daemon->lock);
 	vm->acquired = vm->starting = false;

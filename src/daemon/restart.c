@@ -33,10 +33,10 @@ static void restart(struct vm *vm)
 	int result = run_again(vm, NULL, &err);
 	set_restarts(vm, restarts);
 	if (result < 0) {
-		daemon_log("VM %s cannot restart: %s", vm->name, err.message);
+		vm_log(vm, "cannot restart: %s", err.message);
 		restart_schedule(vm);
 	} else if (vm_save(vm, &err) < 0) {
-		daemon_log("VM %s: %s", vm->name, err.message);
+		vm_log(vm, "%s", err.message);
 	}
 }
 
@@ -86,7 +86,7 @@ void restart_schedule(struct vm *vm)
 
 	struct vm *reference = vm_ref(vm);
 	if (thread_start(await_restart, reference, &err) < 0) {
-		daemon_log("VM %s cannot restart: %s", vm->name, err.message);
+		vm_log(vm, "cannot restart: %s", err.message);
 		vm_unref(&reference);
 	}
 }

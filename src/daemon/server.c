@@ -1,5 +1,6 @@
 #include "daemon/server.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -9,12 +10,15 @@
 #include "daemon/methods.h"
 
 #define SEND_TIMEOUT_S 30
+#define MAX_NESTING 32
+#define MAX_CLIENTS_OF_A_USER 2048
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct client {
 	struct daemon *daemon;
 	int socket;
 	struct peer peer;
+	LIST_ENTRY(client) link;
 
 	char *buffer;
 	size_t capacity;
@@ -22,14 +26,20 @@ struct client {
 	size_t end;
 };
 
+static LIST_HEAD(, client) clients;
+static pthread_mutex_t clients_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static int rpc_code(int errno_code)
 {
-	static const struct rpc_error codes[] = { { RPC_NO_SUCH_METHOD, ENOSYS }, RPC_ERRORS };
+	/* The daemon's own EPROTO is about a guest, and not about the request. */
+	static const struct rpc_error codes[] = { { RPC_NoSuchMethod, ENOSYS },
+						  { RPC_Other, EPROTO },
+						  RPC_ERRORS };
 
 	for (size_t i = 0; i < ARRAY_SIZE(codes); i++)
 		if (codes[i].errno_code == errno_code)
 			return codes[i].rpc_code;
-	return RPC_OTHER_FAILURE;
+	return RPC_Other;
 }
 
 /* Takes `body`. Returns false if the client has gone. */
@@ -85,11 +95,15 @@ static bool serve_call(struct client *client, json_t *id, const char *method, js
 	int result = params && !json_is_object(params) && !json_is_null(params)
 			     ? error_set(&err, EINVAL, "params must be an object")
 			     : methods_call(method, &call, &err);
+	/* A client that does not read must not hold up the daemon's exit, and all who wait for
+	 * that. */
+	if (call.holds_exit_gate && wait_for(client->socket, POLLOUT, 0) < 0)
+		call_release_exit_gate(&call);
 	bool connected = !id || answer(client, id, &call, result < 0 ? &err : NULL);
 
 	call_release_exit_gate(&call);
 	if (call.shut_exit_gate) {
-		unlinkat(client->daemon->store.root, DAEMON_SOCKET, 0);
+		daemon_retire_socket(client->daemon);
 		daemon_exit();
 	}
 	if (call.stop_daemon)
@@ -102,6 +116,22 @@ static bool serve_call(struct client *client, json_t *id, const char *method, js
 	return connected;
 }
 
+static bool is_too_deep(const char *text)
+{
+	bool in_string = false;
+	for (int depth = 0; *text; text++) {
+		if (in_string && *text == '\\' && text[1])
+			text++;
+		else if (*text == '"')
+			in_string = !in_string;
+		else if (!in_string)
+			depth += (*text == '[' || *text == '{') - (*text == ']' || *text == '}');
+		if (depth > MAX_NESTING)
+			return true;
+	}
+	return false;
+}
+
 static bool serve_line(struct client *client, const char *line, size_t length)
 {
 	if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0) {
@@ -110,6 +140,9 @@ static bool serve_line(struct client *client, const char *line, size_t length)
 	}
 	if (strspn(line, " \t\r") == length)
 		return true;
+	if (is_too_deep(line))
+		return refuse(client, NULL, RPC_ParseError,
+			      "the request is nested too deeply: the limit is 32", NULL);
 
 	json_error_t problem;
 	auto_json json_t *request = json_loadb(line, length, JSON_DECODE_ANY, &problem);
@@ -117,7 +150,7 @@ static bool serve_line(struct client *client, const char *line, size_t length)
 		char message[256];
 		(void)snprintf(message, sizeof(message), "malformed JSON at byte %d: %s",
 			       problem.position, problem.text);
-		return refuse(client, NULL, RPC_PARSE_ERROR, message, NULL);
+		return refuse(client, NULL, RPC_ParseError, message, NULL);
 	}
 
 	json_t *id = json_object_get(request, "id");
@@ -126,7 +159,7 @@ static bool serve_line(struct client *client, const char *line, size_t length)
 	bool valid_id = !id || json_is_null(id) || json_is_string(id) || json_is_number(id);
 	if (!version || strcmp(version, "2.0") != 0 || !method || !valid_id)
 		return refuse(
-			client, valid_id ? id : NULL, RPC_INVALID_REQUEST,
+			client, valid_id ? id : NULL, RPC_InvalidRequest,
 			"a request is one object, with \"jsonrpc\": \"2.0\", a \"method\", and a "
 			"number or a string as its \"id\"",
 			NULL);
@@ -161,7 +194,7 @@ static char *next_line(struct client *client, size_t *length)
 		while (*length < buffered && client->buffer[client->start + *length] != '\n')
 			++*length;
 		if (*length > DAEMON_MAX_REQUEST) {
-			refuse(client, NULL, RPC_INVALID_REQUEST,
+			refuse(client, NULL, RPC_InvalidRequest,
 			       "the request is too long: the limit is 4 MiB", NULL);
 			return NULL;
 		}
@@ -182,8 +215,42 @@ static char *next_line(struct client *client, size_t *length)
 	return line;
 }
 
+size_t server_count_clients(void)
+{
+	const struct client *client;
+	size_t count = 0;
+
+	pthread_mutex_lock(&clients_lock);
+	LIST_FOREACH (client, &clients, link)
+		count++;
+	pthread_mutex_unlock(&clients_lock);
+	return count;
+}
+
+/* For each user, so that none can shut the others out. */
+static int admit(struct client *client, struct error *err)
+{
+	const struct client *other;
+	size_t count = 0;
+
+	pthread_mutex_lock(&clients_lock);
+	LIST_FOREACH (other, &clients, link)
+		count += other->peer.uid == client->peer.uid;
+	LIST_INSERT_HEAD(&clients, client, link);
+	pthread_mutex_unlock(&clients_lock);
+
+	if (count >= MAX_CLIENTS_OF_A_USER)
+		return error_set(err, EAGAIN, "user %u has too many connections: the limit is %d",
+				 client->peer.uid, MAX_CLIENTS_OF_A_USER);
+	return 0;
+}
+
 static void client_free(struct client *client)
 {
+	pthread_mutex_lock(&clients_lock);
+	if (client->link.le_prev)
+		LIST_REMOVE(client, link);
+	pthread_mutex_unlock(&clients_lock);
 	close(client->socket);
 	free(client->buffer);
 	free(client);
@@ -212,13 +279,13 @@ void server_add_client(struct daemon *daemon, int socket)
 	client->daemon = daemon;
 	client->socket = socket;
 
-	/* A client that never reads its replies must not keep the daemon from exiting. */
+	/* A client that reads nothing for this long is dropped. */
 	struct timeval limit = { .tv_sec = SEND_TIMEOUT_S };
 	setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
 
-	if (peer_identify(&client->peer, socket, &err) < 0 ||
+	if (peer_identify(&client->peer, socket, &err) < 0 || admit(client, &err) < 0 ||
 	    thread_start(serve, client, &err) < 0) {
-		refuse(client, NULL, RPC_OTHER_FAILURE, err.message, NULL);
+		refuse(client, NULL, rpc_code(err.code), err.message, NULL);
 		client_free(client);
 	}
 }

@@ -5,3 +5,5 @@
 
 /* Takes `socket`. */
 void server_add_client(struct daemon *daemon, int socket);
+
+size_t server_count_clients(void);

@@ -101,6 +101,8 @@ struct vm {
 	bool starting;
 	unsigned visitors; /* Calls that are reaching the guest without having acquired the VM. */
 	bool has_idle_watcher;
+	const char *announced; /* The state of its last event, or NULL. */
+	bool is_doomed;	       /* It is being killed to be removed, which is no failure. */
 };
 
 const char *vm_state_name(enum vm_state state);

@@ -97,7 +97,7 @@ static int start_and_connect(const struct vmfork_store *store, struct error *err
 	return connection < 0 ? explain_failed_start(store, output, err) : connection;
 }
 
-int store_connect(const struct vmfork_store *store, struct error *err)
+int store_connect(const struct vmfork_store *store, bool may_start, struct error *err)
 {
 	int connection = try_connect(store);
 	if (connection >= 0)
@@ -109,7 +109,7 @@ int store_connect(const struct vmfork_store *store, struct error *err)
 				 store->dir);
 	if (errno != ENOENT && errno != ECONNREFUSED)
 		return error_errno(err, "connecting to the store %s", store->dir);
-	if (!store->may_start)
+	if (!may_start)
 		return error_set(err, ECONNREFUSED,
 				 "no daemon serves the store %s: run `vmctl daemon start`",
 				 store->dir);

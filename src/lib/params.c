@@ -174,3 +174,12 @@ int params_call(struct params *params, struct vmfork_store *store, const char *m
 		return error_export(&params->err, error);
 	return request_call(store, method, json, result, error);
 }
+
+int params_begin(struct params *params, struct vmfork_store *store, const char *method,
+		 struct vmfork_request **request, struct vmfork_error **error)
+{
+	auto_json json_t *json = take_ptr(params->json);
+	if (params->failed)
+		return error_export(&params->err, error);
+	return request_begin(store, method, json, request, error);
+}

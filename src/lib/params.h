@@ -32,6 +32,8 @@ void params_map(struct params *params, const char *key, const char *const *items
 void params_copies(struct params *params, const char *key, const char *const *items);
 void params_disks(struct params *params, const char *key, const char *const *items);
 
-/* Makes the call, and frees what `params` holds. */
+/* These make or begin the call, and free what `params` holds. */
+int params_begin(struct params *params, struct vmfork_store *store, const char *method,
+		 struct vmfork_request **request, struct vmfork_error **error);
 int params_call(struct params *params, struct vmfork_store *store, const char *method,
 		struct vmfork_result **result, struct vmfork_error **error);

@@ -8,16 +8,24 @@
 #include "base/daemon_protocol.h"
 #include "base/io.h"
 #include "base/util.h"
+#include "lib/events.h"
 #include "lib/result.h"
 #include "lib/store.h"
 
 #define MAX_REPLY (256 * MIB)
 #define FIRST_REPLY_BUFFER (4 * KIB)
 
+struct manner {
+	uint64_t timeout_ms;
+	bool may_start;
+	bool is_alone; /* A blocking call with nothing else in flight, which needs no epoll. */
+};
+
 struct vmfork_request {
 	struct vmfork_store *store; /* NULL once the request is done. */
 	LIST_ENTRY(vmfork_request) link;
 	int connection;
+	struct manner manner;
 	uint64_t deadline;
 
 	char *line;
@@ -46,7 +54,8 @@ static int watch(struct vmfork_request *request, int operation, struct error *er
 		.events = request->sent < request->line_size ? EPOLLOUT : EPOLLIN,
 		.data.ptr = request,
 	};
-	if (epoll_ctl(request->store->epoll, operation, request->connection, &event) < 0)
+	if (!request->manner.is_alone &&
+	    epoll_ctl(request->store->epoll, operation, request->connection, &event) < 0)
 		return error_errno(err, "watching the connection to vmforkd");
 	return 0;
 }
@@ -57,16 +66,18 @@ static void finish(struct vmfork_request *request, bool connection_is_reusable)
 	LIST_REMOVE(request, link);
 
 	/* A child of fork(2) shares the epoll instance, and must leave its parent's watch alone. */
-	if (store->owner == getpid())
+	if (!request->manner.is_alone && store->owner == getpid())
 		epoll_ctl(store->epoll, EPOLL_CTL_DEL, request->connection, NULL);
 	if (connection_is_reusable && store->idle_connection < 0)
 		store->idle_connection = take_fd(&request->connection);
 	close_fd(&request->connection);
 }
 
-void request_cancel(struct vmfork_request *request)
+void vmfork_request_cancel(struct vmfork_request *request)
 {
-	error_format(&request->err, ECANCELED, "the store was closed before vmforkd answered");
+	if (!request->store)
+		return;
+	error_format(&request->err, ECANCELED, "the call was given up before vmforkd answered");
 	finish(request, false);
 }
 
@@ -76,12 +87,21 @@ static int connection_lost(const struct vmfork_request *request, struct error *e
 			 request->store->dir, DAEMON_LOG);
 }
 
+/* A daemon that turns a connection away says why first. */
+static bool has_parting_words(const struct vmfork_request *request)
+{
+	char byte;
+	return recv(request->connection, &byte, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
+}
+
 static int send_some(struct vmfork_request *request, struct error *err)
 {
 	ssize_t sent = send(request->connection, request->line + request->sent,
 			    request->line_size - request->sent, MSG_DONTWAIT | MSG_NOSIGNAL);
 	if (sent >= 0)
 		request->sent += (size_t)sent;
+	else if ((errno == EPIPE || errno == ECONNRESET) && has_parting_words(request))
+		request->sent = request->line_size;
 	else if (errno == EPIPE || errno == ECONNRESET)
 		return connection_lost(request, err);
 	else if (errno != EAGAIN)
@@ -116,7 +136,7 @@ static int resend(struct vmfork_request *request, struct error *err)
 
 	epoll_ctl(request->store->epoll, EPOLL_CTL_DEL, request->connection, NULL);
 	close_fd(&request->connection);
-	request->connection = store_connect(request->store, err);
+	request->connection = store_connect(request->store, request->manner.may_start, err);
 	return request->connection < 0 ? error_result(err) : watch(request, EPOLL_CTL_ADD, err);
 }
 
@@ -194,13 +214,31 @@ int vmfork_step(struct vmfork_store *store, struct vmfork_error **error)
 	return 0;
 }
 
-uint64_t vmfork_deadline(const struct vmfork_store *store)
+static uint64_t first_timeout(const struct vmfork_store *store)
 {
 	uint64_t deadline = VMFORK_NO_DEADLINE;
 	const struct vmfork_request *request;
 	LIST_FOREACH (request, &store->requests, link)
 		deadline = MIN(deadline, request->deadline);
 	return deadline;
+}
+
+uint64_t vmfork_deadline(const struct vmfork_store *store)
+{
+	return MIN(first_timeout(store), events_deadline(store));
+}
+
+int request_await_step(struct vmfork_store *store, uint64_t deadline, struct vmfork_error **error)
+{
+	struct error err;
+	if (check_owner(store, &err) < 0)
+		return error_export(&err, error);
+	if (wait_for(store->epoll, POLLIN, MIN(deadline, first_timeout(store))) < 0 &&
+	    errno != ETIMEDOUT) {
+		error_format_errno(&err, "waiting for vmforkd");
+		return error_export(&err, error);
+	}
+	return vmfork_step(store, error);
 }
 
 static int encode(struct vmfork_request *request, const char *method, json_t *params,
@@ -230,7 +268,7 @@ static int begin_sending(struct vmfork_request *request, struct error *err)
 		return 0;
 
 	close_fd(&request->connection);
-	request->connection = store_connect(request->store, err);
+	request->connection = store_connect(request->store, request->manner.may_start, err);
 	return request->connection < 0 ? error_result(err) : send_some(request, err);
 }
 
@@ -243,7 +281,7 @@ static uint64_t deadline_after(uint64_t timeout_ms)
 }
 
 static int start(struct vmfork_store *store, const char *method, json_t *params,
-		 uint64_t timeout_ms, struct vmfork_request **started, struct error *err)
+		 struct manner manner, struct vmfork_request **started, struct error *err)
 {
 	if (check_owner(store, err) < 0)
 		return error_result(err);
@@ -254,7 +292,9 @@ static int start(struct vmfork_store *store, const char *method, json_t *params,
 	request->store = store;
 	request->connection = request->passed_fd = -1;
 	request->exit_status = OWN_FAILURE_STATUS;
-	request->deadline = deadline_after(timeout_ms ? timeout_ms : store->timeout_ms);
+	request->manner = manner;
+	request->deadline =
+		deadline_after(manner.timeout_ms ? manner.timeout_ms : store->timeout_ms);
 	LIST_INSERT_HEAD(&store->requests, request, link);
 
 	if (encode(request, method, params, err) < 0 || begin_sending(request, err) < 0 ||
@@ -288,9 +328,28 @@ int vmfork_request_start(struct vmfork_store *store, const char *method, const c
 	auto_json json_t *parsed = NULL;
 	if (options_import(&ours, sizeof(ours), options, 0, &err) < 0 ||
 	    parse_params(params, &parsed, &err) < 0 ||
-	    start(store, method, parsed, ours.timeout_ms, request, &err) < 0)
+	    start(store, method, parsed, (struct manner){ ours.timeout_ms, store->may_start },
+		  request, &err) < 0)
 		return error_export(&err, error);
 	return 0;
+}
+
+int request_begin(struct vmfork_store *store, const char *method, json_t *params,
+		  struct vmfork_request **request, struct vmfork_error **error)
+{
+	struct error err;
+	struct manner manner = { .may_start = store->may_start };
+	return start(store, method, params, manner, request, &err) < 0 ? error_export(&err, error)
+								       : 0;
+}
+
+int request_begin_in_background(struct vmfork_store *store, const char *method, json_t *params,
+				struct vmfork_request **request, struct vmfork_error **error)
+{
+	struct error err;
+	struct manner manner = { .timeout_ms = UINT64_MAX };
+	return start(store, method, params, manner, request, &err) < 0 ? error_export(&err, error)
+								       : 0;
 }
 
 bool vmfork_request_done(const struct vmfork_request *request)
@@ -302,14 +361,7 @@ int vmfork_request_wait(struct vmfork_request *request, struct vmfork_result **r
 			struct vmfork_error **error)
 {
 	while (request->store) {
-		struct vmfork_store *store = request->store;
-		if (wait_for(store->epoll, POLLIN, vmfork_deadline(store)) < 0 &&
-		    errno != ETIMEDOUT) {
-			struct error err;
-			error_format_errno(&err, "waiting for vmforkd");
-			return error_export(&err, error);
-		}
-		int status = vmfork_step(store, error);
+		int status = request_await_step(request->store, NO_DEADLINE, error);
 		if (status < 0)
 			return status;
 	}
@@ -338,13 +390,28 @@ void vmfork_request_free(struct vmfork_request *request)
 	free(request);
 }
 
+static void finish_alone(struct vmfork_request *request)
+{
+	for (struct vmfork_store *store; (store = request->store);) {
+		short events = request->sent < request->line_size ? POLLOUT : POLLIN;
+		if (wait_for(request->connection, events, request->deadline) < 0)
+			expire(store);
+		else if (advance(request, &request->err) < 0)
+			finish(request, false);
+	}
+}
+
 int request_call(struct vmfork_store *store, const char *method, json_t *params,
 		 struct vmfork_result **result, struct vmfork_error **error)
 {
 	struct error err;
 	struct vmfork_request *request;
-	if (start(store, method, params, 0, &request, &err) < 0)
+	struct manner manner = { .may_start = store->may_start,
+				 .is_alone = LIST_EMPTY(&store->requests) };
+	if (start(store, method, params, manner, &request, &err) < 0)
 		return error_export(&err, error);
+	if (manner.is_alone)
+		finish_alone(request);
 	int status = vmfork_request_wait(request, result, error);
 	vmfork_request_free(request);
 	return status;

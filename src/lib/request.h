@@ -7,5 +7,11 @@
 int request_call(struct vmfork_store *store, const char *method, json_t *params,
 		 struct vmfork_result **result, struct vmfork_error **error);
 
-/* Ends a request that is in flight with ECANCELED. It no longer refers to its store. */
-void request_cancel(struct vmfork_request *request);
+int request_begin(struct vmfork_store *store, const char *method, json_t *params,
+		  struct vmfork_request **request, struct vmfork_error **error);
+/* The same with no timeout, and it never starts the daemon. */
+int request_begin_in_background(struct vmfork_store *store, const char *method, json_t *params,
+				struct vmfork_request **request, struct vmfork_error **error);
+
+/* Blocks until there is a step to take, or until `deadline`, and takes it. */
+int request_await_step(struct vmfork_store *store, uint64_t deadline, struct vmfork_error **error);

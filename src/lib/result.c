@@ -15,9 +15,6 @@ static int errno_of(int rpc_code)
 	for (size_t i = 0; i < ARRAY_SIZE(errors); i++)
 		if (errors[i].rpc_code == rpc_code)
 			return errors[i].errno_code;
-	if (rpc_code == RPC_PARSE_ERROR || rpc_code == RPC_INVALID_REQUEST ||
-	    rpc_code == RPC_NO_SUCH_METHOD)
-		return EPROTO;
 	return EIO;
 }
 
@@ -36,6 +33,19 @@ static int parse_failure(json_t *reply, int *exit_status, struct error *err)
 	return error_set(err, errno_of(code), "%s", message);
 }
 
+int result_make(json_t *json, int fd, struct vmfork_result **result, struct error *err)
+{
+	auto_fd int passed = fd;
+	/* At the default of 17 digits, 0.1 would come out as 0.10000000000000001. */
+	auto_free char *text = json_dumps(json, JSON_COMPACT | JSON_REAL_PRECISION(15));
+	struct vmfork_result *made = text ? malloc(sizeof(*made)) : NULL;
+	if (!made)
+		return error_set(err, ENOMEM, "out of memory");
+	*made = (struct vmfork_result){ json_incref(json), take_ptr(text), take_fd(&passed) };
+	*result = made;
+	return 0;
+}
+
 int result_parse(const char *line, size_t length, int fd, struct vmfork_result **result,
 		 int *exit_status, struct error *err)
 {
@@ -48,14 +58,12 @@ int result_parse(const char *line, size_t length, int fd, struct vmfork_result *
 	if (!json_is_object(json))
 		return parse_failure(reply, exit_status, err);
 
-	/* At the default of 17 digits, 0.1 would come out as 0.10000000000000001. */
-	auto_free char *text = json_dumps(json, JSON_COMPACT | JSON_REAL_PRECISION(15));
-	struct vmfork_result *parsed = text ? malloc(sizeof(*parsed)) : NULL;
-	if (!parsed)
-		return error_set(err, ENOMEM, "out of memory");
-	*parsed = (struct vmfork_result){ json_incref(json), take_ptr(text), take_fd(&passed) };
-	*result = parsed;
-	return 0;
+	return result_make(json, take_fd(&passed), result, err);
+}
+
+json_t *result_object(const struct vmfork_result *result)
+{
+	return result->json;
 }
 
 const char *vmfork_result_json(const struct vmfork_result *result)
@@ -66,6 +74,15 @@ const char *vmfork_result_json(const struct vmfork_result *result)
 const char *vmfork_result_string(const struct vmfork_result *result, const char *field)
 {
 	return json_string_value(json_object_get(result->json, field));
+}
+
+int vmfork_result_number(const struct vmfork_result *result, const char *field, int64_t *value)
+{
+	const json_t *json = json_object_get(result->json, field);
+	if (!json_is_integer(json) && !json_is_boolean(json))
+		return -ENOENT;
+	*value = json_is_true(json) ? 1 : json_integer_value(json);
+	return 0;
 }
 
 const char *vmfork_result_item(const struct vmfork_result *result, const char *field, size_t index)

@@ -4,7 +4,7 @@
 
 #include "base/daemon_protocol.h"
 #include "base/util.h"
-#include "lib/request.h"
+#include "lib/events.h"
 
 static const char *nonempty_env(const char *name)
 {
@@ -78,7 +78,8 @@ void vmfork_close(struct vmfork_store *store)
 	if (!store)
 		return;
 	while (!LIST_EMPTY(&store->requests))
-		request_cancel(LIST_FIRST(&store->requests));
+		vmfork_request_cancel(LIST_FIRST(&store->requests));
+	events_orphan(store);
 	close_fd(&store->idle_connection);
 	close_fd(&store->epoll);
 	free(store->socket_path);

@@ -15,9 +15,10 @@ struct vmfork_store {
 
 	/* The daemon serves a connection in order, so each request in flight has one to itself. */
 	LIST_HEAD(, vmfork_request) requests;
+	LIST_HEAD(, vmfork_events) subscriptions;
 	int epoll;
 	int idle_connection;
 };
 
 /* A new non-blocking connection, after starting the daemon if that is needed and allowed. */
-int store_connect(const struct vmfork_store *store, struct error *err);
+int store_connect(const struct vmfork_store *store, bool may_start, struct error *err);

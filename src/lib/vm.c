@@ -35,8 +35,7 @@ static int call_on_vm(struct vmfork_store *store, const char *method, const char
 	return params_call(&params, store, method, result, error);
 }
 
-int vmfork_run(struct vmfork_store *store, const struct vmfork_run_options *options,
-	       struct vmfork_result **result, struct vmfork_error **error)
+static struct params describe_run(const struct vmfork_run_options *options)
 {
 	struct params params = { 0 };
 	struct vmfork_run_options run;
@@ -81,12 +80,24 @@ int vmfork_run(struct vmfork_store *store, const struct vmfork_run_options *opti
 	params_flag(&params, "auto_remove", run.flags & VMFORK_RUN_AUTO_REMOVE);
 	params_flag(&params, "no_agent", run.flags & VMFORK_RUN_NO_AGENT);
 	params_flag(&params, "require_reflink", run.flags & VMFORK_RUN_REQUIRE_REFLINK);
+	return params;
+}
+
+int vmfork_run(struct vmfork_store *store, const struct vmfork_run_options *options,
+	       struct vmfork_result **result, struct vmfork_error **error)
+{
+	struct params params = describe_run(options);
 	return params_call(&params, store, "vm.run", result, error);
 }
 
-int vmfork_fork(struct vmfork_store *store, const char *vm,
-		const struct vmfork_fork_options *options, struct vmfork_result **result,
-		struct vmfork_error **error)
+int vmfork_begin_run(struct vmfork_store *store, const struct vmfork_run_options *options,
+		     struct vmfork_request **request, struct vmfork_error **error)
+{
+	struct params params = describe_run(options);
+	return params_begin(&params, store, "vm.run", request, error);
+}
+
+static struct params describe_fork(const char *vm, const struct vmfork_fork_options *options)
 {
 	struct params params = { 0 };
 	struct vmfork_fork_options ours;
@@ -101,7 +112,23 @@ int vmfork_fork(struct vmfork_store *store, const char *vm,
 	params_list_or_empty(&params, "ports", ours.ports);
 	params_flag(&params, "paused", ours.flags & VMFORK_FORK_PAUSED);
 	params_flag(&params, "require_reflink", ours.flags & VMFORK_FORK_REQUIRE_REFLINK);
+	return params;
+}
+
+int vmfork_fork(struct vmfork_store *store, const char *vm,
+		const struct vmfork_fork_options *options, struct vmfork_result **result,
+		struct vmfork_error **error)
+{
+	struct params params = describe_fork(vm, options);
 	return params_call(&params, store, "vm.fork", result, error);
+}
+
+int vmfork_begin_fork(struct vmfork_store *store, const char *vm,
+		      const struct vmfork_fork_options *options, struct vmfork_request **request,
+		      struct vmfork_error **error)
+{
+	struct params params = describe_fork(vm, options);
+	return params_begin(&params, store, "vm.fork", request, error);
 }
 
 int vmfork_pause(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
@@ -142,9 +169,8 @@ int vmfork_update(struct vmfork_store *store, const char *vm,
 	return params_call(&params, store, "vm.update", result, error);
 }
 
-int vmfork_snapshot(struct vmfork_store *store, const char *vm, const char *name,
-		    const struct vmfork_snapshot_options *options, struct vmfork_result **result,
-		    struct vmfork_error **error)
+static struct params describe_snapshot(const char *vm, const char *name,
+				       const struct vmfork_snapshot_options *options)
 {
 	struct params params = { 0 };
 	struct vmfork_snapshot_options ours;
@@ -154,24 +180,53 @@ int vmfork_snapshot(struct vmfork_store *store, const char *vm, const char *name
 	params_text(&params, "name", name);
 	params_text(&params, "idempotency_key", ours.idempotency_key);
 	params_flag(&params, "require_reflink", ours.flags & VMFORK_SNAPSHOT_REQUIRE_REFLINK);
+	return params;
+}
+
+int vmfork_snapshot(struct vmfork_store *store, const char *vm, const char *name,
+		    const struct vmfork_snapshot_options *options, struct vmfork_result **result,
+		    struct vmfork_error **error)
+{
+	struct params params = describe_snapshot(vm, name, options);
 	return params_call(&params, store, "vm.snapshot", result, error);
 }
 
-int vmfork_remove(struct vmfork_store *store, const char *vm,
-		  const struct vmfork_remove_options *options, struct vmfork_result **result,
-		  struct vmfork_error **error)
+int vmfork_begin_snapshot(struct vmfork_store *store, const char *vm, const char *name,
+			  const struct vmfork_snapshot_options *options,
+			  struct vmfork_request **request, struct vmfork_error **error)
+{
+	struct params params = describe_snapshot(vm, name, options);
+	return params_begin(&params, store, "vm.snapshot", request, error);
+}
+
+static struct params describe_remove(const char *vm, const struct vmfork_remove_options *options)
 {
 	struct params params = { 0 };
 	struct vmfork_remove_options ours;
 	params_import_options(&params, &ours, sizeof(ours), options, VMFORK_REMOVE_FORCE);
 	params_text(&params, "vm", vm);
 	params_flag(&params, "force", ours.flags & VMFORK_REMOVE_FORCE);
+	return params;
+}
+
+int vmfork_remove(struct vmfork_store *store, const char *vm,
+		  const struct vmfork_remove_options *options, struct vmfork_result **result,
+		  struct vmfork_error **error)
+{
+	struct params params = describe_remove(vm, options);
 	return params_call(&params, store, "vm.remove", result, error);
 }
 
-int vmfork_exec(struct vmfork_store *store, const char *vm, const char *const *command,
-		const struct vmfork_exec_options *options, struct vmfork_result **result,
-		struct vmfork_error **error)
+int vmfork_begin_remove(struct vmfork_store *store, const char *vm,
+			const struct vmfork_remove_options *options,
+			struct vmfork_request **request, struct vmfork_error **error)
+{
+	struct params params = describe_remove(vm, options);
+	return params_begin(&params, store, "vm.remove", request, error);
+}
+
+static struct params describe_exec(const char *vm, const char *const *command,
+				   const struct vmfork_exec_options *options)
 {
 	struct params params = { 0 };
 	struct vmfork_exec_options exec;
@@ -189,7 +244,23 @@ int vmfork_exec(struct vmfork_store *store, const char *vm, const char *const *c
 	params_flag(&params, "detach", exec.flags & VMFORK_EXEC_DETACH);
 	params_flag(&params, "stdin", exec.flags & VMFORK_EXEC_STDIN);
 	params_flag(&params, "tty", exec.flags & VMFORK_EXEC_TTY);
+	return params;
+}
+
+int vmfork_exec(struct vmfork_store *store, const char *vm, const char *const *command,
+		const struct vmfork_exec_options *options, struct vmfork_result **result,
+		struct vmfork_error **error)
+{
+	struct params params = describe_exec(vm, command, options);
 	return params_call(&params, store, "vm.exec", result, error);
+}
+
+int vmfork_begin_exec(struct vmfork_store *store, const char *vm, const char *const *command,
+		      const struct vmfork_exec_options *options, struct vmfork_request **request,
+		      struct vmfork_error **error)
+{
+	struct params params = describe_exec(vm, command, options);
+	return params_begin(&params, store, "vm.exec", request, error);
 }
 
 int vmfork_attach(struct vmfork_store *store, const char *vm, const char *session,
@@ -204,4 +275,12 @@ int vmfork_attach(struct vmfork_store *store, const char *vm, const char *sessio
 	params_number(&params, "rows", ours.rows);
 	params_number(&params, "cols", ours.cols);
 	return params_call(&params, store, "vm.attach", result, error);
+}
+
+int vmfork_begin(struct vmfork_store *store, const char *method, const char *vm,
+		 struct vmfork_request **request, struct vmfork_error **error)
+{
+	struct params params = { 0 };
+	params_text(&params, "vm", vm);
+	return params_begin(&params, store, method, request, error);
 }

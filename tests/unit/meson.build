@@ -8,6 +8,7 @@ sanitized = {
   'build_by_default': false,
 }
 sanitized_base = static_library('sanitized_base', base_sources, kwargs: sanitized)
+sanitized_lib = static_library('sanitized_lib', lib_sources, kwargs: sanitized)
 
 vmctl_dir = '../../tools/vmctl/'
 device_test_sources = memory_sources + devices_sources + snapshot_sources
@@ -23,8 +24,8 @@ unit_tests = {
   'image_ref': [],
   'guest_memory': device_test_sources,
   'layer_map': snapshot_sources,
-  'lib_call': lib_sources,
-  'lib_stream': files('../../src/lib/api.c', '../../src/lib/stream.c'),
+  'lib_call': [socket_tables[0]],
+  'lib_stream': [],
   'loader': memory_sources + files('../../src/machine/loader.c'),
   'net': device_test_sources,
   'state': snapshot_sources,
@@ -39,5 +40,5 @@ unit_tests = {
 
 foreach name, sources : unit_tests
   test(name, executable('test_' + name, 'test_' + name + '.c', sources,
-    link_with: sanitized_base, link_args: sanitizers, kwargs: sanitized), timeout: 120)
+    link_with: [sanitized_lib, sanitized_base], link_args: sanitizers, kwargs: sanitized), timeout: 120)
 endforeach

@@ -127,6 +127,11 @@ def cloud_kernel(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def installed():
+    return directory_from("VMFORK_INSTALLED", "set it to what tests/install/prepare has filled")
+
+
+@pytest.fixture(scope="session")
 def list_tree():
     return image_directory("busybox") / "rootfs/usr/local/bin/list-tree"
 

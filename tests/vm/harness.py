@@ -14,6 +14,7 @@ from pathlib import Path
 
 from clients import DEADLINE, Client, Connection, Terminal
 
+ROOT = Path(__file__).resolve().parents[2]
 LONG = os.environ.get("VMFORK_TEST_LONG") == "1"
 EMULATED = os.environ.get("VMFORK_LAB") == "emulated"
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30

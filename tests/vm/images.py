@@ -10,6 +10,7 @@ import socket
 import stat
 import subprocess
 import tarfile
+import tempfile
 import zlib
 from collections import namedtuple
 from dataclasses import dataclass, field
@@ -138,7 +139,8 @@ class Layout:
 
 def skopeo_copy(source, target, *options):
     insecure = ("--src-tls-verify=false", "--dest-tls-verify=false")
-    run("skopeo", "copy", "--quiet", *insecure, *options, source, target, deadline=1200)
+    command = ("skopeo", "--tmpdir", tempfile.gettempdir(), "copy", "--quiet", *insecure)
+    run(*command, *options, source, target, deadline=1200)
 
 
 def free_port():

@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import resource
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import MIB, program, run
+from clients import Connection
+from harness import MIB, program, run, wait_for
 from probe import Probe
 
 pytestmark = [pytest.mark.probe, pytest.mark.weight(0.2)]
@@ -187,6 +189,36 @@ def test_clients_that_wait_or_never_read_stall_no_one(store, probe, connection):
     probe.do("stop")
     assert connection.receive()["result"]["state"] == "stopped"
     deaf.socket.shutdown(socket.SHUT_RDWR)
+
+
+def test_nesting_has_a_limit_that_text_does_not_count_toward(connection):
+    def nested(depth):
+        return json.loads("[" * depth + json.dumps('\\"[' * 99) + "]" * depth)
+
+    assert connection.error("vm.list", all=nested(30))["code"] == -32602
+    assert "limit is 32" in connection.error("vm.list", all=nested(31))["message"]
+
+
+def test_a_user_has_a_limit_of_connections(store, connection):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    wait_for(lambda: "connections 1\n" in connection.call("metrics")["text"], "vmctl's to close")
+    with contextlib.ExitStack() as stack:
+        others = [stack.enter_context(Connection(store.socket)) for _ in range(2047)]
+        assert others[-1].call("version")
+        assert store.connect().receive()["error"]["code"] == 14
+        store.refuses("ps", saying=["limit is 2048"])
+    wait_for(lambda: store.vmctl("ps", status=None).returncode == 0, "room for another")
+
+
+def test_a_client_that_stops_reading_holds_up_nobody(store, probe):
+    deaf = store.connect().socket
+    deaf.settimeout(2)
+    line = b'{"jsonrpc": "2.0", "id": 1, "method": "vm.resume", "params": {"vm": "first"}}\n'
+    with pytest.raises(TimeoutError):
+        while True:
+            deaf.sendall(line)
+    probe.fork().tell("ping")
+    store.vmctl("daemon", "stop", deadline=20)
 
 
 def test_only_the_stores_owner_can_connect(store, connection):

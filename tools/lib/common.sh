@@ -12,6 +12,15 @@ die() {
 	exit 1
 }
 
+# Shows a command's output only if it fails.
+quietly() {
+	local output
+	output=$("$@" 2>&1) || {
+		printf '%s\n' "$output" >&2
+		die "$1 failed"
+	}
+}
+
 # Prints a short hash of standard input.
 digest() { sha256sum | cut -c1-16; }
 

@@ -3,7 +3,7 @@
 # What the project needs from Debian, and how to get it. Needs common.sh.
 
 BUILD_PACKAGES=(
-	gcc libc6-dev make meson ninja-build pkg-config
+	gcc libc6-dev make meson ninja-build pkg-config python3-yaml
 	liburing-dev libjansson-dev libxxhash-dev libzstd-dev libcmocka-dev
 	libnl-route-3-dev libnl-nf-3-dev libnftables-dev
 	libarchive-dev libext2fs-dev comerr-dev libseccomp-dev libyaml-dev nettle-dev
@@ -16,7 +16,8 @@ RUN_PACKAGES=(
 LINT_PACKAGES=(clang-format clang-tidy shellcheck git python3-venv)
 TEST_PACKAGES=(
 	mmdebstrap conntrack curl docker-registry nftables openssh-client socat xxhash
-	python3-pytest python3-pytest-timeout
+	abigail-tools g++ man-db systemd zsh
+	python3-pytest python3-pytest-timeout python3-jsonschema python3-prometheus-client
 )
 
 # mkfs, depmod and losetup are not on an ordinary user's PATH.

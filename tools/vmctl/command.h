@@ -11,7 +11,7 @@
 struct command {
 	const char *name; /* One word, or two. */
 	const char *operands;
-	const char *summary;
+	const char *summary; /* NULL for one that help leaves out. */
 	int min_operands, max_operands;
 	const struct option *options;
 	const struct option *group_options; /* They go between the two words. */
@@ -41,4 +41,4 @@ extern const struct command command_attach, command_console, command_cp, command
 	command_port_forward, command_pull, command_build, command_images, command_rmi,
 	command_prune, command_compose_up, command_compose_down, command_compose_stop,
 	command_compose_ps, command_compose_logs, command_compose_exec, command_compose_fork,
-	command_compose_config;
+	command_compose_config, command_events, command_metrics, command_version, command_complete;

@@ -5,12 +5,12 @@
 
 #include "base/util.h"
 #include "client.h"
-#include "command.h"
+#include "help.h"
 
 struct globals globals;
 static bool wants_help, wants_version;
 
-static const struct option global_options[] = {
+const struct option global_options[] = {
 	{ "store", 0, "DIR", "The store, instead of $VMFORK_STORE or the default",
 	  .text = &globals.store },
 	{ "json", 0, NULL, "Print JSON", .flag = &globals.json },
@@ -24,129 +24,6 @@ static const struct option leading_options[] = {
 	{ "version", 'v', .flag = &wants_version },
 	{ 0 },
 };
-
-static int version(char **operands)
-{
-	(void)operands;
-	auto_json json_t *json = json_pack("{ss}", "version", vmfork_version());
-	if (globals.json)
-		print_json(json);
-	else
-		printf("vmctl %s\n", vmfork_version());
-	return 0;
-}
-
-static int help(char **operands);
-
-static const struct command command_version = {
-	.name = "version",
-	.summary = "Print the version",
-	.run = version,
-};
-
-static const struct command command_help = {
-	.name = "help",
-	.operands = "[COMMAND]",
-	.summary = "Describe a command",
-	.max_operands = 2,
-	.run = help,
-};
-
-/* clang-format off */
-static const struct command *const commands[] = {
-	&command_run, &command_exec, &command_attach, &command_cp, &command_port,
-	&command_port_forward, &command_fork, &command_pause, &command_resume, &command_hibernate,
-	&command_wake, &command_stop, &command_start, &command_wait, &command_rm,
-	&command_snapshot, &command_snapshots, &command_rmsnapshot, &command_rollback,
-	&command_export, &command_import, &command_update, &command_ps, &command_tree,
-	&command_inspect, &command_stats, &command_logs, &command_console,
-#ifdef WITH_IMAGES
-	&command_pull, &command_build, &command_images, &command_rmi, &command_prune,
-	&command_compose_up, &command_compose_down, &command_compose_stop, &command_compose_ps,
-	&command_compose_logs, &command_compose_exec, &command_compose_fork,
-	&command_compose_config,
-#endif
-	&command_doctor, &command_store_create, &command_daemon_start, &command_daemon_stop,
-	&command_version, &command_help,
-};
-/* clang-format on */
-
-static const struct command *find_command(const char *name)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		if (!strcmp(commands[i]->name, name))
-			return commands[i];
-	return NULL;
-}
-
-static bool is_in_group(const struct command *command, const char *group)
-{
-	size_t length = strlen(group);
-	return !strncmp(command->name, group, length) && command->name[length] == ' ';
-}
-
-/* The first command of two words that begins with `word`, or NULL. */
-static const struct command *find_group(const char *word)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		if (is_in_group(commands[i], word))
-			return commands[i];
-	return NULL;
-}
-
-static void print_shared_options(const struct command *command)
-{
-	if (command && command->group_options) {
-		puts("\nOptions before the subcommand:");
-		options_print_help(command->group_options);
-	}
-	puts("\nGlobal options:");
-	options_print_help(global_options);
-}
-
-static char *usage(const struct command *command)
-{
-	return format_text("vmctl %s%s%s%s", command->name, command->options ? " [OPTIONS]" : "",
-			   command->operands ? " " : "",
-			   command->operands ? command->operands : "");
-}
-
-static int describe_command(const struct command *command)
-{
-	auto_free char *line = usage(command);
-	printf("Usage: %s\n\n%s.\n", line, command->summary);
-	if (command->options) {
-		puts("\nOptions:");
-		options_print_help(command->options);
-	}
-	print_shared_options(command);
-	return 0;
-}
-
-static int list_commands(const char *group)
-{
-	puts("Usage: vmctl COMMAND [OPTIONS] [ARGUMENTS]\n\nCommands:");
-	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		if (!group || is_in_group(commands[i], group))
-			printf("  %-14s %s\n", commands[i]->name, commands[i]->summary);
-	print_shared_options(group ? find_group(group) : NULL);
-	return 0;
-}
-
-static int unknown_command(const char *name)
-{
-	return fail("unknown command \"%s\": see `vmctl help`", name);
-}
-
-static int help(char **operands)
-{
-	if (!operands[0] || (!operands[1] && find_group(operands[0])))
-		return list_commands(operands[0]);
-	auto_free char *name = format_text("%s%s%s", operands[0], operands[1] ? " " : "",
-					   operands[1] ? operands[1] : "");
-	const struct command *command = find_command(name);
-	return command ? describe_command(command) : unknown_command(name);
-}
 
 static int run_each(const struct command *command, char **operands)
 {
@@ -190,7 +67,7 @@ static int dispatch(char **words, const struct command **command)
 	if (options_parse(&syntax, words) < 0)
 		return FAILED;
 	if (wants_version)
-		return version(words);
+		return command_version.run(words);
 	if (!words[0])
 		return list_commands(NULL);
 

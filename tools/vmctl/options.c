@@ -20,8 +20,7 @@ void list_add(struct list *list, const char *item)
 	list->items[list->count] = NULL;
 }
 
-/* By its letter, unless that is zero. */
-static const struct option *find(const struct syntax *syntax, char letter, const char *name)
+const struct option *options_find(const struct syntax *syntax, char letter, const char *name)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(syntax->options); i++)
 		for (const struct option *option = syntax->options[i]; option && option->name;
@@ -72,7 +71,7 @@ static int parse_long(const struct syntax *syntax, const char *word, char ***nex
 {
 	size_t length = strcspn(word, "=");
 	auto_free char *name = allocated(strndup(word, length));
-	const struct option *option = find(syntax, 0, name);
+	const struct option *option = options_find(syntax, 0, name);
 	if (!option)
 		return fail("unknown option --%s: see `%s --help`", name, syntax->command);
 	return apply(option, word[length] ? word + length + 1 : NULL, next);
@@ -81,7 +80,7 @@ static int parse_long(const struct syntax *syntax, const char *word, char ***nex
 static int parse_letters(const struct syntax *syntax, const char *word, char ***next)
 {
 	for (const char *at = word; *at; at++) {
-		const struct option *option = find(syntax, *at, NULL);
+		const struct option *option = options_find(syntax, *at, NULL);
 		if (!option)
 			return fail("unknown option -%c%s%s: see `%s --help`", *at,
 				    word[1] ? " in -" : "", word[1] ? word : "", syntax->command);

@@ -41,4 +41,7 @@ struct syntax {
  */
 int options_parse(const struct syntax *syntax, char **words);
 
+/* By its letter, unless that is zero. NULL if there is none. */
+const struct option *options_find(const struct syntax *syntax, char letter, const char *name);
+
 void options_print_help(const struct option *options);

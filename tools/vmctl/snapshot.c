@@ -107,7 +107,7 @@ const struct command command_snapshots = {
 
 const struct command command_rmsnapshot = {
 	.name = "rmsnapshot",
-	.operands = "NAME...",
+	.operands = "SNAPSHOT...",
 	.summary = "Remove snapshots",
 	.min_operands = 1,
 	.max_operands = MANY,
@@ -116,7 +116,7 @@ const struct command command_rmsnapshot = {
 
 const struct command command_rollback = {
 	.name = "rollback",
-	.operands = "VM NAME",
+	.operands = "VM SNAPSHOT",
 	.summary = "Return a VM to a snapshot",
 	.min_operands = 2,
 	.max_operands = 2,

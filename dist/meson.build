@@ -1,0 +1,30 @@
+# What an installation has besides the programs and the library.
+paths = {'bindir': bindir, 'version': meson.project_version()}
+datadir = get_option('datadir')
+
+meson.add_install_script('install-kernel', libexecdir)
+install_symlink('vmforkd', pointing_to: libexecdir / 'vmforkd', install_dir: bindir)
+
+foreach unit : ['vmforkd.socket', 'vmforkd.service', 'vmfork-hibernate.service']
+  configure_file(input: unit + '.in', output: unit, configuration: paths,
+    install_dir: get_option('systemd_units'))
+endforeach
+install_data('vmfork.sysusers', rename: 'vmfork.conf', install_dir: 'lib/sysusers.d')
+
+install_data('completion.bash', rename: 'vmctl', install_dir: datadir / 'bash-completion/completions')
+install_data('completion.zsh', rename: '_vmctl', install_dir: get_option('zsh_completions'))
+
+install_man('vmforkd.8', 'libvmfork.3')
+custom_target(input: 'vmctl_manual.py', output: 'vmctl.1', command: [python, '@INPUT@', vmctl],
+  capture: true, install: true, install_dir: get_option('mandir') / 'man1')
+
+install_subdir('../docs', strip_directory: true, install_dir: datadir / 'doc/vmfork')
+install_data('../examples/fork.c', '../examples/fork-server.c',
+  install_dir: datadir / 'doc/vmfork/examples')
+
+import('pkgconfig').generate(
+  name: 'vmfork',
+  description: 'Run, fork and snapshot VMs',
+  libraries: ['-L${libdir}', '-lvmfork'] + (rpath == '' ? [] : ['-Wl,-rpath,${libdir}']),
+  libraries_private: '-ljansson',
+)

@@ -1,0 +1,558 @@
+# Every method, parameter, result and error of vmforkd's socket, in OpenRPC. The daemon's checks
+# are generated from this file, and the tests hold its replies to it. It is installed as JSON.
+# socket.md has the conventions. A result has every one of its properties, and
+# perhaps `warnings`. x-descriptor says what is passed along with it.
+openrpc: 1.2.6
+info: {title: vmforkd, version: "1"}
+
+components:
+  errors:
+    # x-errno is what libvmfork returns; any after the first are also reported under that code.
+    ParseError: {code: -32700, message: Malformed or too deeply nested JSON, x-errno: [EPROTO]}
+    InvalidRequest: {code: -32600, message: Not a request or too long, x-errno: [EPROTO]}
+    NoSuchMethod: {code: -32601, message: No such method, x-errno: [EPROTO]}
+    BadParameter: {code: -32602, message: A bad parameter, x-errno: [EINVAL, E2BIG]}
+    NotFound: {code: 1, message: "No such VM, snapshot, image or file", x-errno: [ENOENT]}
+    Taken: {code: 2, message: The name is taken, x-errno: [EEXIST]}
+    WrongState: {code: 3, message: The VM is in the wrong state, x-errno: [EBUSY]}
+    Damaged: {code: 4, message: Stored or imported data is damaged, x-errno: [EBADMSG]}
+    Unsupported: {code: 5, message: The host or the store cannot do that, x-errno: [ENOTSUP]}
+    StoreFull: {code: 6, message: The store is too full, x-errno: [ENOSPC, EDQUOT]}
+    Denied: {code: 7, message: Permission denied, x-errno: [EACCES, EPERM]}
+    TimedOut: {code: 8, message: The guest did not answer in time, x-errno: [ETIMEDOUT]}
+    Refused:
+      code: 9
+      message: The agent refused, as to start a command; data.exit_status is 125, 126 or 127
+      x-errno: [ENOEXEC]
+    Ended: {code: 10, message: The guest stopped or failed meanwhile, x-errno: [EHOSTDOWN]}
+    NoMemory: {code: 11, message: The host has too little memory, x-errno: [ENOMEM]}
+    PortInUse: {code: 12, message: The port is in use, x-errno: [EADDRINUSE]}
+    NoAddress: {code: 13, message: The subnet has no address left, x-errno: [EADDRNOTAVAIL]}
+    TryAgain:
+      code: 14
+      message: Nothing was done, as the daemon is stopping or has too many connections
+      x-errno: [EAGAIN]
+    Other: {code: 100, message: Anything else, x-errno: [EIO]}
+
+  x-types:
+    - &flag {type: boolean}
+    - &count {type: integer}
+    - &number {type: number}
+    - &text {type: string}
+    - &text_or_null {type: [string, "null"]}
+    - &texts {type: array, items: *text}
+    - &words {<<: *texts, minItems: 1}
+    - &short {type: string, minLength: 1, maxLength: 256}
+    - &long {type: string, minLength: 1, maxLength: 4095}
+    - &name {type: string, format: name, pattern: "^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"}
+    - &path {type: string, format: path, pattern: ^/, maxLength: 4095}
+    - &env {type: array, items: {type: string, format: variable, pattern: "^[^=]+="}}
+    - &labels {type: object, additionalProperties: *text}
+    - &bytes {type: integer, format: bytes}
+    - &ms {type: integer, minimum: 0, maximum: 31622400000}
+    - &some_ms {<<: *ms, minimum: 1}
+    - &time {type: string, format: date-time}
+    - &state {type: string, enum: [running, paused, hibernated, stopped, failed]}
+    - &ram_mode {type: string, enum: [own, borrowed]}
+    - &network_mode {type: string, enum: [nat, none]}
+    - &pid {type: [integer, "null"], description: The VMM's process}
+    - &capture
+      clone: {type: string, enum: [reflink, copy], description: How disks and own RAM are made}
+      pause_ms: *number
+      total_ms: *number
+      phases: {type: object, additionalProperties: *number, description: In milliseconds}
+    - &snapshot_fields
+      name: *text
+      created: *time
+      vm: {<<: *text_or_null, description: The id of the VM that it was taken from}
+      vm_name: *text_or_null
+      cpus: *count
+      memory: *bytes
+      disk_size: *bytes
+      error: {<<: *text_or_null, description: Why its description cannot be read}
+    - &image_fields
+      id: *text
+      names: *texts
+      created: *text
+      size: *bytes
+      config: {type: [object, "null"], description: As in the OCI specification}
+
+  schemas:
+    VM:
+      type: object
+      properties:
+        id: {<<: *text, description: 12 hex digits}
+        name: {<<: *text, description: "Its id, if it was given none"}
+        state: *state
+        created: *time
+        parent: {<<: *text_or_null, description: The id that it was forked from}
+        snapshot: {<<: *text_or_null, description: What it was restored from}
+        image: *text_or_null
+        image_id: *text_or_null
+        stack: *text_or_null
+        service: *text_or_null
+        labels: *labels
+        ram: *ram_mode
+        cpus: *count
+        memory: *bytes
+        disk_size: *bytes
+        disks: {type: array, items: {type: object, properties: {size: *bytes, read_only: *flag}}}
+        agent: *flag
+        pid: *pid
+        command: {type: [array, "null"], items: *text}
+        env: *texts
+        workdir: *text_or_null
+        user: *text_or_null
+        auto_remove: *flag
+        allow_fork: *count
+        network: *network_mode
+        allow: *texts
+        idle_timeout_ms: *count
+        ip: {<<: *text_or_null, description: Where the host reaches it}
+        ports:
+          description: Those that are published now
+          type: array
+          items:
+            type: object
+            properties: {ip: *text, host: *count, guest: *count, protocol: *text}
+        health:
+          type: [object, "null"]
+          properties:
+            status: {type: string, enum: [starting, healthy, unhealthy]}
+            failures: {<<: *count, description: In a row}
+            output: {<<: *text, description: Of the last check}
+        restart: *text
+        restart_count: *count
+        restarting: {<<: *flag, description: It waits to boot again}
+        exit_code: {type: [integer, "null"], description: "The main command's, once it has stopped"}
+        error: {<<: *text_or_null, description: Why it failed}
+        console_tail: {<<: *text_or_null, description: "The end of its log, if it failed"}
+    Snapshot: {type: object, properties: *snapshot_fields}
+    Event:
+      type: object
+      properties:
+        cursor: *count
+        time: *time
+        type:
+          description: A state is the one that the VM has entered. After `lost`, list the VMs anew.
+          type: string
+          enum: [created, running, paused, hibernated, stopped, failed, removed, healthy, unhealthy,
+                 snapshot, rollback, lost]
+        vm: {<<: *text_or_null, description: Its id}
+        name: *text_or_null
+        parent: *text_or_null
+        snapshot: {<<: *text_or_null, description: "That was made, rolled back to or restored from"}
+        exit_code: {type: [integer, "null"]}
+
+  x-parameters:
+    - &vm {name: vm, required: true, schema: *short, description: "A name, an id or a prefix of one"}
+    - &key {name: idempotency_key, schema: *short}
+    - &ram {name: ram, schema: {type: string, enum: [auto, own, borrowed]}}
+    - &reflink {name: require_reflink, schema: *flag, description: Fail rather than copy}
+    - &the_name {name: name, required: true, schema: *name}
+    - &stack {name: stack, required: true, schema: *name}
+    - &host_file {name: path, required: true, schema: *path}
+    - &guest_file {name: path, required: true, schema: *long, description: In the guest}
+    # Of these four, one that is absent is inherited, and a list replaces the one that was.
+    - &network {name: network, schema: *network_mode}
+    - &allow
+      name: allow
+      description: Each is CIDR[:PORT[/tcp|/udp]]
+      schema: {type: array, maxItems: 1024, items: {type: string, format: destination}}
+    - &ports
+      name: ports
+      description: Each is [IP:]HOST:GUEST[/udp]. A HOST below 1024 is for the daemon's own user.
+      schema: {type: array, maxItems: 1024, items: {type: string, format: port}}
+    - &idle {name: idle_timeout_ms, schema: *ms, description: "Then it hibernates; 0 is never"}
+    - &variables {name: env, schema: *env, description: "Each is K=V; a key's last value wins"}
+    - &workdir {name: workdir, schema: *long}
+    - &user {name: user, schema: *short, description: "USER[:GROUP]"}
+    - &stdin {name: stdin, schema: *flag}
+    - &tty {name: tty, schema: *flag}
+    - &rows {name: rows, schema: &window {type: integer, minimum: 0, maximum: 65535}}
+    - &cols {name: cols, schema: *window}
+    - &image {name: image, required: true, schema: *long, description: Any path in it is absolute}
+    - &pull {name: pull, schema: {type: string, enum: [missing, always, never]}}
+    - &insecure {name: insecure, schema: *flag, description: The registry needs no valid certificate}
+    - &registry_env
+      name: registry_env
+      schema: *env
+      description: skopeo's environment; by default the daemon's for its own user, else none
+
+  x-results:
+    - &the_vm {name: vm, schema: {$ref: "#/components/schemas/VM"}}
+    - &nothing {name: nothing, schema: {type: object, properties: {}}}
+    - &streams {<<: *nothing, x-descriptor: The command's streams}
+    - &copy {<<: *nothing, x-descriptor: A file copy}
+
+methods:
+  - name: version
+    params: []
+    result:
+      name: version
+      schema: {type: object, properties: {version: *text, api: *count, pid: *count}}
+
+  - name: metrics
+    params: []
+    result:
+      name: metrics
+      schema: {type: object, properties: {text: {<<: *text, description: In Prometheus's format}}}
+
+  - name: events
+    description: What has happened to VMs after `cursor`, oldest first and 1024 at most.
+    params:
+      - name: cursor
+        description: From an event or a result. 1 is the beginning, and the default is now.
+        schema: {type: integer, minimum: 1, maximum: 9007199254740991}
+      - {name: timeout_ms, schema: {<<: *ms, default: 0}, description: How long to wait for one}
+    result:
+      name: events
+      schema:
+        type: object
+        properties:
+          events: {type: array, items: {$ref: "#/components/schemas/Event"}}
+          cursor: {<<: *count, description: For the next call}
+
+  - name: host.doctor
+    params: []
+    result:
+      name: report
+      schema:
+        type: object
+        properties:
+          socket: *text
+          daemon_pid: *count
+          store: *text
+          kvm: {type: string, enum: [hardware, software, none]}
+          reflink: *flag
+          io_uring: *flag
+          free_bytes: *bytes
+          ok: *flag
+          checks:
+            type: array
+            items:
+              type: object
+              properties:
+                {name: *text, status: {type: string, enum: [ok, warning, error]}, detail: *text}
+
+  - name: daemon.stop
+    description: The daemon finishes the calls that change VMs, and exits. VMs keep running.
+    params: [{name: hibernate, schema: *flag, description: Hibernate them all first}]
+    result: {name: daemon, schema: {type: object, properties: {pid: *count}}}
+
+  - name: vm.run
+    description: >-
+      Makes a VM from `image`, `rootfs`, `from`, or `kernel` with `no_agent`, and returns once it
+      can exec. An image's configuration gives defaults. A snapshot fixes the machine and its disks.
+    params:
+      - {<<: *image, required: false}
+      - {<<: *pull, description: The default is missing}
+      - *insecure
+      - *registry_env
+      - {name: rootfs, schema: *path, description: "A directory or an ext4 file, which is copied"}
+      - {name: from, schema: *name, description: A snapshot to continue from}
+      - {name: cpus, schema: {type: integer, minimum: 1, maximum: 32, default: 1}}
+      - name: memory
+        description: Rounded up to 2 MiB
+        schema: {<<: *bytes, minimum: 33554432, maximum: 1099511627776, default: 536870912}
+      - name: disk_size
+        description: By default 4 GiB or twice the content; for an ext4 file, its size
+        schema: {<<: *bytes, minimum: 1048576, maximum: 1099511627776}
+      - name: disks
+        schema:
+          type: array
+          maxItems: 4
+          items: {type: object, required: [path], properties: {path: *path, read_only: *flag}}
+      - name: copies
+        description: Put in before the command starts
+        schema:
+          type: array
+          maxItems: 1024
+          items: {type: object, required: [host, guest], properties: {host: *path, guest: *path}}
+      - {name: kernel, schema: *path, description: ELF or bzImage}
+      - {name: initrd, schema: *path}
+      - {name: append, schema: {type: string, maxLength: 2048}, description: For the kernel}
+      - {name: init, schema: *long, description: A program to run as PID 1}
+      - {name: no_agent, schema: *flag}
+      - {name: name, schema: *name}
+      - {name: labels, schema: *labels}
+      - {name: auto_remove, schema: *flag, description: Remove it when it stops}
+      - name: allow_fork
+        description: How many VMs the guest and its descendants may make; 0, or the snapshot's
+        schema: {type: integer, minimum: 0, maximum: 65536}
+      - {name: entrypoint, schema: *texts, description: The main command's first words}
+      - {name: command, schema: *texts, description: The VM stops when it ends}
+      - {name: attach, schema: *flag, description: Return the main command's streams}
+      - {<<: *variables, description: "This, `workdir` and `user` also hold for every exec"}
+      - *workdir
+      - *user
+      - *stdin
+      - *tty
+      - *rows
+      - *cols
+      - name: restart
+        description: no, always, unless-stopped or on-failure[:COUNT]
+        schema: {type: string, format: restart, default: "no"}
+      - {name: stop_signal, schema: {type: string, format: signal}, description: Such as SIGQUIT}
+      - {name: stop_timeout_ms, schema: {<<: *ms, default: 10000}}
+      - {name: health_command, schema: *words}
+      - {name: no_health_check, schema: *flag}
+      - {name: health_interval_ms, schema: {<<: *some_ms, default: 30000}}
+      - {name: health_timeout_ms, schema: {<<: *some_ms, default: 30000}}
+      - {name: health_start_period_ms, schema: *ms}
+      - {name: health_start_interval_ms, schema: *ms}
+      - {name: health_retries, schema: {type: integer, minimum: 1, maximum: 2147483647, default: 3}}
+      - {name: stack, schema: *name, description: A stack exists while it has a member}
+      - {name: service, schema: *name, description: Its name in the stack}
+      - {name: aliases, schema: *texts}
+      - name: volumes
+        description: For a member of a stack. Together they take one of the four disks.
+        schema:
+          type: array
+          maxItems: 256
+          items: {type: object, required: [name, path], properties: {name: *name, path: *path}}
+      - *network
+      - *allow
+      - *ports
+      - *idle
+      - *ram
+      - *reflink
+      - *key
+    result: {<<: *the_vm, x-descriptor: "With `attach`, the main command's streams"}
+
+  - name: vm.fork
+    params:
+      - *vm
+      - name: count
+        description: The children are then named NAME-1, NAME-2, ...
+        schema: {type: integer, minimum: 1, maximum: 1024}
+      - {name: name, schema: *name}
+      - {name: paused, schema: *flag}
+      - *network
+      - *allow
+      - *ports
+      - *idle
+      - *ram
+      - *reflink
+      - *key
+    result:
+      name: fork
+      schema:
+        type: object
+        properties:
+          <<: *capture
+          children: {<<: *texts, description: Their ids}
+          ram: *ram_mode
+          parent_ram: {<<: *ram_mode, description: After the fork}
+
+  - name: vm.list
+    description: Oldest first. Those that have ended, and are not to restart, only with `all`.
+    params: [{name: all, schema: *flag}]
+    result:
+      name: list
+      schema:
+        type: object
+        properties: {vms: {type: array, items: {$ref: "#/components/schemas/VM"}}}
+
+  - name: vm.stats
+    description: It takes 100 ms.
+    params: [{name: vms, schema: *words, description: "By default, those of vm.list"}]
+    result:
+      name: stats
+      schema:
+        type: object
+        properties:
+          vms:
+            type: array
+            items:
+              type: object
+              properties:
+                id: *text
+                name: *text
+                state: *state
+                ram: *ram_mode
+                pid: *pid
+                memory: *bytes
+                memory_private:
+                  <<: *bytes
+                  description: Its VMM, page tables, and resident own RAM or written borrowed pages
+                memory_shared: {<<: *bytes, description: Frozen pages that it has mapped}
+                disk_private: {<<: *bytes, description: The store that its disks alone take}
+                disk_shared: {<<: *bytes, description: What they share with others by reflink}
+                store_private: {<<: *bytes, description: Of all its files; removing it frees this}
+                store_shared: *bytes
+                cpu_ms: {<<: *number, description: Since its VMM started}
+                cpu_percent: {<<: *number, description: During the call; 100 is one core}
+
+  - {name: vm.inspect, params: [*vm], result: *the_vm}
+  # To ask for the state that a VM is in is no error.
+  - {name: vm.pause, params: [*vm], result: *the_vm}
+  - {name: vm.resume, params: [*vm], result: *the_vm}
+  - {name: vm.hibernate, params: [*vm], result: *the_vm}
+  - {name: vm.wake, params: [*vm], result: *the_vm}
+  - {name: vm.start, params: [*vm], result: *the_vm}
+
+  - name: vm.stop
+    params: [*vm, {name: timeout_ms, schema: *ms, description: Instead of its stop_timeout_ms}]
+    result: *the_vm
+
+  - name: vm.wait
+    description: >-
+      Until it has stopped or failed. With `healthy`, until it is that, which is at once if it has
+      no check; it is WrongState if it turns unhealthy, and Ended if it ends.
+    params: [*vm, {name: healthy, schema: *flag}]
+    result: *the_vm
+
+  - name: vm.update
+    description: "`ram` needs a VM that has not stopped."
+    params: [*vm, *ram, *reflink, *network, *allow, *idle]
+    result: *the_vm
+
+  - name: vm.remove
+    params: [*vm, {name: force, schema: *flag, description: Even if it has not stopped}]
+    result: {name: removed, schema: {type: object, properties: {id: *text}}}
+
+  - name: vm.snapshot
+    description: Returns once the snapshot is durable.
+    params: [*vm, *the_name, *reflink, *key]
+    result: {name: snapshot, schema: {type: object, properties: {<<: [*snapshot_fields, *capture]}}}
+
+  - name: vm.rollback
+    params: [*vm, {name: snapshot, required: true, schema: *name}, *reflink]
+    result: *the_vm
+
+  - name: vm.exec
+    description: Returns once the command has started.
+    params:
+      - *vm
+      - {name: command, required: true, schema: *words}
+      - {name: timeout_ms, schema: *ms, description: After which it is killed}
+      - {name: detach, schema: *flag, description: Return no descriptor}
+      - {name: session, schema: *name, description: Under which it outlives its client and forks}
+      - *variables
+      - *workdir
+      - *user
+      - *stdin
+      - *tty
+      - *rows
+      - *cols
+    result: *streams
+
+  - name: vm.attach
+    params: [*vm, {name: session, required: true, schema: *name}, *rows, *cols]
+    result:
+      name: session
+      x-descriptor: Its streams; to close them is to detach
+      schema:
+        type: object
+        properties:
+          stdin: *flag
+          tty: *flag
+          dropped: {<<: *bytes, description: Of its output that was not kept}
+
+  - name: vm.connect
+    description: >-
+      Starts a command that joins its streams to a TCP port of the guest's loopback. That exits
+      with 1 if nothing listens.
+    params: [*vm, {name: port, required: true, schema: {<<: *window, minimum: 1}}]
+    result: *streams
+
+  - {name: vm.put, params: [*vm, *guest_file], result: *copy}
+  - {name: vm.get, params: [*vm, *guest_file], result: *copy}
+
+  - name: vm.logs
+    params: [*vm, {name: follow, schema: *flag, description: Until it stops and is not to restart}]
+    result: {<<: *nothing, x-descriptor: The log's plain bytes}
+
+  - name: vm.console
+    description: It replaces any earlier console.
+    params: [*vm]
+    result: {<<: *nothing, x-descriptor: Plain bytes to and from the serial port}
+
+  - name: snapshot.list
+    description: Oldest first.
+    params: []
+    result:
+      name: list
+      schema:
+        type: object
+        properties: {snapshots: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}}
+
+  - name: snapshot.remove
+    params: [*the_name]
+    result: {name: removed, schema: {type: object, properties: {name: *text}}}
+
+  - name: snapshot.export
+    description: Returns once the file is durable. It replaces a regular file, and has mode 0600.
+    params: [*the_name, *host_file]
+    result:
+      name: export
+      schema: {type: object, properties: {name: *text, path: *text, bytes: *bytes}}
+
+  - name: snapshot.import
+    params: [*host_file, *the_name, *key]
+    result: {name: snapshot, schema: {$ref: "#/components/schemas/Snapshot"}}
+
+  - name: image.pull
+    params:
+      - *image
+      - {<<: *pull, description: The default is always}
+      - *insecure
+      - *registry_env
+      - {name: tag, schema: *long, description: A name to keep it under instead}
+    result: {name: image, schema: {type: object, properties: {<<: *image_fields, new: *flag}}}
+
+  - name: image.pulls
+    description: Those that are under way.
+    params: []
+    result:
+      name: list
+      schema:
+        type: object
+        properties:
+          pulls:
+            type: array
+            items:
+              type: object
+              properties:
+                image: *text
+                phase: {type: string, enum: [fetching, converting]}
+                bytes: {<<: *bytes, description: So far in this phase}
+
+  - name: image.list
+    description: Newest first.
+    params: []
+    result:
+      name: list
+      schema:
+        type: object
+        properties: {images: {type: array, items: {type: object, properties: *image_fields}}}
+
+  - name: image.remove
+    description: Removes a name, and the image with its last name; or by its id, the image.
+    params: [*image]
+    result:
+      name: removed
+      schema: {type: object, properties: {id: *text, name: *text_or_null, deleted: *flag}}
+
+  - name: store.prune
+    description: Removes the images that have no name, and that no VM was made from.
+    params:
+      - {name: all, schema: *flag, description: Also those that have a name}
+      - {name: volumes, schema: *flag, description: Also the volumes that no VM has}
+    result:
+      name: removed
+      schema:
+        type: object
+        properties: {images: *texts, volumes: {<<: *texts, description: Their stacks}}
+
+  - name: stack.fork
+    params: [*stack, *the_name, *ram, *reflink, *key]
+    result:
+      name: fork
+      schema: {type: object, properties: {<<: *capture, stack: *text, children: *texts}}
+
+  - name: stack.remove_volumes
+    description: Those that no VM has.
+    params: [*stack]
+    result: *nothing

@@ -1,0 +1,204 @@
+/* Reflinks on any host, from an XFS image on a loop device. */
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/loop.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "base/util.h"
+#include "lib/result.h"
+
+#define MIN_SIZE (300 * MIB) /* mkfs.xfs makes nothing smaller. */
+#define XFS_MAGIC "XFSB"
+/* Direct I/O needs sectors no smaller than those of the disk beneath, whichever that is. */
+#define SECTOR_SIZE 4096
+#define LOOP_ATTEMPTS 32
+
+static int check_mount_point(const char *path, struct error *err)
+{
+	struct statx status;
+	auto_dir DIR *dir = opendir(path);
+	if (!dir || statx(dirfd(dir), "", AT_EMPTY_PATH, 0, &status) < 0)
+		return error_errno(err, "%s", path);
+	if (status.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+		return error_set(err, EBUSY,
+				 "%s is already a mount point: use it as it is, or unmount it",
+				 path);
+	for (const struct dirent *entry; (entry = readdir(dir));)
+		if (strcmp(entry->d_name, ".") && strcmp(entry->d_name, ".."))
+			return error_set(err, ENOTEMPTY,
+					 "%s is not empty, and a mount would hide its files: "
+					 "choose a new directory",
+					 path);
+	return 0;
+}
+
+static int run_mkfs(int image, struct error *err)
+{
+	auto_fd int output = memfd_create("mkfs-output", MFD_CLOEXEC);
+	if (output < 0)
+		return error_errno(err, "running mkfs.xfs");
+
+	char path[64], sectors[16];
+	(void)snprintf(path, sizeof(path), "/proc/%d/fd/%d", getpid(), image);
+	(void)snprintf(sectors, sizeof(sectors), "size=%d", SECTOR_SIZE);
+	char *argv[] = { "mkfs.xfs", "-q", "-m", "reflink=1", "-s", sectors, path, NULL };
+	posix_spawn_file_actions_t actions;
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+	posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+	pid_t pid;
+	int status = 0, code = posix_spawnp(&pid, argv[0], &actions, NULL, argv, environ);
+	posix_spawn_file_actions_destroy(&actions);
+
+	if (code == ENOENT)
+		return error_set(err, ENOTSUP, "mkfs.xfs is not on PATH: install xfsprogs");
+	if (code || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+		return error_set(err, EIO, "running mkfs.xfs: %s", strerror(code ? code : errno));
+	if (status == 0)
+		return 0;
+	char said[512] = "";
+	(void)!pread(output, said, sizeof(said) - 1, 0);
+	return error_set(err, EIO, "mkfs.xfs failed: %.*s", (int)strcspn(said, "\n"), said);
+}
+
+/* The image gets its name only once it is whole. */
+static int create_image(const char *path, uint64_t size, struct error *err)
+{
+	if (!size)
+		return error_set(err, EINVAL, "a new store needs a size: add --size 50G");
+
+	char parent[PATH_MAX];
+	(void)snprintf(parent, sizeof(parent), "%.*s/", (int)(strrchr(path, '/') - path), path);
+	auto_fd int image = open(parent, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	if (image < 0 || ftruncate(image, (off_t)(size - size % SECTOR_SIZE)) < 0)
+		return error_errno(err, "creating %s, of %ju MiB", path, (uintmax_t)(size / MIB));
+	if (run_mkfs(image, err) < 0)
+		return error_result(err);
+	if (fsync(image) < 0 ||
+	    linkat(AT_FDCWD, fd_path(image, NULL).text, AT_FDCWD, path, AT_SYMLINK_FOLLOW) < 0)
+		return error_errno(err, "creating %s", path);
+	return 0;
+}
+
+static int open_image(const char *path, struct error *err)
+{
+	struct stat status;
+	char magic[sizeof(XFS_MAGIC)] = "";
+	auto_fd int image = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+	if (image < 0 || fstat(image, &status) < 0)
+		return error_errno(err, "%s", path);
+	if (!S_ISREG(status.st_mode) || pread(image, magic, strlen(XFS_MAGIC), 0) < 0 ||
+	    strcmp(magic, XFS_MAGIC))
+		return error_set(
+			err, EEXIST,
+			"%s exists and is not an XFS image: move it, or choose another directory",
+			path);
+	return take_fd(&image);
+}
+
+/* Returns the open device, which detaches itself once it is neither open nor mounted. */
+static int attach_loop(int image, const char *path, char device[static 32], struct error *err)
+{
+	auto_fd int control = open("/dev/loop-control", O_RDWR | O_CLOEXEC);
+	if (control < 0)
+		return error_set(err, ENOTSUP, "/dev/loop-control: %s: load the loop module",
+				 strerror(errno));
+
+	struct loop_config config = {
+		.fd = (uint32_t)image,
+		.block_size = SECTOR_SIZE,
+		.info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO,
+	};
+	/* Another process may take the free device first. */
+	for (int attempt = 0; attempt < LOOP_ATTEMPTS; attempt++) {
+		int number = ioctl(control, LOOP_CTL_GET_FREE);
+		if (number < 0)
+			break;
+		(void)snprintf(device, 32, "/dev/loop%d", number);
+		auto_fd int loop = open(device, O_RDWR | O_CLOEXEC);
+		if (loop >= 0 && ioctl(loop, LOOP_CONFIGURE, &config) == 0)
+			return take_fd(&loop);
+		if (errno != EBUSY)
+			break;
+	}
+	return error_errno(err, "attaching %s to a loop device", path);
+}
+
+static int mount_image(const char *path, const char *dir, struct error *err)
+{
+	char device[32];
+	auto_fd int image = open_image(path, err);
+	auto_fd int loop = image < 0 ? image : attach_loop(image, path, device, err);
+	if (loop < 0)
+		return error_result(err);
+	if (mount(device, dir, "xfs", MS_NOATIME | MS_NODEV | MS_NOSUID, NULL) == 0)
+		return 0;
+	if (errno == ENODEV)
+		return error_set(err, ENOTSUP, "this kernel has no XFS: load the xfs module");
+	return error_set(err, EIO,
+			 "mounting %s: %s: if it is not mounted elsewhere, dmesg has the reason",
+			 path, strerror(errno));
+}
+
+static int create_on(const char *given, uint64_t size, struct vmfork_result **result,
+		     struct error *err)
+{
+	auto_free char *dir = realpath(given, NULL);
+	if (!dir)
+		return error_errno(err, "%s", given);
+	if (check_mount_point(dir, err) < 0)
+		return error_result(err);
+
+	char image[PATH_MAX + sizeof(".img")];
+	(void)snprintf(image, sizeof(image), "%s.img", dir);
+	struct stat status;
+	bool is_new = lstat(image, &status) < 0;
+	if (is_new && create_image(image, size, err) < 0)
+		return error_result(err);
+	if (mount_image(image, dir, err) < 0) {
+		if (is_new)
+			unlink(image);
+		return error_result(err);
+	}
+
+	auto_json json_t *json = json_pack(
+		"{so? so? sb sI}", "store", json_string(dir), "image", json_string(image),
+		"created", is_new, "size",
+		(json_int_t)(is_new ? size - size % SECTOR_SIZE : (uint64_t)status.st_size));
+	return result ? result_make(json, -1, result, err) : 0;
+}
+
+static int create(const char *dir, uint64_t size, struct vmfork_result **result, struct error *err)
+{
+	if (size && size < MIN_SIZE)
+		return error_set(err, EINVAL,
+				 "that size is too small for XFS: give at least %ju MiB",
+				 (uintmax_t)(MIN_SIZE / MIB));
+	if (geteuid() != 0)
+		return error_set(err, EACCES, "mounting a store takes root: run this with sudo");
+
+	bool made_dir = mkdir(dir, 0700) == 0;
+	if (!made_dir && errno != EEXIST)
+		return error_errno(err, "creating %s", dir);
+	int status = create_on(dir, size, result, err);
+	if (status < 0 && made_dir)
+		rmdir(dir);
+	return status;
+}
+
+int vmfork_store_create(const char *dir, const struct vmfork_store_options *options,
+			struct vmfork_result **result, struct vmfork_error **error)
+{
+	struct error err;
+	struct vmfork_store_options ours;
+	if (options_import(&ours, sizeof(ours), options, 0, &err) < 0 ||
+	    create(dir, ours.capacity, result, &err) < 0)
+		return error_export(&err, error);
+	return 0;
+}

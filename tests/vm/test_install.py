@@ -1,0 +1,138 @@
+"""vmfork as tests/install/prepare has installed and packaged it, from a clone that is gone."""
+
+import os
+import re
+
+import pytest
+from clients import Client
+from harness import run, wait_for
+from probe import start_probe
+
+SYSTEM_PATH = "/usr/sbin:/usr/bin"
+
+# In a mount namespace, with the package installed on an overlay of this machine's own files.
+WITH_PACKAGE = """
+    for top in usr etc var; do
+        mkdir -p $SCRATCH/$top/upper $SCRATCH/$top/work
+        mount -t overlay -o lowerdir=/$top,upperdir=$SCRATCH/$top/upper,workdir=$SCRATCH/$top/work \
+            overlay /$top
+    done
+    dpkg --no-triggers --install $PACKAGE >&2
+    getent group vmfork >&2
+    test -L /etc/systemd/system/multi-user.target.wants/vmforkd.service
+"""
+USE = """
+    cc "$PREFIX/share/doc/vmfork/examples/fork.c" $(pkg-config --cflags --libs vmfork) -o example
+    child=$(./example "$ROOTFS")
+    vmctl run -d -m 128M --rootfs "$ROOTFS" --name parent >&2
+    vmctl exec parent sh -c 'echo kept >/run/note'
+    vmctl exec $(vmctl fork parent) cat /run/note
+    vmctl exec $child echo forked
+    readlink /proc/$(vmctl doctor --json | sed -n 's/.*"daemon_pid": *\\([0-9]*\\).*/\\1/p')/exe
+    vmctl rm -f $(vmctl ps -q) >&2
+    vmctl daemon stop
+"""
+
+
+@pytest.fixture
+def prefix(installed):
+    return installed / "prefix"
+
+
+def environment(store, prefix):
+    return {
+        "PATH": f"{prefix}/bin:{SYSTEM_PATH}",
+        "PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig",
+        "PREFIX": prefix,
+        "TMPDIR": os.environ["TMPDIR"],
+        "VMFORK_STORE": store.path,
+    }
+
+
+@pytest.mark.weight(6)
+@pytest.mark.parametrize("way", ["meson", "package"])
+def test_it_runs_forks_and_builds_an_example(store, scratch, installed, prefix, busybox, way):
+    script, prefix = (USE, prefix) if way == "meson" else (WITH_PACKAGE + USE, "/usr")
+    given = {"SCRATCH": scratch, "PACKAGE": installed / "vmfork.deb", "ROOTFS": busybox}
+    options = {"cwd": scratch, "env": environment(store, prefix) | given, "deadline": 500}
+    output = run("unshare", "--mount", "sh", "-ec", script, **options).out
+    assert output.split() == ["kept", "forked", f"{prefix}/libexec/vmfork/vmforkd"]
+
+
+@pytest.mark.probe
+@pytest.mark.weight(2)
+def test_cplusplus_links_with_the_static_library(store, scratch, prefix):
+    (scratch / "a.cc").write_text(
+        "#include <vmfork.h>\n"
+        "extern \"C\" void read_full() {}\n"
+        "int main() { vmfork_store *store; vmfork_open_options options{sizeof(options), 1, {}, 0};\n"
+        '  return vmfork_open(&options, &store, nullptr) || vmfork_call(store, "version", 0, 0, 0); }'
+    )
+    flags = "-Wall -Wextra -pedantic -Werror $(pkg-config --cflags --libs --static vmfork)"
+    script = f"g++ a.cc -Wl,-Bstatic {flags} -Wl,-Bdynamic && ./a.out && ldd a.out"
+    assert "vmfork" not in run("sh", "-ec", script, cwd=scratch, env=environment(store, prefix)).out
+    assert store.processes()
+
+
+@pytest.mark.probe
+def test_the_manual_has_every_command_and_no_warning(store, prefix):
+    pages = {page.name: page for page in prefix.glob("share/man/*/*")}
+    assert sorted(pages) == ["libvmfork.3", "vmctl.1", "vmforkd.8"]
+    for name, page in pages.items():
+        shown = run("groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=200n", page)
+        assert shown.err == ""
+        pages[name] = shown.out
+    for command in store.json("help")["commands"]:
+        assert command["usage"] in pages["vmctl.1"]
+    for option in re.findall(r"--\w+", run("vmforkd", "--help").out):
+        assert option in pages["vmforkd.8"]
+
+
+@pytest.mark.probe
+def test_bash_and_zsh_complete_commands_options_and_names(store, prefix, probe):
+    probe.do("snapshot", "point")
+    bash = f". {prefix}/share/bash-completion/completions/vmctl; COMP_WORDS=(vmctl $@) COMP_CWORD=$#"
+    for typed, offered in {
+        "hib": "hibernate",
+        "compose -p x fo": "fork",
+        "fork --pa": "--paused",
+        "fork --ram b": "borrowed",
+        "rm -f other f": "first",
+        "rollback first p": "point",
+        "exec first f": "",
+    }.items():
+        script = f'{bash}; _vmctl vmctl; echo "${{COMPREPLY[@]}}"'
+        assert run("bash", "-c", script, "-", *typed.split(), env=store.env).out == offered
+
+    zsh = "words=(vmctl fork f) CURRENT=3; compadd() { print -r -- ${(P)2} }; f() { . $1 }; f $1"
+    completion = prefix / "share/zsh/site-functions/_vmctl"
+    assert run("zsh", "-fc", zsh, "-", completion, env=store.env).out == "first"
+
+
+@pytest.mark.weight(8)
+def test_under_systemd_a_restart_spares_vms_and_a_shutdown_hibernates_them(store, scratch, prefix):
+    """The installed units run under a user's manager, with the test's store and a group that exists."""
+    for unit in prefix.glob("lib/systemd/system/*"):
+        text = unit.read_text().replace("/var/lib/vmfork", str(store.path))
+        (scratch / unit.name).write_text(text.replace("--group vmfork", "--group root"))
+    env = store.env | {"XDG_RUNTIME_DIR": str(scratch), "SYSTEMD_UNIT_PATH": f"{scratch}:"}
+    manager = """
+        mkdir -p /run/systemd/system
+        mount -t cgroup2 cgroup2 /sys/fs/cgroup
+        exec /lib/systemd/systemd --user --unit vmforkd.service
+    """
+    command = ["unshare", "--mount", "--cgroup", "sh", "-ec", manager]
+    systemd = store.clients.enter_context(Client(command, env))
+    wait_for(store.socket.exists, "systemd to listen")
+
+    probe = start_probe(store)
+    before = (store.daemon_pid(), probe.pid, probe.count())
+    run("systemctl", "--user", "restart", "vmforkd", env=env)
+    main_pid = run("systemctl", "--user", "show", "--value", "-pMainPID", "vmforkd", env=env).out
+    assert store.daemon_pid() == int(main_pid) != before[0]
+    assert (probe.pid, probe.count()) == (before[1], before[2] + 1)
+
+    systemd.process.terminate()
+    assert systemd.wait() == 0
+    assert not store.processes()
+    assert (probe.state, probe.count()) == ("hibernated", before[2] + 2)

@@ -1,0 +1,162 @@
+#include "help.h"
+
+#include "base/util.h"
+#include "output.h"
+
+static int version(char **operands)
+{
+	(void)operands;
+	auto_json json_t *json = json_pack("{ss}", "version", vmfork_version());
+	if (globals.json)
+		print_json(json);
+	else
+		printf("vmctl %s\n", vmfork_version());
+	return 0;
+}
+
+static int help(char **operands);
+
+const struct command command_version = {
+	.name = "version",
+	.summary = "Print the version",
+	.run = version,
+};
+
+static const struct command command_help = {
+	.name = "help",
+	.operands = "[COMMAND]",
+	.summary = "Describe a command",
+	.max_operands = 2,
+	.run = help,
+};
+
+/* clang-format off */
+const struct command *const commands[] = {
+	&command_run, &command_exec, &command_attach, &command_cp, &command_port,
+	&command_port_forward, &command_fork, &command_pause, &command_resume, &command_hibernate,
+	&command_wake, &command_stop, &command_start, &command_wait, &command_rm,
+	&command_snapshot, &command_snapshots, &command_rmsnapshot, &command_rollback,
+	&command_export, &command_import, &command_update, &command_ps, &command_tree,
+	&command_inspect, &command_stats, &command_logs, &command_console,
+	&command_events, &command_metrics,
+#ifdef WITH_IMAGES
+	&command_pull, &command_build, &command_images, &command_rmi, &command_prune,
+	&command_compose_up, &command_compose_down, &command_compose_stop, &command_compose_ps,
+	&command_compose_logs, &command_compose_exec, &command_compose_fork,
+	&command_compose_config,
+#endif
+	&command_doctor, &command_store_create, &command_daemon_start, &command_daemon_stop,
+	&command_version, &command_help, &command_complete, NULL,
+};
+/* clang-format on */
+
+const struct command *find_command(const char *name)
+{
+	for (size_t i = 0; commands[i]; i++)
+		if (!strcmp(commands[i]->name, name))
+			return commands[i];
+	return NULL;
+}
+
+bool is_in_group(const struct command *command, const char *group)
+{
+	size_t length = strlen(group);
+	return !strncmp(command->name, group, length) && command->name[length] == ' ';
+}
+
+const struct command *find_group(const char *word)
+{
+	for (size_t i = 0; commands[i]; i++)
+		if (is_in_group(commands[i], word))
+			return commands[i];
+	return NULL;
+}
+
+static void print_shared_options(const struct command *command)
+{
+	if (command && command->group_options) {
+		puts("\nOptions before the subcommand:");
+		options_print_help(command->group_options);
+	}
+	puts("\nGlobal options:");
+	options_print_help(global_options);
+}
+
+char *usage(const struct command *command)
+{
+	return format_text("vmctl %s%s%s%s", command->name, command->options ? " [OPTIONS]" : "",
+			   command->operands ? " " : "",
+			   command->operands ? command->operands : "");
+}
+
+int describe_command(const struct command *command)
+{
+	auto_free char *line = usage(command);
+	printf("Usage: %s\n", line);
+	if (command->summary)
+		printf("\n%s.\n", command->summary);
+	if (command->options) {
+		puts("\nOptions:");
+		options_print_help(command->options);
+	}
+	print_shared_options(command);
+	return 0;
+}
+
+int list_commands(const char *group)
+{
+	puts("Usage: vmctl COMMAND [OPTIONS] [ARGUMENTS]\n\nCommands:");
+	for (size_t i = 0; commands[i]; i++)
+		if (commands[i]->summary && (!group || is_in_group(commands[i], group)))
+			printf("  %-14s %s\n", commands[i]->name, commands[i]->summary);
+	print_shared_options(group ? find_group(group) : NULL);
+	return 0;
+}
+
+int unknown_command(const char *name)
+{
+	return fail("unknown command \"%s\": see `vmctl help`", name);
+}
+
+static json_t *options_to_json(const struct option *options)
+{
+	json_t *list = allocated(json_array());
+	for (const struct option *option = options; option && option->name; option++)
+		if (option->help)
+			json_array_append_new(
+				list, json_pack("{ss ss# ss? ss}", "name", option->name, "letter",
+						&option->letter, option->letter != 0, "value",
+						option->value_name, "help", option->help));
+	return list;
+}
+
+/* The manual page is made from this. */
+static int describe_all_in_json(void)
+{
+	auto_json json_t *all = allocated(
+		json_pack("{so s[]}", "options", options_to_json(global_options), "commands"));
+	for (const struct command *const *each = commands; *each; each++) {
+		auto_free char *line = usage(*each);
+		if ((*each)->summary)
+			json_array_append_new(
+				json_object_get(all, "commands"),
+				json_pack("{ss ss ss so so}", "name", (*each)->name, "usage", line,
+					  "summary", (*each)->summary, "options",
+					  options_to_json((*each)->options), "group_options",
+					  options_to_json((*each)->group_options)));
+	}
+	print_json(all);
+	return 0;
+}
+
+static int help(char **operands)
+{
+	if (globals.json && !operands[0])
+		return describe_all_in_json();
+	if (!operands[0] || (!operands[1] && find_group(operands[0])))
+		return list_commands(operands[0]);
+	auto_free char *name = format_text("%s%s%s", operands[0], operands[1] ? " " : "",
+					   operands[1] ? operands[1] : "");
+	const struct command *command = find_command(name);
+	return command ? describe_command(command) : unknown_command(name);
+}
