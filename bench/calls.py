@@ -29,7 +29,7 @@ def measure(vmfork: Vmfork, _: list[Vmm], plan: Plan, __: Path) -> dict[str, Ser
         vm, probe = vmfork.start_probe(built("vmfork-probe"), plan.memory_mib, stack)
         for number in range(plan.samples):
             idle_us, bare_us = time_calls(vmfork)
-            probe.tell("fill", plan.resident_mib, number + 1)
+            probe.do("fill", plan.resident_mib, number + 1)
 
             with vmfork.meanwhile("vm.snapshot", vm=vm, name="large") as is_done:
                 runs = [time_calls(vmfork)[0]]

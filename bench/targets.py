@@ -61,7 +61,9 @@ TARGETS = [
     Target("TCP to the guest, ms a MiB", tcp.NAME, "upload_ms_per_mib", Fraction(1)),
     Target("TCP from the guest, ms a MiB", tcp.NAME, "download_ms_per_mib", Fraction(1)),
     Target("start of a large cached image", image_size.NAME, "first_output_ms", Fraction(11, 10)),
-    Target("a call that does nothing, in us", calls.NAME, "idle_us", Fraction(3), against="bare_us"),
+    Target(
+        "a call that does nothing, in us", calls.NAME, "idle_us", Fraction(3), against="bare_us"
+    ),
     Target("the same, beside a snapshot", calls.NAME, "busy_us", Fraction(2), against="idle_us"),
 ]
 
@@ -97,7 +99,10 @@ def judge(results: Results, peer: str | None) -> list[Verdict]:
             verdicts.append(Verdict(target, large, small, "against a small one"))
         elif values and target.against:
             samples = results[target.scenario]["vmfork"].samples
-            ours, other = median(values["vmfork"]), median(s.figures[target.against] for s in samples)
+            ours, other = (
+                median(values["vmfork"]),
+                median(s.figures[target.against] for s in samples),
+            )
             verdicts.append(Verdict(target, ours, other, f"against {target.against}"))
         elif values and target.fixed:
             verdicts.append(Verdict(target, median(values["vmfork"]), target.fixed, "fixed"))

@@ -60,7 +60,9 @@ def main() -> None:
         print(f'.SS "{roff(command["usage"])}"', roff(command["summary"] + "."), sep="\n")
         lines = list(describe(command["options"]))
         if (group := command["name"].split()[0]) not in described_groups:
-            lines += describe(command["group_options"], f" It goes before any subcommand of {group}.")
+            lines += describe(
+                command["group_options"], f" It goes before any subcommand of {group}."
+            )
         described_groups.add(group)
         for line in lines:
             print(line)

@@ -96,7 +96,18 @@ components:
         cpus: *count
         memory: *bytes
         disk_size: *bytes
-        disks: {type: array, items: {type: object, properties: {size: *bytes, read_only: *flag}}}
+        disks:
+          description: Those after the root
+          type: array
+          items:
+            type: object
+            properties:
+              device: *text
+              size: *bytes
+              read_only: *flag
+              volumes:
+                type: [array, "null"]
+                items: {type: object, properties: {name: *text, path: *text}}
         agent: *flag
         pid: *pid
         command: {type: [array, "null"], items: *text}

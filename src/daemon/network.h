@@ -33,5 +33,5 @@ int network_await_packet(struct vm *vm, void *(*woken)(void *vm), struct error *
 void network_stop_waiting(struct vm *vm);
 void network_drop_packets(const struct vm *vm);
 
-/* Under daemon->lock: adds `ip` and `ports`, as docs/socket.md describes them. */
+/* Under daemon->lock: adds `ip` and `ports`, as docs/socket.yaml describes them. */
 void network_describe(const struct vm *vm, json_t *description);

@@ -10,5 +10,5 @@
  */
 int pull_image(const struct call *call, const char *policy, struct image *image, struct error *err);
 
-/* The pulls under way, as docs/socket.md describes them. */
+/* The pulls under way, as docs/socket.yaml describes them. */
 json_t *pulls_describe(void);

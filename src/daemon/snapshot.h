@@ -42,5 +42,5 @@ int snapshot_check(const struct snapshot *snapshot, struct frozen *frozen, struc
 int snapshot_restore(const struct snapshot *snapshot, struct launch *launch, enum ram_mode mode,
 		     struct error *err);
 
-/* As docs/socket.md describes it. */
+/* As docs/socket.yaml describes it. */
 json_t *snapshot_describe(const struct snapshot *snapshot);

@@ -123,7 +123,7 @@ static inline void close_disks(struct disk_fds *disks)
 		close_fd(&disks->list[i]);
 }
 
-/* Those after the root, as docs/socket.md describes them. */
+/* Those after the root, as docs/socket.yaml describes them. */
 json_t *spec_describe_disks(const struct spec *spec);
 
 /* Gives `target_dir` those files, or all but the writable disks. The others are hard links. */

@@ -172,5 +172,5 @@ void vm_clear(struct vm *vm);
 /* The last lines of the log in `dir`, as a JSON string. */
 json_t *vm_log_tail(int dir);
 
-/* As docs/socket.md describes it. */
+/* As docs/socket.yaml describes it. */
 json_t *vm_describe(struct vm *vm);

@@ -1,4 +1,4 @@
-/* The typed calls: each spells its options as the parameters of docs/socket.md. */
+/* The typed calls: each spells its options as the parameters of docs/socket.yaml. */
 #include "lib/params.h"
 
 static void add_network(struct params *params, const char *network, const char *const *allow,

@@ -363,7 +363,7 @@ static void closing_the_store_cancels_its_requests(void **state)
 	(void)state;
 	struct vmfork_request *request = start(NULL, 0);
 	vmfork_close(take_ptr(store));
-	assert_failed(finish(request), ECANCELED, "closed");
+	assert_failed(finish(request), ECANCELED, "given up");
 }
 
 static void a_forked_child_may_free_everything_and_use_nothing(void **state)

@@ -26,7 +26,9 @@ def strict(schema):
 
 
 @pytest.mark.weight(5)
-def test_every_method_gives_the_result_that_is_described(api, store, scratch, layout, busybox_layer):
+def test_every_method_gives_the_result_that_is_described(
+    api, store, scratch, layout, busybox_layer
+):
     store.vmctl("daemon", "start")
     connection, called = store.connect(), set()
     components = {"components": {"schemas": strict(api["components"]["schemas"])}}
@@ -53,7 +55,17 @@ def test_every_method_gives_the_result_that_is_described(api, store, scratch, la
     call("vm.connect", **vm, port=7)
     for method in ("vm.put", "vm.get"):
         call(method, **vm, path="/tmp")
-    for method in "inspect logs console pause resume hibernate wake start update".split():
+    for method in [
+        "inspect",
+        "logs",
+        "console",
+        "pause",
+        "resume",
+        "hibernate",
+        "wake",
+        "start",
+        "update",
+    ]:
         call(f"vm.{method}", **vm)
 
     call("vm.fork", **vm, name="child", paused=True)

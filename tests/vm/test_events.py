@@ -86,7 +86,9 @@ def test_metrics_count_phases_calls_and_vms(store, probe):
 
     for phase, ms in phases.items():
         assert samples["vmfork_phase_seconds_bucket", "fork", phase, "+Inf"] == 1
-        assert samples["vmfork_phase_seconds_sum", "fork", phase] == pytest.approx(ms / 1e3, abs=2e-6)
+        assert samples["vmfork_phase_seconds_sum", "fork", phase] == pytest.approx(
+            ms / 1e3, abs=2e-6
+        )
     assert samples["vmfork_phase_seconds_count", "hibernate", "sync"] == 1
     assert samples["vmfork_pause_seconds_count", "fork"] == 1
     assert samples["vmfork_call_failures_total", "vm.pause"] == 1

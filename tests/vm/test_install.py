@@ -64,7 +64,7 @@ def test_it_runs_forks_and_builds_an_example(store, scratch, installed, prefix, 
 def test_cplusplus_links_with_the_static_library(store, scratch, prefix):
     (scratch / "a.cc").write_text(
         "#include <vmfork.h>\n"
-        "extern \"C\" void read_full() {}\n"
+        'extern "C" void read_full() {}\n'
         "int main() { vmfork_store *store; vmfork_open_options options{sizeof(options), 1, {}, 0};\n"
         '  return vmfork_open(&options, &store, nullptr) || vmfork_call(store, "version", 0, 0, 0); }'
     )
@@ -91,7 +91,9 @@ def test_the_manual_has_every_command_and_no_warning(store, prefix):
 @pytest.mark.probe
 def test_bash_and_zsh_complete_commands_options_and_names(store, prefix, probe):
     probe.do("snapshot", "point")
-    bash = f". {prefix}/share/bash-completion/completions/vmctl; COMP_WORDS=(vmctl $@) COMP_CWORD=$#"
+    bash = (
+        f". {prefix}/share/bash-completion/completions/vmctl; COMP_WORDS=(vmctl $@) COMP_CWORD=$#"
+    )
     for typed, offered in {
         "hib": "hibernate",
         "compose -p x fo": "fork",
@@ -109,19 +111,37 @@ def test_bash_and_zsh_complete_commands_options_and_names(store, prefix, probe):
     assert run("zsh", "-fc", zsh, "-", completion, env=store.env).out == "first"
 
 
+@pytest.fixture
+def cgroup(tmp_path):
+    """One of its own, since systemd takes over all that is in the group where it starts."""
+    run("mount", "-t", "cgroup2", "cgroup2", tmp_path)
+    path = tmp_path / f"vmfork-test-{os.urandom(4).hex()}"
+    path.mkdir()
+    yield path
+    (path / "cgroup.kill").write_text("1")
+    wait_for(lambda: "populated 0" in (path / "cgroup.events").read_text(), "an empty group")
+    run("find", path, "-depth", "-type", "d", "-delete")
+    run("umount", tmp_path)
+
+
 @pytest.mark.weight(8)
-def test_under_systemd_a_restart_spares_vms_and_a_shutdown_hibernates_them(store, scratch, prefix):
-    """The installed units run under a user's manager, with the test's store and a group that exists."""
+def test_systemd_restarts_spare_vms_and_shutdowns_hibernate_them(cgroup, store, scratch, prefix):
+    """The installed units run under a user's manager, with the test's store and root's group."""
     for unit in prefix.glob("lib/systemd/system/*"):
         text = unit.read_text().replace("/var/lib/vmfork", str(store.path))
         (scratch / unit.name).write_text(text.replace("--group vmfork", "--group root"))
     env = store.env | {"XDG_RUNTIME_DIR": str(scratch), "SYSTEMD_UNIT_PATH": f"{scratch}:"}
     manager = """
-        mkdir -p /run/systemd/system
+        mkdir -p /run/systemd
+        mount -t tmpfs tmpfs /run/systemd
+        mkdir /run/systemd/system
+        mount -t tmpfs tmpfs /sys/fs
+        mkdir /sys/fs/cgroup
         mount -t cgroup2 cgroup2 /sys/fs/cgroup
         exec /lib/systemd/systemd --user --unit vmforkd.service
     """
-    command = ["unshare", "--mount", "--cgroup", "sh", "-ec", manager]
+    enter = f'echo $$ >{cgroup}/cgroup.procs; exec unshare --mount --cgroup sh -ec "$0"'
+    command = ["sh", "-ec", enter, manager]
     systemd = store.clients.enter_context(Client(command, env))
     wait_for(store.socket.exists, "systemd to listen")
 

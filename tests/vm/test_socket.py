@@ -3,7 +3,6 @@
 import contextlib
 import json
 import resource
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -180,15 +179,16 @@ def test_a_client_that_hangs_up_during_a_fork_gets_its_child_on_retry(store, pro
 def test_clients_that_wait_or_never_read_stall_no_one(store, probe, connection):
     connection.send("vm.wait", vm=probe.id)
     deaf = store.connect()
-    deaf.socket.settimeout(1)
-    with contextlib.suppress(TimeoutError, ConnectionError):
-        for _ in range(20_000):
-            deaf.send("vm.list")
+    deaf.socket.settimeout(2)
+    with pytest.raises(TimeoutError):
+        while True:
+            deaf.send("vm.update", vm=probe.id)
 
     assert probe.fork().count() == 1
     probe.do("stop")
     assert connection.receive()["result"]["state"] == "stopped"
-    deaf.socket.shutdown(socket.SHUT_RDWR)
+    # Sooner than the daemon would drop it.
+    store.vmctl("daemon", "stop", deadline=20)
 
 
 def test_nesting_has_a_limit_that_text_does_not_count_toward(connection):
@@ -208,17 +208,6 @@ def test_a_user_has_a_limit_of_connections(store, connection):
         assert store.connect().receive()["error"]["code"] == 14
         store.refuses("ps", saying=["limit is 2048"])
     wait_for(lambda: store.vmctl("ps", status=None).returncode == 0, "room for another")
-
-
-def test_a_client_that_stops_reading_holds_up_nobody(store, probe):
-    deaf = store.connect().socket
-    deaf.settimeout(2)
-    line = b'{"jsonrpc": "2.0", "id": 1, "method": "vm.resume", "params": {"vm": "first"}}\n'
-    with pytest.raises(TimeoutError):
-        while True:
-            deaf.sendall(line)
-    probe.fork().tell("ping")
-    store.vmctl("daemon", "stop", deadline=20)
 
 
 def test_only_the_stores_owner_can_connect(store, connection):

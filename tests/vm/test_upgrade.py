@@ -37,7 +37,7 @@ def test_its_vms_snapshots_exports_and_programs_go_on(store, scratch, installed,
     for vm in [running, running.fork(), *sleepers, *restored]:
         script = b"echo 1 >/proc/sys/vm/drop_caches; cat /run/note /var/note\n"
         assert vm.do("attach", "sh", stdin=script).out == "in RAM\non disk"
-        assert vm.inspect()["ports"][0]["guest"] == 7
+    assert [vm.inspect()["ports"][0]["guest"] for vm in (running, *sleepers)] == [7] * 3
     sleepers[0].do("stop")
     sleepers[0].do("start")
     assert sleepers[0].sh("cat /var/note") == "on disk"

@@ -44,7 +44,9 @@ def param(name: str, schema: Schema, required: bool) -> str:
         fields.append(f'.choices = "{", ".join(first)} or {last}"')
     if kind == "OBJECTS":
         item = schema["items"]
-        rows = [param(key, each, key in item["required"]) for key, each in item["properties"].items()]
+        rows = [
+            param(key, each, key in item["required"]) for key, each in item["properties"].items()
+        ]
         fields.append(f".fields = {table(rows)}")
     return f"{{ {', '.join(fields)} }}"
 
