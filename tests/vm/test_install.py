@@ -65,8 +65,12 @@ def test_cplusplus_links_with_the_static_library(store, scratch, prefix):
     (scratch / "a.cc").write_text(
         "#include <vmfork.h>\n"
         'extern "C" void read_full() {}\n'
-        "int main() { vmfork_store *store; vmfork_open_options options{sizeof(options), 1, {}, 0};\n"
-        '  return vmfork_open(&options, &store, nullptr) || vmfork_call(store, "version", 0, 0, 0); }'
+        "int main() {\n"
+        "  vmfork_store *store;\n"
+        "  vmfork_open_options options{sizeof(options), 1, {}, 0};\n"
+        "  return vmfork_open(&options, &store, nullptr) ||\n"
+        '         vmfork_call(store, "version", 0, 0, 0);\n'
+        "}\n"
     )
     flags = "-Wall -Wextra -pedantic -Werror $(pkg-config --cflags --libs --static vmfork)"
     script = f"g++ a.cc -Wl,-Bstatic {flags} -Wl,-Bdynamic && ./a.out && ldd a.out"
