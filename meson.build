@@ -91,6 +91,7 @@ subdir('dist')
 
 if get_option('tests')
   subdir('tests/unit')
+  subdir('tests/fuzz')
   executable('vmfork-probe', probe_sources, c_args: probe_c_args, link_args: probe_link_args)
   executable('bench-call', 'bench/call.c', link_with: libvmfork, kwargs: common)
   executable('example-fork', 'examples/fork.c', link_with: libvmfork, kwargs: common)

@@ -51,8 +51,11 @@ int file_tree_next(struct file_tree *tree)
 	memcpy(&code, frame->payload, sizeof(code));
 	if (code == 0)
 		return 0;
-	return error_set(tree->err, code <= MAX_ERRNO ? (int)code : EIO, "%s",
-			 frame->payload + sizeof(code));
+
+	const char *message = frame->payload + sizeof(code);
+	if (!message[0])
+		return file_tree_protocol_error(tree, "a failure with no cause");
+	return error_set(tree->err, code <= MAX_ERRNO ? (int)code : EIO, "%s", message);
 }
 
 /* Messages quote the peer and its file names, and end up on a terminal. */

@@ -36,7 +36,7 @@ struct claim {
 /* Waits until nobody else is making anything with `key`. */
 struct claim registry_claim(struct daemon *daemon, const char *key);
 void claim_release(struct claim *claim);
-#define auto_claim __attribute__((cleanup(claim_release)))
+#define auto_claim __attribute__((cleanup(claim_release), unused))
 
 /* Waits until nobody else is changing the VM. Fails if it has been removed by then. */
 int vm_acquire(struct vm *vm, struct error *err);

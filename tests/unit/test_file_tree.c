@@ -459,6 +459,15 @@ static void a_peers_message_cannot_control_the_terminal(void **state)
 	assert_string_equal(receiver_err.message, "a?[2J???");
 }
 
+static void a_peers_failure_without_a_message_gets_one(void **state)
+{
+	(void)state;
+	begin_script();
+	say(FILE_TREE_RESULT, &(uint32_t){ EIO }, sizeof(uint32_t));
+	assert_int_equal(receive_script(".", "a"), -EPROTO);
+	assert_non_null(strstr(receiver_err.message, "a failure with no cause"));
+}
+
 static void a_vanished_receiver_is_an_error_and_no_signal(void **state)
 {
 	(void)state;
@@ -489,6 +498,7 @@ int main(void)
 		TEST(endless_nesting_is_refused),
 		TEST(a_file_that_is_cut_short_replaces_nothing),
 		TEST(a_peers_message_cannot_control_the_terminal),
+		TEST(a_peers_failure_without_a_message_gets_one),
 		TEST(a_vanished_receiver_is_an_error_and_no_signal),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

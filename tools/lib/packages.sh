@@ -14,6 +14,7 @@ RUN_PACKAGES=(
 	qemu-system-x86 busybox-static binutils cpio kmod python3 xz-utils zstd
 )
 LINT_PACKAGES=(clang-format clang-tidy shellcheck git python3-venv)
+FUZZ_PACKAGES=(clang libclang-rt-dev llvm)
 TEST_PACKAGES=(
 	mmdebstrap conntrack curl docker-registry nftables openssh-client socat xxhash
 	abigail-tools g++ man-db systemd zsh

@@ -1,0 +1,30 @@
+# libFuzzer targets, which tools/fuzz builds with clang. Each has the calls that it intercepts.
+fuzz_targets = {
+  'agent': [],
+  'description': [],
+  'devices': [],
+  'export': [],
+  'layer_map': [],
+  'loader': [],
+  'socket': ['-Wl,--wrap=params_check'],
+  'state': ['-Wl,--wrap=ioctl'],
+}
+instruments = sanitizers + ['-fprofile-instr-generate', '-fcoverage-mapping']
+instrumented = {
+  'include_directories': includes,
+  'c_args': instruments + '-fsanitize=fuzzer-no-link',
+  'dependencies': [cmocka, threads, jansson, liburing, nettle, xxhash, zstd, networking],
+  'build_by_default': false,
+}
+
+# With another compiler they are still declared, for the linter, but have nothing to link with.
+fuzzed = []
+if meson.get_compiler('c').get_id() == 'clang'
+  fuzzed = static_library('fuzzed', base_sources, memory_sources, snapshot_sources, machine_sources,
+    devices_sources, store_sources, image_sources, net_sources, daemon_sources, lib_sources,
+    kwargs: instrumented)
+endif
+foreach name, wrapped : fuzz_targets
+  executable(name, name + '.c', socket_tables[0], link_with: fuzzed,
+    link_args: instruments + '-fsanitize=fuzzer' + wrapped, kwargs: instrumented)
+endforeach
