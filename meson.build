@@ -18,6 +18,8 @@ python = find_program('/usr/bin/python3')
 threads = dependency('threads')
 jansson = dependency('jansson')
 liburing = dependency('liburing')
+libcap = dependency('libcap')
+libseccomp = dependency('libseccomp')
 xxhash = dependency('libxxhash')
 zstd = dependency('libzstd')
 nettle = dependency('nettle')
@@ -49,22 +51,24 @@ program = common + {'pie': true, 'link_args': ['-Wl,-z,relro,-z,now']}
 base = static_library('base', base_sources, gnu_symbol_visibility: 'hidden', pic: true, kwargs: common)
 snapshot = static_library('snapshot', snapshot_sources, dependencies: xxhash, pic: true, kwargs: common)
 
-# Static, because one starts for every VM: that saves time and private pages.
+# Static, because its jail has no files, and one starts for every VM: that saves time and private pages.
+static_vmm = common + {
+  'link_with': base, 'pie': true,
+  'dependencies': [threads, dependency('liburing', static: true), dependency('libxxhash', static: true)],
+}
 vmm = executable('vmfork-vmm', memory_sources, machine_sources, devices_sources, vmm_sources,
-  snapshot_sources,
-  link_with: base, link_args: ['-static-pie', '-Wl,-z,relro,-z,now'], pie: true, kwargs: common + helper,
-  dependencies: [threads, dependency('liburing', static: true), dependency('libxxhash', static: true)])
+  snapshot_sources, link_args: ['-static-pie', '-Wl,-z,relro,-z,now'], kwargs: static_vmm + helper)
 
 executable('vmforkd', store_sources, image_sources, net_sources, daemon_sources,
   link_with: [snapshot, base], kwargs: program + helper,
-  dependencies: [threads, jansson, liburing, nettle, xxhash, zstd, networking])
+  dependencies: [threads, jansson, libcap, liburing, nettle, xxhash, zstd, networking])
 
 vmctl_dependencies = [threads, jansson]
 if get_option('images')
   vmctl_sources += vmctl_image_sources
   vmctl_dependencies += [yaml, declare_dependency(compile_args: '-DWITH_IMAGES')]
-  conversion = [nettle]
-  foreach name : ['libarchive', 'ext2fs', 'com_err', 'libseccomp']
+  conversion = [libseccomp, nettle]
+  foreach name : ['libarchive', 'ext2fs', 'com_err']
     conversion += dependency(name, include_type: 'system')
   endforeach
   executable('vmfork-convert', convert_sources, link_with: base, dependencies: conversion,
@@ -99,7 +103,6 @@ if get_option('tests')
     executable(name, source, link_with: [sanitized_lib, sanitized_base], link_args: sanitizers,
       kwargs: sanitized + {'build_by_default': true})
   endforeach
-  executable('test-greedy-vmm', 'tests/vm/keep_writable.c',
-    objects: vmm.extract_all_objects(recursive: false), link_with: base,
-    dependencies: [threads, liburing, xxhash], kwargs: common)
+  executable('test-hostile-vmm', 'tests/vm/hostile_vmm.c', objects: vmm.extract_all_objects(recursive: false),
+    link_args: ['-static-pie', '-Wl,--wrap=close,--wrap=guest_memory_save'], kwargs: static_vmm)
 endif

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/pidfd.h>
 #include <sys/wait.h>
@@ -40,42 +39,17 @@ static bool read_birth(struct process *process)
 	return true;
 }
 
-int process_spawn(struct process *process, char *const argv[], int fd, int target,
-		  struct error *err)
+int process_hold_child(struct process *process, pid_t pid, struct error *err)
 {
-	posix_spawn_file_actions_t actions;
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_adddup2(&actions, fd, target);
-	posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-	/* libnftables does not open its socket close-on-exec. */
-	posix_spawn_file_actions_addclosefrom_np(&actions, target + 1);
-
-	sigset_t none;
-	posix_spawnattr_t attributes;
-	sigemptyset(&none);
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigmask(&attributes, &none);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
-
-	struct process spawned = NO_PROCESS;
-	int failure =
-		posix_spawn(&spawned.pid, argv[0], &actions, &attributes, argv, (char *[]){ NULL });
-	posix_spawn_file_actions_destroy(&actions);
-	posix_spawnattr_destroy(&attributes);
-	if (failure) {
-		errno = failure;
-		return error_errno(err, "starting %s", argv[0]);
-	}
-
-	spawned.pidfd = pidfd_open(spawned.pid, 0);
-	if (spawned.pidfd < 0 || !read_birth(&spawned)) {
-		error_format_errno(err, "taking hold of %s", argv[0]);
-		close_fd(&spawned.pidfd);
-		kill(spawned.pid, SIGKILL);
-		waitpid(spawned.pid, NULL, 0);
+	struct process child = { .pidfd = pidfd_open(pid, 0), .pid = pid };
+	if (child.pidfd < 0 || !read_birth(&child)) {
+		error_format_errno(err, "taking hold of a new process");
+		close_fd(&child.pidfd);
+		kill(pid, SIGKILL);
+		waitpid(pid, NULL, 0);
 		return error_result(err);
 	}
-	*process = spawned;
+	*process = child;
 	return 0;
 }
 

@@ -16,12 +16,8 @@ struct process {
 
 #define NO_PROCESS ((struct process){ .pidfd = -1 })
 
-/*
- * Starts `argv` in a new session, with `fd` as its last descriptor, `target`, and no environment.
- * It does not get our standard error, which may be a pipe that it would keep open.
- */
-int process_spawn(struct process *process, char *const argv[], int fd, int target,
-		  struct error *err);
+/* Takes hold of a child that has just been started, or else kills it. */
+int process_hold_child(struct process *process, pid_t pid, struct error *err);
 
 /* Takes hold of a process that another started. Returns false if it has gone. */
 bool process_find(struct process *process, pid_t pid, const char *birth);

@@ -56,11 +56,25 @@ static int open_disks(struct disk_fds *disks, const struct spec *spec, int dir, 
 		if (spec->disks[i].size && open_file(&disks->list[i], dir, disk_name(i),
 						     is_writable ? O_RDWR : O_RDONLY, err) < 0)
 			return error_result(err);
-		/* The VMM keeps this lock, in case a later daemon should wrongly take it for dead.
-		 */
-		if (is_writable && flock(disks->list[i], LOCK_EX | LOCK_NB) < 0)
-			return error_set(err, EBUSY, "its disk is in use by another VMM");
 	}
+	return 0;
+}
+
+/*
+ * The VMM keeps its lock, in case a later daemon should wrongly take it for dead. A lock on a disk
+ * would outlast the VMM: the kernel lets go of a ring's files in the background.
+ */
+static int open_exit_file(int *fd, int dir, struct error *err)
+{
+	if (open_file(fd, dir, FILE_EXIT, O_WRONLY | O_CREAT, err) < 0)
+		return error_result(err);
+	if (flock(*fd, LOCK_EX | LOCK_NB) < 0)
+		return error_set(err, EBUSY, "its disk is in use by another VMM");
+	if (ftruncate(*fd, 0) < 0)
+		return error_errno(err, "emptying its " FILE_EXIT);
+
+	/* So that the VMM can say why it ended, even if that is a full store. */
+	(void)fallocate(*fd, FALLOC_FL_KEEP_SIZE, 0, sizeof(struct vmm_exit));
 	return 0;
 }
 
@@ -79,11 +93,8 @@ int launch_spawn(struct launch *launch, struct error *err)
 	auto_fd int log = -1, exit = -1;
 	if (open_disks(&disks, &launch->spec, dir, err) < 0 ||
 	    open_file(&log, dir, FILE_LOG, O_WRONLY | O_CREAT | O_APPEND, err) < 0 ||
-	    open_file(&exit, dir, FILE_EXIT, O_WRONLY | O_CREAT | O_TRUNC, err) < 0)
+	    open_exit_file(&exit, dir, err) < 0)
 		return error_result(err);
-
-	/* So that the VMM can say why it ended, even if that is a full store. */
-	(void)fallocate(exit, FALLOC_FL_KEEP_SIZE, 0, sizeof(struct vmm_exit));
 
 	auto_fd int listener = unix_listen(dir, FILE_CONTROL, SOCK_SEQPACKET);
 	if (listener < 0)

@@ -16,6 +16,7 @@
 #include "base/io.h"
 #include "daemon/events.h"
 #include "daemon/network.h"
+#include "daemon/privileges.h"
 #include "daemon/recover.h"
 #include "daemon/server.h"
 #include "net/pool.h"
@@ -198,7 +199,7 @@ static int prepare_process(struct error *err)
 	shared.program_dir = dirname(program);
 	shared.auto_removed = json_array();
 	shared.keys_in_use = json_object();
-	return 0;
+	return privileges_drop(err);
 }
 
 static int watch_signals(struct error *err)

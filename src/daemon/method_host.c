@@ -4,6 +4,7 @@
 #include "base/daemon_protocol.h"
 #include "daemon/call.h"
 #include "daemon/host.h"
+#include "daemon/jail.h"
 #include "image/fetch.h"
 #include "net/diagnose.h"
 #include "net/firewall.h"
@@ -78,6 +79,17 @@ static void check_images(struct report *report, const struct call *call)
 		add_check(report, "images", "ok", "images are fetched by " FETCH_PROGRAM);
 }
 
+static void check_jail(struct report *report)
+{
+	struct error err;
+
+	if (jail_check(&err) < 0)
+		add_check(report, "jail", "warning", err.message);
+	else
+		add_check(report, "jail", "ok",
+			  "each VMM has its own user, empty namespaces and a seccomp filter");
+}
+
 static bool check_io_uring(struct report *report)
 {
 	struct io_uring ring;
@@ -143,6 +155,7 @@ int method_doctor(struct call *call, struct error *err)
 
 	const char *kvm = check_kvm(&report);
 	check_programs(&report, call->daemon);
+	check_jail(&report);
 	bool io_uring = check_io_uring(&report);
 	uint64_t available = check_store(&report, store);
 	check_network(&report);

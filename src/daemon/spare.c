@@ -1,9 +1,9 @@
 #include "daemon/spare.h"
 
-#include <limits.h>
 #include <sys/socket.h>
 
 #include "daemon/host.h"
+#include "daemon/jail.h"
 #include "daemon/vmm_client.h"
 
 /* The clone that has just been made needs the CPUs more. */
@@ -45,21 +45,20 @@ static int start(const struct daemon *daemon, struct shape shape, struct new_vmm
 {
 	int pair[2];
 	auto_fd int kvm = host_open_kvm(err);
-	if (kvm < 0)
-		return kvm;
+	auto_fd int program = kvm < 0 ? kvm : host_open_program(daemon, PROGRAM_VMM, err);
+	if (program < 0)
+		return program;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return error_errno(err, "making a socket");
 	auto_fd int theirs = pair[1];
 	*vmm = (struct new_vmm){ NO_PROCESS, pair[0] };
 
-	char path[PATH_MAX];
-	(void)snprintf(path, sizeof(path), "%s/" PROGRAM_VMM, daemon->program_dir);
 	struct vmm_call call = {
 		.request = { .op = VMM_CREATE, .cpus = shape.cpus, .memory = shape.memory },
 	};
 	vmm_attach(&call, VMM_FD_KVM, kvm);
 	if (vmm_send(vmm->socket, &call, err) < 0 ||
-	    process_spawn(&vmm->process, (char *[]){ path, NULL }, theirs, VMM_START_FD, err) < 0) {
+	    jail_spawn(&vmm->process, program, PROGRAM_VMM, theirs, err) < 0) {
 		discard(vmm);
 		return error_result(err);
 	}

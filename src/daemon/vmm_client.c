@@ -53,7 +53,11 @@ static int receive(int vmm, struct vmm_reply *reply, int *fd, struct error *err)
 		return error_set(err, ETIMEDOUT,
 				 "its VMM has not answered in %d s; `vmctl rm -f` ends it",
 				 REPLY_TIMEOUT_S);
-	if (recv_with_fds(vmm, &received, sizeof(received), fd, &fd_count) <= 0)
+	/* A VMM that exits with requests unread resets the connection, ahead of its last words. */
+	ssize_t size = recv_with_fds(vmm, &received, sizeof(received), fd, &fd_count);
+	if (size < 0 && errno == ECONNRESET)
+		size = recv_with_fds(vmm, &received, sizeof(received), fd, &fd_count);
+	if (size <= 0)
 		return gone(err);
 	if (received.error)
 		return error_set(err, (int)received.error, "%.*s", (int)sizeof(received.message),

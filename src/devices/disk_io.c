@@ -4,6 +4,8 @@
 
 #include "base/util.h"
 
+#define FIXED_FILE 0
+
 static int64_t perform(int fd, const struct disk_request *request)
 {
 	ssize_t result;
@@ -50,17 +52,37 @@ static int start_worker(struct disk_io *io, struct error *err)
 	return errno ? error_errno(err, "starting the disk's thread") : 0;
 }
 
+/* Seccomp cannot see into a ring, so this one is held to three operations on one file. */
+static int confine_ring(struct disk_io *io)
+{
+	struct io_uring_restriction allowed[] = {
+		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_READV },
+		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_WRITEV },
+		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_FSYNC },
+		{ .opcode = IORING_RESTRICTION_SQE_FLAGS_REQUIRED, .sqe_flags = IOSQE_FIXED_FILE },
+		/* Harmless. Recent kernels restrict registrations only if one is listed. */
+		{ .opcode = IORING_RESTRICTION_REGISTER_OP, .register_op = IORING_REGISTER_PROBE },
+	};
+	int ring = io->ring.ring_fd;
+
+	/* Not by liburing's functions: version 2.3 does not export the last two. */
+	return io_uring_register(ring, IORING_REGISTER_EVENTFD, &io->completed_fd, 1) ?:
+	       io_uring_register(ring, IORING_REGISTER_FILES, &io->fd, 1) ?:
+	       io_uring_register(ring, IORING_REGISTER_RESTRICTIONS, allowed, ARRAY_SIZE(allowed)) ?:
+	       io_uring_register(ring, IORING_REGISTER_ENABLE_RINGS, NULL, 0);
+}
+
 int disk_io_init(struct disk_io *io, int fd, struct error *err)
 {
 	*io = (struct disk_io){ .fd = fd, .completed_fd = eventfd(0, EFD_CLOEXEC) };
 	if (io->completed_fd < 0)
 		return error_errno(err, "creating an eventfd");
 
-	io->has_ring = io_uring_queue_init(DISK_IO_DEPTH, &io->ring, 0) == 0;
+	io->has_ring = io_uring_queue_init(DISK_IO_DEPTH, &io->ring, IORING_SETUP_R_DISABLED) == 0;
 	if (!io->has_ring)
 		return start_worker(io, err);
 
-	errno = -io_uring_register_eventfd(&io->ring, io->completed_fd);
+	errno = -confine_ring(io);
 	return errno ? error_errno(err, "setting up io_uring") : 0;
 }
 
@@ -75,12 +97,14 @@ void disk_io_queue(struct disk_io *io, struct disk_request *request)
 
 	struct io_uring_sqe *sqe = io_uring_get_sqe(&io->ring);
 	if (request->op == DISK_READ)
-		io_uring_prep_readv(sqe, io->fd, request->iov, request->iov_count, request->offset);
+		io_uring_prep_readv(sqe, FIXED_FILE, request->iov, request->iov_count,
+				    request->offset);
 	else if (request->op == DISK_WRITE)
-		io_uring_prep_writev(sqe, io->fd, request->iov, request->iov_count,
+		io_uring_prep_writev(sqe, FIXED_FILE, request->iov, request->iov_count,
 				     request->offset);
 	else
-		io_uring_prep_fsync(sqe, io->fd, IORING_FSYNC_DATASYNC);
+		io_uring_prep_fsync(sqe, FIXED_FILE, IORING_FSYNC_DATASYNC);
+	io_uring_sqe_set_flags(sqe, IOSQE_FIXED_FILE);
 	io_uring_sqe_set_data(sqe, request);
 }
 

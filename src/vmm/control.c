@@ -7,6 +7,7 @@
 
 #include "base/io.h"
 #include "base/util.h"
+#include "vmm/filter.h"
 
 struct client {
 	struct watch watch;
@@ -44,7 +45,7 @@ static int do_attach(struct call *call, struct error *err)
 	struct control *control = call->control;
 
 	prctl(PR_SET_NAME, "vmfork-vmm");
-	if (vmm_attach_files(control->vmm, call->fds, err) < 0)
+	if (vmm_attach_files(control->vmm, call->fds, err) < 0 || filter_tighten(err) < 0)
 		return error_result(err);
 	control->listener.fd = take_fd(&call->fds[VMM_FD_LISTENER]);
 	return loop_add(control->loop.fd, &control->listener, EPOLLIN, err);
@@ -292,6 +293,15 @@ static bool send_reply(struct call *call)
 	bool has_tap = call->request.op == VMM_GET_TAP && !reply->error && vmm->net.tap.fd >= 0;
 	return send_with_fds(call->client->watch.fd, reply, sizeof(*reply), &vmm->net.tap.fd,
 			     has_tap) == 0;
+}
+
+void control_tell_starter(const struct control *control, const char *reason)
+{
+	struct vmm_reply reply = { .error = EIO };
+
+	(void)snprintf(reply.message, sizeof(reply.message), "%s", reason);
+	if (control->starter)
+		send_with_fds(control->starter->watch.fd, &reply, sizeof(reply), NULL, 0);
 }
 
 static void on_client(struct watch *watch, uint32_t events)

@@ -33,3 +33,6 @@ struct control {
 
 /* Takes `first_client`. Adds control->loop to the devices' loop. */
 int control_init(struct control *control, struct vmm *vmm, int first_client, struct error *err);
+
+/* The last words of a VMM that is still being started, as the answer to what the daemon awaits. */
+void control_tell_starter(const struct control *control, const char *reason);

@@ -4,9 +4,23 @@
 
 #include "base/util.h"
 #include "vmm/control.h"
+#include "vmm/filter.h"
 
 static struct vmm vmm;
 static struct control control;
+
+static void fail(const char *reason)
+{
+	control_tell_starter(&control, reason);
+	vmm_fail(&vmm, reason);
+}
+
+/* The first process of a PID namespace ignores a signal that it has no handler for. */
+static void on_termination(int signal)
+{
+	(void)signal;
+	fail("its VMM was killed by signal 15 (Terminated)");
+}
 
 static _Noreturn void run(void)
 {
@@ -35,9 +49,11 @@ int main(void)
 
 	struct error err;
 	(void)signal(SIGPIPE, SIG_IGN);
+	sigaction(SIGTERM, &(struct sigaction){ .sa_handler = on_termination }, NULL);
 	pthread_mutex_init(&vmm.lock, NULL);
 	vmm.host.loop = loop_create(&err);
-	if (vmm.host.loop < 0 || control_init(&control, &vmm, VMM_START_FD, &err) < 0) {
+	if (vmm.host.loop < 0 || control_init(&control, &vmm, VMM_START_FD, &err) < 0 ||
+	    filter_start(fail, &err) < 0) {
 		(void)fprintf(stderr, "vmfork-vmm: %s\n", err.message);
 		return EXIT_FAILURE;
 	}

@@ -23,6 +23,11 @@ static _Noreturn void end(struct vmm *vmm, enum vmm_exit_reason reason, const ch
 									: EXIT_SUCCESS);
 }
 
+void vmm_fail(struct vmm *vmm, const char *reason)
+{
+	end(vmm, VMM_EXIT_FAILED, reason);
+}
+
 static void on_failure(struct machine *machine, const char *reason)
 {
 	struct vmm *vmm = to_vmm(machine);

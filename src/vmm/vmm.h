@@ -37,6 +37,9 @@ int vmm_attach_files(struct vmm *vmm, int *fds, struct error *err);
 
 int vmm_boot(struct vmm *vmm, int kernel, int initrd, const char *cmdline, struct error *err);
 
+/* Records why, and exits. From any thread or signal handler. */
+_Noreturn void vmm_fail(struct vmm *vmm, const char *reason);
+
 /* After vmm_pause(), neither RAM nor a disk changes until vmm_resume(). */
 void vmm_pause(struct vmm *vmm);
 void vmm_resume(struct vmm *vmm);

@@ -13,7 +13,7 @@ instruments = sanitizers + ['-fprofile-instr-generate', '-fcoverage-mapping']
 instrumented = {
   'include_directories': includes,
   'c_args': instruments + '-fsanitize=fuzzer-no-link',
-  'dependencies': [cmocka, threads, jansson, liburing, nettle, xxhash, zstd, networking],
+  'dependencies': [cmocka, threads, jansson, libcap, liburing, nettle, xxhash, zstd, networking],
   'build_by_default': false,
 }
 

@@ -139,6 +139,33 @@ static void writes_dirty_the_disk_and_reads_dirty_ram(void **state)
 	assert_int_equal(disk_dirty, 1 << 1 | 1 << 2);
 }
 
+static int ring_result(struct io_uring_sqe request)
+{
+	struct io_uring_cqe *cqe;
+
+	*io_uring_get_sqe(&blk.io.ring) = request;
+	assert_int_equal(io_uring_submit_and_wait(&blk.io.ring, 1), 1);
+	assert_int_equal(io_uring_peek_cqe(&blk.io.ring, &cqe), 0);
+	int result = cqe->res;
+	io_uring_cqe_seen(&blk.io.ring, cqe);
+	return result;
+}
+
+static void the_ring_does_nothing_but_disk_io_on_the_disk(void **state)
+{
+	(void)state;
+	if (!blk.io.has_ring)
+		skip();
+	struct io_uring_sqe on_disk = { .opcode = IORING_OP_FSYNC, .flags = IOSQE_FIXED_FILE };
+	struct io_uring_sqe on_descriptor = { .opcode = IORING_OP_FSYNC, .fd = disk };
+	struct io_uring_sqe other = { .opcode = IORING_OP_NOP, .flags = IOSQE_FIXED_FILE };
+
+	assert_int_equal(ring_result(on_disk), 0);
+	assert_int_equal(ring_result(on_descriptor), -EACCES);
+	assert_int_equal(ring_result(other), -EACCES);
+	assert_int_equal(io_uring_unregister_files(&blk.io.ring), -EACCES);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -148,6 +175,7 @@ int main(void)
 		TEST(sectors_past_the_end_fail_even_if_they_wrap),
 		TEST(a_request_with_no_status_byte_needs_a_reset),
 		TEST(writes_dirty_the_disk_and_reads_dirty_ram),
+		TEST(the_ring_does_nothing_but_disk_io_on_the_disk),
 	};
 	return cmocka_run_group_tests(tests, create_device, NULL);
 }

@@ -1,33 +1,16 @@
 """No RAM is shared while anything can still write to it."""
 
-import os
-import shutil
 from pathlib import Path
 
 import pytest
-from harness import MIB, program, run
+from harness import MIB
+from hostile import Deed, order, start_daemon_of_hostile_vmms
 from model import start_modelled
 from probe import Probe
 
 pytestmark = [pytest.mark.probe, pytest.mark.weight(1)]
 
-
-def start_daemon_whose_vmms_keep(store, scratch, name, how):
-    """A daemon takes the VMM from its own directory. Returns the FIFO that release() takes."""
-    fifo, wrapper = scratch / "until", scratch / "vmfork-vmm"
-    os.mkfifo(fifo)
-    wrapper.write_text(
-        f"#!/bin/sh\nexport KEEP_PATTERN='*/{name}' KEEP_AS={how} KEEP_UNTIL='{fifo}'\n"
-        f"exec '{program('test-greedy-vmm')}'\n"
-    )
-    wrapper.chmod(0o755)
-    run(shutil.copy(program("vmforkd"), scratch), "--store", store.path, "--detach")
-    return fifo
-
-
-def release(fifo):
-    with fifo.open("w"):
-        fifo.unlink()
+either_greed = pytest.mark.parametrize("greed", [Deed.KEEP_DESCRIPTOR, Deed.KEEP_MAPPING])
 
 
 def assert_sharing_is_refused(store, vm, name):
@@ -43,30 +26,34 @@ def assert_sharing_works(vm, model):
         model.copy().check(each)
 
 
-@pytest.mark.parametrize("how", ["descriptor", "mapping"])
-@pytest.mark.parametrize(("ram", "name"), [("own", "ram"), ("borrowed", "layer-0")])
-def test_a_vmm_that_keeps_write_access_gets_no_relatives(store, scratch, ram, name, how):
-    fifo = start_daemon_whose_vmms_keep(store, scratch, name, how)
-    vm, model = start_modelled(store, scratch, "--ram", ram)
+@either_greed
+def test_a_vmm_that_keeps_its_layer_writable_gets_no_relatives(store, scratch, greed):
+    start_daemon_of_hostile_vmms(store, scratch)
+    vm, model = start_modelled(store, scratch, "--ram", "borrowed")
+    order(vm, greed)
     model.scatter(vm, 500, 1)
-    assert_sharing_is_refused(store, vm, name)
+    assert_sharing_is_refused(store, vm, "layer-0")
     model.scatter(vm, 500, 2)
     model.check(vm)
 
-    release(fifo)
+    order(vm, Deed.BEHAVE)
     assert_sharing_works(vm, model)
 
 
-def test_a_vmm_that_keeps_its_flattened_base_gets_no_relatives(store, scratch):
-    fifo = start_daemon_whose_vmms_keep(store, scratch, "ram.new", "descriptor")
+@either_greed
+def test_a_vmm_that_keeps_its_own_ram_writable_gets_no_relatives(store, scratch, greed):
+    start_daemon_of_hostile_vmms(store, scratch)
     vm, model = start_modelled(store, scratch, "--ram", "borrowed")
     elder, elders_model = vm.fork(), model.copy()
+    order(vm, greed)
     model.scatter(vm, 500, 1)
     vm.call("vm.update", ram="own")
     assert_sharing_is_refused(store, vm, "ram")
+    model.scatter(vm, 500, 2)
+    model.check(vm)
     elders_model.check(elder)
 
-    release(fifo)
+    order(vm, Deed.BEHAVE)
     assert_sharing_works(vm, model)
 
 

@@ -4,7 +4,7 @@
 
 BUILD_PACKAGES=(
 	gcc libc6-dev make meson ninja-build pkg-config python3-yaml
-	liburing-dev libjansson-dev libxxhash-dev libzstd-dev libcmocka-dev
+	liburing-dev libcap-dev libjansson-dev libxxhash-dev libzstd-dev libcmocka-dev
 	libnl-route-3-dev libnl-nf-3-dev libnftables-dev
 	libarchive-dev libext2fs-dev comerr-dev libseccomp-dev libyaml-dev nettle-dev
 	linux-source-6.12 flex bison bc libelf-dev xz-utils lz4

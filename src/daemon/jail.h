@@ -1,0 +1,14 @@
+/*
+ * The part of the jail that a VMM is born into: its user, its namespaces and its lack of rights.
+ * The VMM adds the filter of vmm/filter.h itself. docs/security.md has the reasons.
+ */
+#pragma once
+
+#include "base/process.h"
+
+/* Starts the static `program` as `name`, with `socket` as VMM_START_FD and no environment. */
+int jail_spawn(struct process *process, int program, const char *name, int socket,
+	       struct error *err);
+
+/* Fails, naming them, if this host or this user cannot give a VMM some parts of the jail. */
+int jail_check(struct error *err);
