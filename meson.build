@@ -103,6 +103,7 @@ if get_option('tests')
     executable(name, source, link_with: [sanitized_lib, sanitized_base], link_args: sanitizers,
       kwargs: sanitized + {'build_by_default': true})
   endforeach
+  shared_module('test-steps', 'tests/vm/steps.c', name_prefix: '')
   executable('test-hostile-vmm', 'tests/vm/hostile_vmm.c', objects: vmm.extract_all_objects(recursive: false),
     link_args: ['-static-pie', '-Wl,--wrap=close,--wrap=guest_memory_save'], kwargs: static_vmm)
 endif

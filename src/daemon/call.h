@@ -81,6 +81,9 @@ int lifecycle_resume(struct vm *vm, struct error *err);
  */
 int lifecycle_hold_vmm(struct vm *vm, int client);
 
+/* Removes an acquired VM in any state, and keeps its named volumes. */
+int lifecycle_remove(struct vm *vm, struct error *err);
+
 /* Boots an acquired VM that has ended. On ENOEXEC, sets *exit_status unless that is NULL. */
 int run_again(struct vm *vm, int *exit_status, struct error *err);
 

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/io.h"
 #include "daemon/agent_client.h"
@@ -259,6 +260,33 @@ int method_wait(struct call *call, struct error *err)
 	return 0;
 }
 
+/* Ahead of any harm to it. A store too full for the mark must still let a VM be removed. */
+static void set_doomed(struct vm *vm, bool is_doomed)
+{
+	struct error ignored;
+	auto_fd int dir = vm_open_dir(vm, &ignored);
+
+	if (is_doomed)
+		(void)mknodat(dir, FILE_DOOMED, S_IFREG | 0600, 0);
+	else
+		(void)unlinkat(dir, FILE_DOOMED, 0);
+
+	pthread_mutex_lock(&vm->daemon->lock);
+	vm->is_doomed = is_doomed;
+	if (is_doomed)
+		process_kill(&vm->run.vmm);
+	pthread_mutex_unlock(&vm->daemon->lock);
+}
+
+int lifecycle_remove(struct vm *vm, struct error *err)
+{
+	set_doomed(vm, true);
+	if (volumes_keep(vm, err) == 0 && monitor_remove(vm, err) == 0)
+		return 0;
+	set_doomed(vm, false);
+	return error_wrap(err, "cannot remove %s", vm->name);
+}
+
 int method_remove(struct call *call, struct error *err)
 {
 	struct vm *found = call_find(call, err);
@@ -268,11 +296,8 @@ int method_remove(struct call *call, struct error *err)
 
 	/* Before acquiring it, so that a call which is stuck on this VM lets go. */
 	bool force = param_flag(call, "force");
-	pthread_mutex_lock(&call->daemon->lock);
-	found->is_doomed |= force;
 	if (force)
-		process_kill(&found->run.vmm);
-	pthread_mutex_unlock(&call->daemon->lock);
+		set_doomed(found, true);
 
 	if (vm_acquire(found, err) < 0) {
 		vm_unref(&found);
@@ -282,10 +307,5 @@ int method_remove(struct call *call, struct error *err)
 	if (!force && (vm->run.state == VM_HIBERNATED || !process_has_exited(&vm->run.vmm)))
 		return error_set(err, EBUSY, "cannot remove %s: it is %s; stop it first, or use -f",
 				 vm->name, vm_state_name(vm->run.state));
-	if (volumes_keep(vm, err) == 0 && monitor_remove(vm, err) == 0)
-		return 0;
-	pthread_mutex_lock(&call->daemon->lock);
-	vm->is_doomed = false;
-	pthread_mutex_unlock(&call->daemon->lock);
-	return error_wrap(err, "cannot remove %s", vm->name);
+	return lifecycle_remove(vm, err);
 }

@@ -167,8 +167,10 @@ static int roll_back(struct call *call, struct vm *vm, const struct snapshot *sn
 
 	if (linkat(dir, FILE_LOG, launch.dir, FILE_LOG, 0) < 0 && errno != ENOENT)
 		return error_errno(err, "keeping its log");
-	if (snapshot_restore(snapshot, &launch, vm->run.ram, err) < 0 ||
-	    launch_record(&launch, err) < 0)
+	if (snapshot_restore(snapshot, &launch, vm->run.ram, err) < 0)
+		return error_result(err);
+	launch.run.state = vm->run.state == VM_PAUSED ? VM_PAUSED : VM_RUNNING;
+	if (launch_record(&launch, err) < 0)
 		return error_result(err);
 
 	vm_set_starting(vm, true);

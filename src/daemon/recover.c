@@ -52,6 +52,12 @@ static int take_back_network(struct vm *vm, int vmm, struct error *err)
 	return tap < 0 ? 0 : vmm_do(vmm, VMM_SET_TAP, NULL, err);
 }
 
+/* It is recorded as running ahead of its start, so its VMM may still be paused. */
+static bool lacks_identity(const struct vm *vm)
+{
+	return vm->run.state == VM_RUNNING && vm->run.awaits_identity;
+}
+
 /* One that does not answer promptly is taken to be as its files say. */
 static void ask_vmm(struct vm *vm, int dir)
 {
@@ -66,7 +72,7 @@ static void ask_vmm(struct vm *vm, int dir)
 	    vmm_receive(vmm, &reply, &err) == 0) {
 		if (take_back_network(vm, vmm, &err) < 0)
 			vm_log(vm, "%s", err.message);
-		run.state = reply.paused ? VM_PAUSED : VM_RUNNING;
+		run.state = reply.paused && !lacks_identity(vm) ? VM_PAUSED : VM_RUNNING;
 		run.ram_address = reply.ram_address;
 		run.ram = reply.ram_mode == RAM_OWN ? RAM_OWN : RAM_BORROWED;
 	}
@@ -88,11 +94,6 @@ static void mark_damaged(struct vm *vm, const struct error *cause)
 static bool lacks_network(const struct vm *vm)
 {
 	return vm->spec.has_network && !vm->network;
-}
-
-static bool lacks_identity(const struct vm *vm)
-{
-	return vm->run.state == VM_RUNNING && vm->run.awaits_identity;
 }
 
 /* Until that has worked the guest may have a link, so the firewall must stay. */
@@ -141,6 +142,11 @@ static int recover_vm(void *context, const char *name, struct error *err)
 
 	if (vm->commits_with[0] && faccessat(daemon->store.tmp, vm->commits_with, F_OK, 0) == 0)
 		return monitor_remove(vm, err);
+	if (faccessat(dir, FILE_DOOMED, F_OK, 0) == 0) {
+		if (lifecycle_remove(vm, err) == 0)
+			return 0;
+		vm_log(vm, "%s", err->message);
+	}
 
 	if (!damaged)
 		hibernate_recover(vm, dir);

@@ -18,6 +18,7 @@
 #define FILE_LOG "log"
 #define FILE_EXIT "exit"
 #define FILE_CONTROL "vmm.sock"
+#define FILE_DOOMED "doomed" /* Its removal has begun, and the next daemon would finish it. */
 
 enum vm_state {
 	VM_RUNNING,

@@ -6,8 +6,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import LONG, Store, run
+from harness import LONG, Store, run, wait_for
 from images import Layout
+from networks import host_state
 from probe import start_probe
 
 
@@ -84,6 +85,13 @@ def store():
 def probe(store):
     """A probe guest named "first", in a store of its own."""
     return start_probe(store, "--name", "first")
+
+
+@pytest.fixture
+def clean_host():
+    """The kernel removes the links of earlier tests in its own time."""
+    wait_for(lambda: not any("vmf" in name for name in host_state()["links"]), "links to go")
+    return host_state()
 
 
 def image_directory(name):

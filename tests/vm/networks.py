@@ -9,7 +9,7 @@ import threading
 from collections import namedtuple
 
 from clients import DEADLINE
-from harness import run
+from harness import run, wait_for
 
 CLONE_NEWNET = 0x40000000
 HOST = "10.213.0.1"
@@ -128,3 +128,10 @@ def host_state():
         "rules": run("nft", "list", "ruleset").out,
         "flows": [flow for flow in flows if "=10.213." in flow],
     }
+
+
+def wait_until_host_is(state):
+    try:
+        wait_for(lambda: host_state() == state, "the host to be as it was", 30)
+    finally:
+        assert host_state() == state

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 from harness import LONG, Store, kill, read_proc, run, wait_for
-from networks import Neighbour, connect, host_state, published
+from networks import Neighbour, connect, host_state, published, wait_until_host_is
 from probe import probe_options, start_probe
 
 pytestmark = pytest.mark.probe
@@ -18,20 +18,6 @@ def namespaces_held_by(pid):
     """A tap is all that holds a namespace."""
     links = [read_proc(entry, os.readlink) for entry in os.scandir(f"/proc/{pid}/fd")]
     return links.count("/dev/net/tun")
-
-
-@pytest.fixture
-def clean_host():
-    """The kernel removes the links of earlier tests in its own time."""
-    wait_for(lambda: not any("vmf" in name for name in host_state()["links"]), "links to go")
-    return host_state()
-
-
-def wait_until_host_is(state):
-    try:
-        wait_for(lambda: host_state() == state, "the host to be as it was", 30)
-    finally:
-        assert host_state() == state
 
 
 def check(store, name):

@@ -1,0 +1,63 @@
+/*
+ * Preloaded into a daemon, this counts its steps: the calls by which it changes the store, or
+ * speaks to another process. It holds every thread back from a chosen step on, so that a test can
+ * cause a fault just there. crash.py shares the two numbers, through the file that TEST_STEPS
+ * names.
+ */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static struct {
+	atomic_uint taken;
+	atomic_uint hold_at; /* From 1, or 0 for none. */
+} * steps;
+
+__attribute__((constructor)) static void share(void)
+{
+	const char *path = getenv("TEST_STEPS");
+	int fd = path ? open(path, O_RDWR) : -1;
+
+	steps = mmap(NULL, sizeof(*steps), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (steps == MAP_FAILED)
+		abort();
+	close(fd);
+	unsetenv("LD_PRELOAD");
+}
+
+static void take_step(void)
+{
+	unsigned step = ++steps->taken;
+	for (unsigned hold_at; (hold_at = steps->hold_at) && step >= hold_at;)
+		poll(NULL, 0, 1);
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+#define STEP(type, name, parameters, ...)                                                          \
+	type name parameters                                                                       \
+	{                                                                                          \
+		take_step();                                                                       \
+		return ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))(__VA_ARGS__);                 \
+	}
+
+STEP(int, mkdirat, (int a, const char *b, mode_t c), a, b, c)
+STEP(int, linkat, (int a, const char *b, int c, const char *d, int e), a, b, c, d, e)
+STEP(int, unlinkat, (int a, const char *b, int c), a, b, c)
+STEP(int, renameat, (int a, const char *b, int c, const char *d), a, b, c, d)
+STEP(int, renameat2, (int a, const char *b, int c, const char *d, unsigned e), a, b, c, d, e)
+STEP(int, ftruncate64, (int a, off64_t b), a, b)
+STEP(int, fchmod, (int a, mode_t b), a, b)
+STEP(int, fchmodat, (int a, const char *b, mode_t c, int d), a, b, c, d)
+STEP(int, futimens, (int a, const struct timespec b[2]), a, b)
+STEP(int, fsync, (int a), a)
+STEP(ssize_t, sendmsg, (int a, const struct msghdr *b, int c), a, b, c)
+STEP(int, pidfd_send_signal, (int a, int b, siginfo_t *c, unsigned d), a, b, c, d)
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
