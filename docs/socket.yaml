@@ -135,6 +135,7 @@ components:
         restart: *text
         restart_count: *count
         restarting: {<<: *flag, description: It waits to boot again}
+        awaits_room: {<<: *flag, description: It is paused until the store has room}
         exit_code: {type: [integer, "null"], description: "The main command's, once it has stopped"}
         error: {<<: *text_or_null, description: Why it failed}
         console_tail: {<<: *text_or_null, description: "The end of its log, if it failed"}

@@ -26,6 +26,7 @@ struct daemon {
 	TAILQ_HEAD(, vm) vms; /* Oldest first. */
 	json_t *auto_removed; /* The last few, so that vm.wait can still say how they ended. */
 	json_t *keys_in_use;  /* See registry_claim(). */
+	bool store_is_full;   /* See space.h. */
 };
 
 static inline void json_decref_ptr(json_t **json)

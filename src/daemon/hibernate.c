@@ -117,7 +117,7 @@ static void fall_asleep(struct vm *vm, int dir)
 	struct vm_run run = vm->run;
 	struct process vmm = run.vmm;
 
-	run.was_paused = run.state == VM_PAUSED || (run.state == VM_HIBERNATED && run.was_paused);
+	run.was_paused = vm_is_paused_by_user(vm) || (run.state == VM_HIBERNATED && run.was_paused);
 	run.state = VM_HIBERNATED;
 	run.vmm = NO_PROCESS;
 	vm_set_run(vm, &run);

@@ -19,6 +19,7 @@
 #include "daemon/privileges.h"
 #include "daemon/recover.h"
 #include "daemon/server.h"
+#include "daemon/space.h"
 #include "net/pool.h"
 
 #define USAGE                                                                                      \
@@ -249,6 +250,7 @@ static int run(const struct options *options, struct error *err)
 	if (served != 0)
 		return MIN(served, 0);
 
+	space_release_reserve(&shared.store);
 	if (options->detach && go_to_background(&ready, err) < 0)
 		return error_result(err);
 	int signals = watch_signals(err);
@@ -266,7 +268,7 @@ static int run(const struct options *options, struct error *err)
 	close_fd(&ready);
 	daemon_log_fields("info", json_pack("{ss ss si}", "message", "serving", "version",
 					    VMFORK_VERSION, "pid", getpid()));
-	if (recover_store(&shared, err) < 0)
+	if (recover_store(&shared, err) < 0 || space_watch(&shared, err) < 0)
 		return error_result(err);
 	serve(listener, signals);
 }

@@ -49,6 +49,7 @@ daemon_sources = [socket_tables[0]] + files(
   'run_params.c',
   'server.c',
   'snapshot.c',
+  'space.c',
   'spare.c',
   'spec.c',
   'stack.c',

@@ -35,6 +35,9 @@ static int check_agent(const struct vm *vm, const char *verb, struct error *err)
 	if (!vm->spec.agent)
 		return error_set(err, EBUSY, "cannot %s %s: it has no agent; try `vmctl console`",
 				 verb, vm->name);
+	if (vm_awaits_room(vm))
+		return error_set(err, ENOSPC, "cannot %s %s: it is paused, as the store is full",
+				 verb, vm->name);
 	if (vm->run.state == VM_PAUSED)
 		return error_set(err, EBUSY, "cannot %s %s: it is paused; use `vmctl resume`", verb,
 				 vm->name);

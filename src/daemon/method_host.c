@@ -116,7 +116,7 @@ static uint64_t check_store(struct report *report, const struct store *store)
 	store_space(store, &total, &available);
 	(void)snprintf(detail, sizeof(detail), "%ju of %ju MiB free%s",
 		       (uintmax_t)(available / MIB), (uintmax_t)(total / MIB),
-		       available < LOW_SPACE ? "; a guest hangs or fails if the store fills" : "");
+		       available < LOW_SPACE ? "; VMs pause when the store is full" : "");
 	add_check(report, "space", available < LOW_SPACE ? "warning" : "ok", detail);
 	return available;
 }

@@ -12,6 +12,7 @@
 #include "daemon/identity.h"
 #include "daemon/monitor.h"
 #include "daemon/restart.h"
+#include "daemon/space.h"
 #include "daemon/vmm_client.h"
 #include "daemon/volumes.h"
 
@@ -78,6 +79,7 @@ int method_pause(struct call *call, struct error *err)
 
 	struct vm_run run = vm->run;
 	run.state = VM_PAUSED;
+	run.awaits_room = false;
 	vm_set_run(vm, &run);
 	note_state(vm);
 	call->result = vm_describe(vm);
@@ -106,7 +108,8 @@ int method_resume(struct call *call, struct error *err)
 	auto_acquired struct vm *vm = call_acquire(call, err);
 	if (!vm || call_need_started(vm, "resume", err) < 0 || hibernate_wake(vm, err) < 0)
 		return error_result(err);
-	if (lifecycle_resume(vm, err) < 0)
+	if ((vm_awaits_room(vm) && space_check(call->daemon, err) < 0) ||
+	    lifecycle_resume(vm, err) < 0)
 		return error_wrap(err, "cannot resume %s", vm->name);
 	call->result = vm_describe(vm);
 	return 0;

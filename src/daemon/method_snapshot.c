@@ -169,7 +169,7 @@ static int roll_back(struct call *call, struct vm *vm, const struct snapshot *sn
 		return error_errno(err, "keeping its log");
 	if (snapshot_restore(snapshot, &launch, vm->run.ram, err) < 0)
 		return error_result(err);
-	launch.run.state = vm->run.state == VM_PAUSED ? VM_PAUSED : VM_RUNNING;
+	launch.run.state = vm_is_paused_by_user(vm) ? VM_PAUSED : VM_RUNNING;
 	if (launch_record(&launch, err) < 0)
 		return error_result(err);
 
@@ -185,7 +185,7 @@ static int roll_back(struct call *call, struct vm *vm, const struct snapshot *sn
 	process_kill(&old.vmm);
 	process_reap(&old.vmm);
 	events_add(vm, "rollback", snapshot->name);
-	return old.state == VM_PAUSED ? 0 : lifecycle_resume(vm, err);
+	return vm->run.state == VM_PAUSED ? 0 : lifecycle_resume(vm, err);
 }
 
 int method_rollback(struct call *call, struct error *err)

@@ -98,9 +98,9 @@ int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run 
 	json_t *working_set = working_set_to_json(&set);
 
 	auto_json json_t *record = json_pack(
-		"{ss ss ss ss si sI ss* sb ss sO so ss si ss sb sb si so sb sb ss so* si ss}", "id",
-		vm->id, "name", vm->name, "parent", vm->parent, "snapshot", vm->snapshot, "index",
-		(int)vm->index, "created_ns", (json_int_t)vm->created_ns, "key", vm->key,
+		"{ss ss ss ss si sI ss* sb ss sO so ss si ss sb sb si so sb sb ss so* si ss sb}",
+		"id", vm->id, "name", vm->name, "parent", vm->parent, "snapshot", vm->snapshot,
+		"index", (int)vm->index, "created_ns", (json_int_t)vm->created_ns, "key", vm->key,
 		"auto_remove", vm->auto_remove, "commits_with", vm->commits_with, "spec",
 		spec->json, "working_set", working_set, "state", state_names[run->state], "pid",
 		run->vmm.pid, "birth", run->vmm.birth, "awaits_identity", run->awaits_identity,
@@ -108,7 +108,7 @@ int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run 
 		json_printable(run->error), "only_woke", run->only_woke, "was_paused",
 		run->was_paused, "address", address_text(vm->address).text, "member",
 		member_to_json(&vm->member), "restart_count", (int)vm->restarts.count, "health",
-		health_names[health_get(vm).status]);
+		health_names[health_get(vm).status], "awaits_room", run->awaits_room);
 
 	/* A sync would slow down every fork: a new clone's record is left to its watcher. */
 	bool durable = vm->listed || (!vm->parent[0] && !vm->snapshot[0]);
@@ -140,6 +140,7 @@ static int load_run(struct vm_run *run, json_t *record, struct error *err)
 	run->awaits_identity = awaits_identity;
 	run->only_woke = only_woke;
 	run->was_paused = was_paused;
+	run->awaits_room = json_is_true(json_object_get(record, "awaits_room"));
 	run->stop_requested = stop_requested;
 	copy_text(run->error, error);
 	process_find(&run->vmm, pid, birth);
@@ -246,7 +247,8 @@ json_t *vm_describe(struct vm *vm)
 	auto_spec struct spec spec = spec_share(&vm->spec);
 	struct vm_run run = vm->run;
 	auto_json json_t *changing =
-		json_pack("{ss so sI}", "network", spec.has_network ? "nat" : "none", "allow",
+		json_pack("{sb ss so sI}", "awaits_room", vm_awaits_room(vm), "network",
+			  spec.has_network ? "nat" : "none", "allow",
 			  spec.allow ? json_incref(spec.allow) : json_array(), "idle_timeout_ms",
 			  (json_int_t)(spec.idle_timeout_ns / NS_PER_MS));
 	network_describe(vm, changing);

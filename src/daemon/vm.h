@@ -37,6 +37,7 @@ struct vm_run {
 	bool awaits_identity; /* A clone whose agent has not been told so yet. */
 	bool only_woke;	      /* With that: it is no clone, and is only to be told the time. */
 	bool was_paused;      /* Before it hibernated. */
+	bool awaits_room;     /* If it is paused: that is for a full store. */
 	bool stop_requested;
 	int exit_code; /* Or -1. */
 	char error[256];
@@ -117,6 +118,16 @@ static inline bool vm_is_live(const struct vm *vm)
 static inline bool vm_has_ended(const struct vm *vm)
 {
 	return vm->run.state == VM_STOPPED || vm->run.state == VM_FAILED;
+}
+
+static inline bool vm_awaits_room(const struct vm *vm)
+{
+	return vm->run.state == VM_PAUSED && vm->run.awaits_room;
+}
+
+static inline bool vm_is_paused_by_user(const struct vm *vm)
+{
+	return vm->run.state == VM_PAUSED && !vm->run.awaits_room;
 }
 
 /* Whether its guest runs, and is nobody else's copy any more. */

@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "base/util.h"
+#include "memory/full_store.h"
 
 #define FIXED_FILE 0
 
@@ -131,11 +132,8 @@ static struct disk_request *reap_from_worker(struct disk_io *io, bool wait)
 	return request;
 }
 
-struct disk_request *disk_io_reap(struct disk_io *io, bool wait)
+static struct disk_request *reap_from_ring(struct disk_io *io, bool wait)
 {
-	if (!io->has_ring)
-		return reap_from_worker(io, wait);
-
 	struct io_uring_cqe *cqe;
 	while (io_uring_peek_cqe(&io->ring, &cqe) != 0) {
 		if (!wait)
@@ -146,5 +144,25 @@ struct disk_request *disk_io_reap(struct disk_io *io, bool wait)
 	struct disk_request *request = io_uring_cqe_get_data(cqe);
 	request->result = cqe->res;
 	io_uring_cqe_seen(&io->ring, cqe);
+	return request;
+}
+
+/* A flush is never tried again: the kernel reports lost writes only once. */
+static bool may_lack_room(const struct disk_request *request)
+{
+	int64_t size = 0, result = request->result;
+	for (uint32_t i = 0; i < request->iov_count; i++)
+		size += (int64_t)request->iov[i].iov_len;
+
+	return request->op != DISK_FLUSH && (result == -ENOSPC || result == -EDQUOT ||
+					     result == -EFAULT || (result >= 0 && result < size));
+}
+
+struct disk_request *disk_io_reap(struct disk_io *io, bool wait)
+{
+	struct disk_request *request = (io->has_ring ? reap_from_ring : reap_from_worker)(io, wait);
+
+	while (request && may_lack_room(request) && full_store_wait())
+		request->result = perform(io->fd, request);
 	return request;
 }

@@ -6,6 +6,7 @@
 
 #include "base/guest_network.h"
 #include "base/util.h"
+#include "memory/full_store.h"
 
 #define QUEUE_RX 0
 #define QUEUE_TX 1
@@ -106,7 +107,10 @@ static bool receive_frame(struct net *net)
 	uint32_t taken = 0;
 
 	if (gather(net, &room)) {
-		ssize_t size = readv(net->tap.fd, room.iov, (int)room.all.count);
+		ssize_t size;
+		do
+			size = readv(net->tap.fd, room.iov, (int)room.all.count);
+		while (size < 0 && errno == EFAULT && full_store_wait());
 		if (size > 0)
 			taken = deliver(net, &room, (uint32_t)size);
 		else

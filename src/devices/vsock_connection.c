@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/util.h"
+#include "memory/full_store.h"
 
 #define CREDIT_UPDATE_THRESHOLD (VSOCK_BUFFER_SIZE / 8)
 
@@ -194,7 +195,10 @@ uint32_t connection_sendable(const struct vsock_connection *c)
 uint32_t connection_read(struct vsock_connection *c, const struct buffers *room)
 {
 	struct msghdr message = { .msg_iov = room->iov, .msg_iovlen = room->count };
-	ssize_t size = recvmsg(c->socket.fd, &message, MSG_DONTWAIT);
+	ssize_t size;
+	do
+		size = recvmsg(c->socket.fd, &message, MSG_DONTWAIT);
+	while (size < 0 && errno == EFAULT && full_store_wait());
 
 	if (size > 0) {
 		buffers_written(room, c->vsock->virtio.host->memory);

@@ -6,6 +6,7 @@
 
 #include "base/util.h"
 #include "machine/internal.h"
+#include "memory/full_store.h"
 
 #define KICK_SIGNAL SIGUSR1
 #define VCPU_STACK_SIZE (256 * KIB)
@@ -44,10 +45,6 @@ static void handle_exit(struct vcpu *vcpu)
 		handle_port_io(vcpu);
 		break;
 	case KVM_EXIT_MMIO:
-		/* KVM emulates an access to RAM that it could not fault in as one to a device. */
-		if (guest_memory_at(machine->memory, run->mmio.phys_addr, 1))
-			fail(vcpu, "the memory file failed; is the store full?",
-			     run->mmio.phys_addr);
 		machine->ops->mmio(machine, run->mmio.phys_addr, run->mmio.data, run->mmio.len,
 				   run->mmio.is_write);
 		break;
@@ -77,9 +74,9 @@ static void run_until_interrupted(struct vcpu *vcpu)
 			handle_exit(vcpu);
 		else if (errno == EINTR)
 			return;
-		else if (errno == EFAULT)
-			fail(vcpu, "the memory file failed; is the store full?", 0);
-		else if (errno != EAGAIN)
+		else if (errno == EFAULT && !full_store_wait())
+			fail(vcpu, "its memory file failed", 0);
+		else if (errno != EFAULT && errno != EAGAIN)
 			fail(vcpu, "KVM_RUN failed", (uint64_t)errno);
 	}
 }

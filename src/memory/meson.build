@@ -1,3 +1,4 @@
 memory_sources = files(
+  'full_store.c',
   'guest_memory.c',
 )

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/util.h"
+#include "memory/full_store.h"
 #include "vmm/control.h"
 #include "vmm/filter.h"
 
@@ -20,6 +21,14 @@ static void on_termination(int signal)
 {
 	(void)signal;
 	fail("its VMM was killed by signal 15 (Terminated)");
+}
+
+/* The access is made again on return. */
+static void on_memory_fault(int signal)
+{
+	(void)signal;
+	if (!full_store_wait())
+		fail("its memory file failed");
 }
 
 static _Noreturn void run(void)
@@ -50,6 +59,7 @@ int main(void)
 	struct error err;
 	(void)signal(SIGPIPE, SIG_IGN);
 	sigaction(SIGTERM, &(struct sigaction){ .sa_handler = on_termination }, NULL);
+	sigaction(SIGBUS, &(struct sigaction){ .sa_handler = on_memory_fault }, NULL);
 	pthread_mutex_init(&vmm.lock, NULL);
 	vmm.host.loop = loop_create(&err);
 	if (vmm.host.loop < 0 || control_init(&control, &vmm, VMM_START_FD, &err) < 0 ||

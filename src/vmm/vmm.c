@@ -6,6 +6,7 @@
 #include "base/io.h"
 #include "base/util.h"
 #include "devices/rng.h"
+#include "memory/full_store.h"
 
 #define WARM_RESET_FLAG 0x1234
 
@@ -69,9 +70,15 @@ static void on_mmio(struct machine *machine, uint64_t address, void *data, uint3
 {
 	struct vmm *vmm = to_vmm(machine);
 	uint64_t slot = (address - VIRTIO_MMIO_BASE) / VIRTIO_MMIO_SIZE;
+	/* KVM emulates an access to RAM that it could not fault in as one to a device. */
+	void *ram = guest_memory_at(&vmm->memory, address, size);
 
 	pthread_mutex_lock(&vmm->lock);
-	if (slot < VIRTIO_SLOT_COUNT && vmm->virtio[slot])
+	if (ram && write)
+		guest_memory_written(&vmm->memory, memcpy(ram, data, size), size);
+	else if (ram)
+		memcpy(data, ram, size);
+	else if (slot < VIRTIO_SLOT_COUNT && vmm->virtio[slot])
 		virtio_mmio(vmm->virtio[slot], address % VIRTIO_MMIO_SIZE, data, size, write);
 	else if (!write)
 		memset(data, 0xff, size);
@@ -134,6 +141,7 @@ int vmm_create(struct vmm *vmm, int kvm, uint32_t cpus, uint64_t memory, struct 
 int vmm_attach_files(struct vmm *vmm, int *fds, struct error *err)
 {
 	vmm->exit_fd = take_fd(&fds[VMM_FD_EXIT]);
+	full_store_init(vmm->exit_fd);
 	guest_log_open(&vmm->log, take_fd(&fds[VMM_FD_LOG]));
 	if (net_set_tap(&vmm->net, take_fd(&fds[VMM_FD_TAP]), err) < 0)
 		return error_result(err);

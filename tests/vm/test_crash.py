@@ -69,7 +69,7 @@ def assert_old_or_new(store, scene, killed, acknowledged):
     for id in states:
         vm = Probe(store, id)
         description = vm.call("vm.inspect")
-        if description["state"] == "failed" or description["pid"] in killed:
+        if description["state"] != "hibernated" and description["pid"] in (None, *killed):
             assert killed, f"{vm} has failed: {description['error']}"
             assert vm.call("vm.wait")["state"] == "failed"
             continue

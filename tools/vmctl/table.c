@@ -44,6 +44,8 @@ void table_add_state(struct table *table, const json_t *vm)
 	const char *more = json_is_true(json_object_get(vm, "restarting"))
 				   ? "restarting"
 				   : text_of(json_object_get(vm, "health"), "status");
+	if (json_is_true(json_object_get(vm, "awaits_room")))
+		more = "store full";
 	auto_free char *state = format_text("%s (%s)", text_of(vm, "state"), more);
 	table_add(table, *more ? state : text_of(vm, "state"));
 }
