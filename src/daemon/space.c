@@ -32,8 +32,9 @@ static struct space measure(const struct store *store)
 void space_release_reserve(const struct store *store)
 {
 	/* XFS frees an unlinked file's blocks later, and a truncated one's at once. */
-	auto_fd int fd =
-		openat(store->root, FILE_RESERVE, O_WRONLY | O_TRUNC | O_NOFOLLOW | O_CLOEXEC);
+	int fd = openat(store->root, FILE_RESERVE, O_WRONLY | O_TRUNC | O_NOFOLLOW | O_CLOEXEC);
+	if (fd >= 0)
+		close(fd);
 }
 
 /* A file system that cannot allocate ahead has no reserve. */
