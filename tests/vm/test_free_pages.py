@@ -4,10 +4,13 @@ import pytest
 from checks import assert_kernel_log_is_clean, assert_loads_go_on, start_loads
 from harness import LONG, MIB, wait_for
 
-BALLAST = 96 * MIB
-# The guest reports only whole free blocks of 2 MiB, and leaves a few for later.
+BALLAST = 48 * MIB
+# The guest keeps a few free blocks at hand.
 GIVEN_BACK = BALLAST // 2
 
+# The guest reports only whole free blocks of 2 MiB. Small pages would fill the gaps between
+# those first, and how much of the ballast could go back would depend on the guest's past.
+MOUNT = "mount -t tmpfs -o huge=always ballast /dev/shm"
 KEEP = "head -c 4194304 /dev/urandom >/run/kept; md5sum /run/kept >/run/sums"
 FILL = f"dd if=/dev/zero of=/dev/shm/ballast bs=1M count={BALLAST // MIB}"
 
@@ -23,7 +26,7 @@ def held(vm, ram):
 @pytest.mark.parametrize("ram", ["own", "borrowed"])
 def test_freed_memory_goes_back_and_data_survives_that_and_forks(store, busybox, ram):
     vm = store.boot(busybox, "--ram", ram, memory="256M")
-    vm.sh(f"{KEEP}; {FILL}")
+    vm.sh(f"{MOUNT}; {KEEP}; {FILL}")
     full = held(vm, ram)
     assert full > BALLAST
     vm.sh("rm /dev/shm/ballast")
@@ -40,6 +43,8 @@ def test_freed_memory_goes_back_and_data_survives_that_and_forks(store, busybox,
     wait_for(lambda: held(vm, ram) < full - 4 * MIB, "the reports to begin")
     family += vm.children(ram=ram, paused=True)
     vm.sh("md5sum -c /run/sums")
+    # Its load would starve the others of the lab's one CPU.
+    vm.do("pause")
 
     for each in family if LONG else family[-1:]:
         each.do("resume")
