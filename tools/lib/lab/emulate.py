@@ -77,18 +77,36 @@ def send_input(port: socket.socket) -> None:
         port.shutdown(socket.SHUT_WR)
 
 
+def hear_from(control: socket.socket, booted: bool) -> None:
+    """Waits until the host has sent something, and prods it for each second of silence.
+
+    QEMU 7.2 clears a bit of its pending interrupts without a lock when a nested guest exits, and
+    so can lose the host's timer interrupt. It stays in the APIC until any other arrives.
+    """
+    patience = SILENCE_SECONDS if booted else BOOT_SECONDS
+    # Counted in ticks, so that time spent suspended is not held against the host.
+    for _ in range(patience):
+        if select.select([control], [], [], 1)[0]:
+            return
+        if booted:
+            with contextlib.suppress(BrokenPipeError):
+                control.sendall(b"\n", socket.MSG_NOSIGNAL)
+    raise LabError(f"is stuck: no heartbeat for {patience} seconds")
+
+
 def messages(control: socket.socket) -> Iterator[str]:
     """Yields the control port's lines for as long as the host keeps sending them."""
-    patience = BOOT_SECONDS
+    booted = False
     pending = b""
     while True:
-        # Counted in ticks, so that time spent suspended is not held against the host.
-        if not any(select.select([control], [], [], 1)[0] for _ in range(patience)):
-            raise LabError(f"is stuck: no heartbeat for {patience} seconds")
-        data = control.recv(CHUNK)
+        hear_from(control, booted)
+        data = b""
+        # A reset is an end with a prod left unread.
+        with contextlib.suppress(ConnectionResetError):
+            data = control.recv(CHUNK)
         if not data:
             raise LabError("crashed")
-        patience = SILENCE_SECONDS
+        booted = True
         *lines, pending = (pending + data).split(b"\n")
         yield from (line.decode() for line in lines)
 
