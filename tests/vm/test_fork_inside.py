@@ -66,12 +66,21 @@ def test_the_budget_covers_the_descendants_that_guests_made_and_that_exist(guest
     assert_refused(guest, saying="has 3")
 
 
+def ask_at_once(vms):
+    with ThreadPoolExecutor(len(vms)) as pool:
+        results = list(pool.map(lambda vm: vm.exec("vmfork", status=None), vms))
+    return sorted((result.returncode, result.out) for result in results)
+
+
 def test_concurrent_requests_do_not_overspend(guest):
-    relatives = [guest, *guest.fork_many(2)] * 2
-    with ThreadPoolExecutor(len(relatives)) as pool:
-        results = list(pool.map(lambda vm: vm.exec("vmfork", status=None), relatives))
-    assert sorted((r.returncode, r.out) for r in results) == [(0, "0")] * 3 + [(1, "")] * 3
-    assert len(guest.store.ids()) == 6
+    assert ask_at_once([guest, *guest.fork_many(5)]) == [(0, "0")] * 3 + [(1, "")] * 3
+    assert len(guest.store.ids()) == 9
+
+
+def test_requests_that_a_child_inherits_do_not_overspend(guest):
+    """Those that wait are forked too, and their copies compete with them for the budget."""
+    assert set(ask_at_once([guest] * 4)) == {(0, "0"), (1, "")}
+    assert len(guest.store.ids()) == 4
 
 
 def test_children_can_fork_at_once(guest):
