@@ -74,7 +74,8 @@ int agent_receive(int stream, unsigned timeout_s, struct frame *reply, int *exit
 	memcpy(&status, reply->payload, sizeof(status));
 	if (exit_status)
 		*exit_status = status == 126 || status == 127 ? (int)status : 125;
-	return error_set(err, ENOEXEC, "%.1000s", reply->payload + sizeof(status));
+	const char *reason = reply->payload + sizeof(status);
+	return error_set(err, ENOEXEC, "%.1000s", *reason ? reason : "its agent gave no reason");
 }
 
 int agent_await(int stream, unsigned timeout_s, int *exit_status, struct error *err)
