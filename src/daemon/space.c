@@ -139,10 +139,26 @@ static void *watch(void *argument)
 	return NULL;
 }
 
+/* Whether the last daemon left it so. */
+static bool was_full(struct daemon *daemon)
+{
+	bool found = false;
+	struct vm *vm;
+
+	pthread_mutex_lock(&daemon->lock);
+	TAILQ_FOREACH (vm, &daemon->vms, link)
+		found |= vm_awaits_room(vm);
+	pthread_mutex_unlock(&daemon->lock);
+	return found;
+}
+
 int space_watch(struct daemon *daemon, struct error *err)
 {
-	take_reserve(&daemon->store, measure(&daemon->store).margin);
-	look(daemon, true);
+	bool has_reserve = !was_full(daemon);
+
+	if (has_reserve)
+		take_reserve(&daemon->store, measure(&daemon->store).margin);
+	look(daemon, has_reserve);
 	return thread_start(watch, daemon, err);
 }
 

@@ -38,6 +38,12 @@ def fill(store, leaving=0):
     return ballast
 
 
+def leave(ballast, free):
+    run("sync", "--file-system", ballast)
+    os.truncate(ballast, ballast.stat().st_size - max(free - shutil.disk_usage(ballast).free, 0))
+    run("sync", "--file-system", ballast)
+
+
 def await_pause(vm):
     wait_for(lambda: vm.inspect()["awaits_room"], f"{vm} to pause")
     assert vm.state == "paused"
@@ -74,9 +80,11 @@ def test_vms_pause_with_the_reason_and_resume_intact(store, scratch):
     spare.remove()
     held.do("pause")
     store.vmctl("daemon", "stop")
+    # Too much to be taken for full afresh, and too little to resume in.
+    leave(ballast, 110 * MIB)
     assert vm.inspect()["awaits_room"]
 
-    ballast.unlink()
+    leave(ballast, 400 * MIB)
     wait_for(lambda: vm.state == "running", "the VM to resume")
     console.finish()
     model.check(vm)
