@@ -21,6 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	static struct daemon daemon;
 	int ends[2];
 
+	json_object_seed(1);
 	require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
 	send(ends[0], data, size, MSG_DONTWAIT);
 	shutdown(ends[0], SHUT_WR);
