@@ -108,6 +108,10 @@ components:
               volumes:
                 type: [array, "null"]
                 items: {type: object, properties: {name: *text, path: *text}}
+        cpu_quota: {<<: *count, description: "This and the next three are 0 unless they were set"}
+        host_memory: *bytes
+        io_bps: *bytes
+        io_iops: *count
         agent: *flag
         pid: *pid
         command: {type: [array, "null"], items: *text}
@@ -176,6 +180,17 @@ components:
       description: Each is [IP:]HOST:GUEST[/udp]. A HOST below 1024 is for the daemon's own user.
       schema: {type: array, maxItems: 1024, items: {type: string, format: port}}
     - &idle {name: idle_timeout_ms, schema: *ms, description: "Then it hibernates; 0 is never"}
+    # The limits of security.md. One that is absent is inherited, and 0 brings back the default.
+    - &cpu_quota
+      name: cpu_quota
+      description: Microseconds of the host's CPUs in each 100 ms, from 1000
+      schema: &limit {type: integer, minimum: 0, maximum: 2147483647}
+    - &host_memory
+      name: host_memory
+      description: Of the VMM, with the guest's RAM and page cache
+      schema: &byte_limit {<<: *bytes, minimum: 0, maximum: 1125899906842624}
+    - &io_bps {name: io_bps, schema: *byte_limit, description: "A second each way, from 65536"}
+    - &io_iops {name: io_iops, schema: *limit, description: "A second each way, from 10"}
     - &variables {name: env, schema: *env, description: "Each is K=V; a key's last value wins"}
     - &workdir {name: workdir, schema: *long}
     - &user {name: user, schema: *short, description: "USER[:GROUP]"}
@@ -327,6 +342,10 @@ methods:
       - *allow
       - *ports
       - *idle
+      - *cpu_quota
+      - *host_memory
+      - *io_bps
+      - *io_iops
       - *ram
       - *reflink
       - *key
@@ -344,6 +363,10 @@ methods:
       - *allow
       - *ports
       - *idle
+      - *cpu_quota
+      - *host_memory
+      - *io_bps
+      - *io_iops
       - *ram
       - *reflink
       - *key
@@ -417,7 +440,8 @@ methods:
 
   - name: vm.update
     description: "`ram` needs a VM that has not stopped."
-    params: [*vm, *ram, *reflink, *network, *allow, *idle]
+    params: [*vm, *ram, *reflink, *network, *allow, *idle, *cpu_quota, *host_memory, *io_bps,
+             *io_iops]
     result: *the_vm
 
   - name: vm.remove

@@ -178,6 +178,8 @@ void vmfork_events_close(struct vmfork_events *events);
  * and an empty list for none, and this is the `idle_timeout_ms` that turns hibernation off.
  */
 #define VMFORK_NEVER UINT64_MAX
+/* As `cpu_quota`, `host_memory`, `io_bps` or `io_iops`, this undoes a limit that was set. */
+#define VMFORK_DEFAULT_LIMIT UINT64_MAX
 
 #define VMFORK_RUN_ATTACH (1U << 0) /* The result's descriptor is the command's stream. */
 #define VMFORK_RUN_STDIN (1U << 1)
@@ -232,6 +234,12 @@ struct vmfork_run_options {
 	uint64_t health_start_period_ms;
 	uint64_t health_start_interval_ms;
 	uint64_t health_retries;
+
+	/* Limits on its use of the host. */
+	uint64_t cpu_quota; /* Microseconds in each 100 ms. */
+	uint64_t host_memory;
+	uint64_t io_bps;
+	uint64_t io_iops;
 };
 
 /* The result is the VM, with its "id". */
@@ -252,6 +260,10 @@ struct vmfork_fork_options {
 	const char *const *allow; /* "CIDR[:PORT[/udp]]" */
 	const char *const *ports; /* "[IP:]HOST:GUEST[/udp]" */
 	uint64_t idle_timeout_ms;
+	uint64_t cpu_quota;
+	uint64_t host_memory;
+	uint64_t io_bps;
+	uint64_t io_iops;
 };
 
 /* The result has the ids of the "children". */
@@ -277,6 +289,10 @@ struct vmfork_update_options {
 	const char *network;	  /* "nat" or "none" */
 	const char *const *allow; /* "CIDR[:PORT[/udp]]" */
 	uint64_t idle_timeout_ms;
+	uint64_t cpu_quota;
+	uint64_t host_memory;
+	uint64_t io_bps;
+	uint64_t io_iops;
 };
 
 /* What is not set stays as it is. */

@@ -1,16 +1,63 @@
 #include "base/process.h"
 
 #include <fcntl.h>
+#include <linux/sched.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/pidfd.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/io.h"
 #include "base/util.h"
 
 #define STAT_START_TIME_FIELD 22
+#define CHILD_STACK_SIZE (32 * KIB)
+
+/* libc has no clone3(), and the child cannot return from syscall(): it is on another stack. */
+static long clone_and_call(long number, uintptr_t first, uintptr_t second, pid_t *third,
+			   int (*run)(void *), void *argument)
+{
+	__asm__ volatile(
+		"syscall\n"
+		"test %%rax, %%rax\n"
+		"jnz 1f\n"
+		"mov %[argument], %%rdi\n"
+		"call *%[run]\n"
+		"mov %%eax, %%edi\n"
+		"mov %[exit], %%eax\n"
+		"syscall\n"
+		"1:"
+		: "+&a"(number)
+		: "D"(first), "S"(second),
+		  "d"(third), [run] "r"(run), [argument] "r"(argument), [exit] "i"(SYS_exit)
+		: "rcx", "r11", "cc", "memory");
+	return number;
+}
+
+int process_vfork(int (*run)(void *), void *argument, uint64_t flags, int cgroup, pid_t *pid)
+{
+	_Alignas(16) char stack[CHILD_STACK_SIZE];
+
+	flags |= CLONE_VM | CLONE_VFORK | CLONE_PARENT_SETTID;
+	struct clone_args args = {
+		.flags = flags | CLONE_INTO_CGROUP,
+		.parent_tid = (uintptr_t)pid,
+		.exit_signal = SIGCHLD,
+		.stack = (uintptr_t)stack,
+		.stack_size = sizeof(stack),
+		.cgroup = (uint64_t)cgroup,
+	};
+	/* Containers often forbid clone3(). */
+	long result = cgroup < 0 ? clone_and_call(SYS_clone, flags | SIGCHLD,
+						  args.stack + args.stack_size, pid, run, argument)
+				 : clone_and_call(SYS_clone3, (uintptr_t)&args, sizeof(args), pid,
+						  run, argument);
+	if (result < 0)
+		errno = (int)-result;
+	return result < 0 ? -1 : 0;
+}
 
 static bool read_text(const char *path, char *text, size_t size)
 {

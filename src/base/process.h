@@ -12,9 +12,17 @@ struct process {
 	pid_t pid;
 	/* With the pid, names the process even across restarts of the daemon and of the host. */
 	char birth[64];
+	uint64_t cgroup; /* Its holder's number for a cgroup that it has to itself, or 0. */
 };
 
 #define NO_PROCESS ((struct process){ .pidfd = -1 })
+
+/*
+ * Calls `run` in a child that shares this process's memory, and returns once that has exec'd or
+ * ended. `flags` are further ones of clone(2), and `cgroup` is a directory to start in, or -1.
+ * *pid is set before the child runs. On failure, returns -1 with errno set.
+ */
+int process_vfork(int (*run)(void *), void *argument, uint64_t flags, int cgroup, pid_t *pid);
 
 /* Takes hold of a child that has just been started, or else kills it. */
 int process_hold_child(struct process *process, pid_t pid, struct error *err);

@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 
 #include "base/daemon_protocol.h"
+#include "daemon/cgroup.h"
+#include "daemon/spare.h"
 #include "net/pool.h"
 
 #define MAX_JSON_FILE (16 * MIB)
@@ -19,6 +21,8 @@ void daemon_retire_socket(const struct daemon *daemon)
 _Noreturn void daemon_exit(void)
 {
 	pool_shut_down();
+	spare_shut_down();
+	cgroup_shut_down();
 	daemon_log_fields("info", json_pack("{ss}", "message", "exiting"));
 	_exit(EXIT_SUCCESS);
 }

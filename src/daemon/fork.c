@@ -3,6 +3,7 @@
 #include "daemon/capacity.h"
 #include "daemon/health.h"
 #include "daemon/identity.h"
+#include "daemon/limit_spec.h"
 #include "daemon/monitor.h"
 #include "daemon/network.h"
 #include "daemon/network_spec.h"
@@ -70,7 +71,7 @@ static int make_spec(struct fork *fork, struct call *call, struct error *err)
 	auto_json json_t *json = json_copy(fork->parent->spec.json);
 
 	network_spec_inherit(json);
-	if (network_spec_apply(json, call, err) < 0)
+	if (network_spec_apply(json, call, err) < 0 || limit_spec_apply(json, call, err) < 0)
 		return error_result(err);
 	return spec_parse(&fork->spec, json, err);
 }

@@ -8,6 +8,7 @@
 #include "daemon/capacity.h"
 #include "daemon/capture.h"
 #include "daemon/events.h"
+#include "daemon/jail.h"
 #include "daemon/launch.h"
 #include "daemon/metrics.h"
 #include "daemon/monitor.h"
@@ -121,8 +122,7 @@ static void fall_asleep(struct vm *vm, int dir)
 	run.state = VM_HIBERNATED;
 	run.vmm = NO_PROCESS;
 	vm_set_run(vm, &run);
-	process_kill(&vmm);
-	process_reap(&vmm);
+	jail_end(&vmm);
 	(void)unlinkat(dir, FILE_CONTROL, 0);
 	store_for_each(dir, release_cache, &dir, &ignored);
 }

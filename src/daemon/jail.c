@@ -13,11 +13,11 @@
 
 #include "base/util.h"
 #include "base/vmm_protocol.h"
+#include "daemon/cgroup.h"
 
 /* A VMM's user and group are this plus its pid, so no two that are alive have the same. */
 #define FIRST_UID 0x70000000
 #define EMPTY_NAMESPACES (CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC)
-#define STACK_SIZE (32 * KIB)
 
 static const char *const namespace_paths[] = {
 	"/proc/self/ns/mnt",
@@ -30,7 +30,7 @@ static struct {
 	pthread_once_t probed;
 	cap_t no_capabilities;
 	bool has_own_user;
-	int clone_flags;
+	uint64_t clone_flags;
 	/*
 	 * A VMM can put nothing into these, so all join the same ones, which takes microseconds
 	 * where making them takes milliseconds. Only root can: see probe().
@@ -61,12 +61,9 @@ static int child_main(void *argument)
 	return 0;
 }
 
-static bool start_child(struct child *child, int flags)
+static bool start_child(struct child *child, uint64_t flags, int cgroup)
 {
-	_Alignas(16) char stack[STACK_SIZE];
-
-	flags |= CLONE_VM | CLONE_VFORK | CLONE_PARENT_SETTID | SIGCHLD;
-	if (clone(child_main, stack + sizeof(stack), flags, child, &child->pid) < 0)
+	if (process_vfork(child_main, child, flags, cgroup, &child->pid) < 0)
 		return false;
 	if (child->failure)
 		waitpid(child->pid, NULL, 0);
@@ -74,10 +71,10 @@ static bool start_child(struct child *child, int flags)
 	return !child->failure;
 }
 
-static bool try_in_child(bool (*run)(struct child *child), int flags)
+static bool try_in_child(bool (*run)(struct child *child), uint64_t flags)
 {
 	struct child child = { run };
-	return start_child(&child, flags) && waitpid(child.pid, NULL, 0) > 0;
+	return start_child(&child, flags, -1) && waitpid(child.pid, NULL, 0) > 0;
 }
 
 /* In a new mount namespace. Any directory would do to mount on, and /proc is sure to exist. */
@@ -115,7 +112,7 @@ static bool take_own_user(struct child *child)
  */
 static void probe(void)
 {
-	int unprivileged = CLONE_NEWUSER | CLONE_NEWPID | EMPTY_NAMESPACES;
+	uint64_t unprivileged = CLONE_NEWUSER | CLONE_NEWPID | EMPTY_NAMESPACES;
 
 	jail.no_capabilities = cap_init();
 	jail.has_own_user = try_in_child(take_own_user, 0);
@@ -161,17 +158,47 @@ static bool become_vmm(struct child *child)
 	return false;
 }
 
+static int explain(const char *name, struct error *err)
+{
+	if (errno == EACCES)
+		return error_set(err, ENOTSUP, "%s must be executable by every user", name);
+	return error_errno(err, "starting %s in its jail", name);
+}
+
 int jail_spawn(struct process *process, int program, const char *name, int socket,
 	       struct error *err)
 {
 	struct child child = { become_vmm, program, name, socket };
+	auto_fd int dir = -1;
+	uint64_t cgroup;
 
 	pthread_once(&jail.probed, probe);
-	if (start_child(&child, jail.clone_flags))
-		return process_hold_child(process, child.pid, err);
-	if (errno == EACCES)
-		return error_set(err, ENOTSUP, "%s must be executable by every user", name);
-	return error_errno(err, "starting %s in its jail", name);
+	if (cgroup_create(&cgroup, &dir, err) < 0)
+		return error_result(err);
+
+	int result = start_child(&child, jail.clone_flags, dir)
+			     ? process_hold_child(process, child.pid, err)
+			     : explain(name, err);
+	if (result < 0)
+		cgroup_remove(cgroup);
+	else
+		process->cgroup = cgroup;
+	return result;
+}
+
+int jail_reap(struct process *process)
+{
+	uint64_t cgroup = process->cgroup;
+	int signal = process_reap(process);
+
+	cgroup_remove(cgroup);
+	return signal;
+}
+
+void jail_end(struct process *process)
+{
+	process_kill(process);
+	jail_reap(process);
 }
 
 int jail_check(struct error *err)

@@ -8,6 +8,8 @@
 #include "base/io.h"
 #include "daemon/agent_client.h"
 #include "daemon/boot_files.h"
+#include "daemon/cgroup.h"
+#include "daemon/jail.h"
 #include "daemon/monitor.h"
 #include "daemon/network.h"
 #include "daemon/spare.h"
@@ -35,8 +37,7 @@ int launch_init(struct launch *launch, struct vm *vm, const struct spec *spec, b
 
 void launch_drop(struct launch *launch)
 {
-	process_kill(&launch->run.vmm);
-	process_reap(&launch->run.vmm);
+	jail_end(&launch->run.vmm);
 	close_fd(&launch->vmm);
 	close_fd(&launch->dir);
 	staging_drop(&launch->staging);
@@ -86,7 +87,8 @@ int launch_spawn(struct launch *launch, struct error *err)
 		return error_result(err);
 	launch->run.vmm = vmm.process;
 	launch->vmm = vmm.socket;
-	if (network_connect(launch->vm, &launch->spec, err) < 0)
+	if (cgroup_limit(vmm.process.cgroup, &launch->spec, err) < 0 ||
+	    network_connect(launch->vm, &launch->spec, err) < 0)
 		return error_result(err);
 
 	__attribute__((cleanup(close_disks))) struct disk_fds disks = NO_DISK_FDS;

@@ -14,6 +14,7 @@
 
 #include "base/daemon_protocol.h"
 #include "base/io.h"
+#include "daemon/cgroup.h"
 #include "daemon/events.h"
 #include "daemon/network.h"
 #include "daemon/privileges.h"
@@ -23,11 +24,13 @@
 #include "net/pool.h"
 
 #define USAGE                                                                                      \
-	"Usage: vmforkd --store DIR [--detach] [--group NAME] [--subnet CIDR] [--verbose]\n"       \
+	"Usage: vmforkd --store DIR [OPTION...]\n"                                                 \
 	"Serves the store DIR, or $VMFORK_STORE. vmctl starts this on demand.\n"                   \
 	"  --detach       go into the background once the socket is ready\n"                       \
 	"  --verbose      log every event, and every call that changes something\n"                \
 	"  --group NAME   let that group's members use the socket too\n"                           \
+	"  --cgroup DIR   where to make the VMs' cgroups ($VMFORK_CGROUP, or " DEFAULT_CGROUP      \
+	")\n"                                                                                      \
 	"  --subnet CIDR  the VMs' addresses ($VMFORK_SUBNET, or " DEFAULT_SUBNET ")\n"
 
 #define ACTIVATED_SOCKET 3
@@ -36,6 +39,7 @@ struct options {
 	const char *store;
 	const char *group;
 	const char *subnet;
+	const char *cgroup;
 	bool detach;
 };
 
@@ -58,6 +62,7 @@ static struct options parse_options(int argc, char **argv)
 		{ "store", required_argument, NULL, 's' },
 		{ "group", required_argument, NULL, 'g' },
 		{ "subnet", required_argument, NULL, 'n' },
+		{ "cgroup", required_argument, NULL, 'c' },
 		{ "detach", no_argument, NULL, 'd' },
 		{ "verbose", no_argument, NULL, 'V' },
 		{ "help", no_argument, NULL, 'h' },
@@ -65,7 +70,8 @@ static struct options parse_options(int argc, char **argv)
 		{ NULL },
 	};
 	struct options options = { .store = getenv("VMFORK_STORE"),
-				   .subnet = getenv("VMFORK_SUBNET") };
+				   .subnet = getenv("VMFORK_SUBNET"),
+				   .cgroup = getenv("VMFORK_CGROUP") };
 
 	for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
 		if (option == 's')
@@ -74,6 +80,8 @@ static struct options parse_options(int argc, char **argv)
 			options.group = optarg;
 		else if (option == 'n')
 			options.subnet = optarg;
+		else if (option == 'c')
+			options.cgroup = optarg;
 		else if (option == 'd')
 			options.detach = true;
 		else if (option == 'V')
@@ -215,6 +223,15 @@ static int watch_signals(struct error *err)
 	return fd < 0 ? error_errno(err, "watching for signals") : fd;
 }
 
+/* Only a cgroup that the user has named is a must. */
+static int claim_cgroup(const char *named, struct error *err)
+{
+	if (named && named[0])
+		return cgroup_init(&shared.store, named, err);
+	cgroup_init(&shared.store, DEFAULT_CGROUP, err);
+	return 0;
+}
+
 static _Noreturn void serve(int listener, int signals)
 {
 	struct pollfd fds[] = { { .fd = signals, .events = POLLIN }, { listener, POLLIN } };
@@ -255,7 +272,8 @@ static int run(const struct options *options, struct error *err)
 		return error_result(err);
 	int signals = watch_signals(err);
 	if (signals < 0 || events_open(&shared.store, err) < 0 ||
-	    network_init(&shared, options->subnet, err) < 0)
+	    network_init(&shared, options->subnet, err) < 0 ||
+	    claim_cgroup(options->cgroup, err) < 0)
 		return error_result(err);
 	int listener = listen_on_socket(&shared.store, options->group, err);
 	if (listener < 0 || redirect_streams(&shared.store, options->detach, err) < 0)

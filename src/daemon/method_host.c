@@ -3,6 +3,7 @@
 
 #include "base/daemon_protocol.h"
 #include "daemon/call.h"
+#include "daemon/cgroup.h"
 #include "daemon/host.h"
 #include "daemon/jail.h"
 #include "image/fetch.h"
@@ -90,6 +91,14 @@ static void check_jail(struct report *report)
 			  "each VMM has its own user, empty namespaces and a seccomp filter");
 }
 
+static void check_cgroups(struct report *report)
+{
+	struct error err;
+	const char *path = cgroup_check(&err);
+
+	add_check(report, "cgroups", path ? "ok" : "warning", path ? path : err.message);
+}
+
 static bool check_io_uring(struct report *report)
 {
 	struct io_uring ring;
@@ -156,6 +165,7 @@ int method_doctor(struct call *call, struct error *err)
 	const char *kvm = check_kvm(&report);
 	check_programs(&report, call->daemon);
 	check_jail(&report);
+	check_cgroups(&report);
 	bool io_uring = check_io_uring(&report);
 	uint64_t available = check_store(&report, store);
 	check_network(&report);

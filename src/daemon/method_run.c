@@ -4,6 +4,7 @@
 #include "daemon/hibernate.h"
 #include "daemon/host.h"
 #include "daemon/identity.h"
+#include "daemon/limit_spec.h"
 #include "daemon/monitor.h"
 #include "daemon/network.h"
 #include "daemon/network_spec.h"
@@ -45,7 +46,7 @@ static int apply_options(struct spec *spec, json_t *json, struct call *call, con
 	json_object_set_new(json, "family", json_string(vm->id));
 
 	network_spec_inherit(json);
-	if (network_spec_apply(json, call, err) < 0)
+	if (network_spec_apply(json, call, err) < 0 || limit_spec_apply(json, call, err) < 0)
 		return error_result(err);
 	return spec_parse(spec, json, err);
 }

@@ -7,6 +7,8 @@
 #include "daemon/events.h"
 #include "daemon/health.h"
 #include "daemon/host.h"
+#include "daemon/jail.h"
+#include "daemon/limit_spec.h"
 #include "daemon/network.h"
 #include "daemon/network_spec.h"
 #include "daemon/restart.h"
@@ -140,7 +142,7 @@ int method_snapshot_remove(struct call *call, struct error *err)
 	return 0;
 }
 
-/* The snapshot's machine, with the VM's own labels, network and leave to fork. */
+/* The snapshot's machine, with the VM's own labels, network, limits and leave to fork. */
 static int rollback_spec(struct spec *spec, const struct snapshot *snapshot, const struct vm *vm,
 			 struct error *err)
 {
@@ -150,6 +152,7 @@ static int rollback_spec(struct spec *spec, const struct snapshot *snapshot, con
 	json_object_set_new(json, "family",
 			    json_string(vm->spec.family ? vm->spec.family : vm->id));
 	network_spec_copy(json, vm->spec.json);
+	limit_spec_copy(json, vm->spec.json);
 	return spec_parse(spec, json, err);
 }
 
@@ -182,8 +185,7 @@ static int roll_back(struct call *call, struct vm *vm, const struct snapshot *sn
 	restart_cancel(vm);
 	health_set(vm, &(struct health){ 0 });
 	launch_hand_over(&launch);
-	process_kill(&old.vmm);
-	process_reap(&old.vmm);
+	jail_end(&old.vmm);
 	events_add(vm, "rollback", snapshot->name);
 	return vm->run.state == VM_PAUSED ? 0 : lifecycle_resume(vm, err);
 }

@@ -1,8 +1,10 @@
 /* vm.update: changes to a VM that take effect at once. */
 #include "daemon/call.h"
 #include "daemon/capture.h"
+#include "daemon/cgroup.h"
 #include "daemon/hibernate.h"
 #include "daemon/idle.h"
+#include "daemon/limit_spec.h"
 #include "daemon/network.h"
 #include "daemon/network_spec.h"
 #include "daemon/vmm_client.h"
@@ -63,10 +65,14 @@ static int change_spec(struct call *call, struct vm *vm, struct error *err)
 	auto_json json_t *json = json_copy(vm->spec.json);
 	if (!json)
 		return error_set(err, EBADMSG, "%s; it can only be removed", vm->run.error);
-	if (network_spec_apply(json, call, err) < 0 || spec_parse(&spec, json, err) < 0)
+	if (network_spec_apply(json, call, err) < 0 || limit_spec_apply(json, call, err) < 0 ||
+	    spec_parse(&spec, json, err) < 0)
 		return error_result(err);
-	if (change_network(vm, &spec, err) < 0)
+	if (cgroup_limit(vm->run.vmm.cgroup, &spec, err) < 0 ||
+	    change_network(vm, &spec, err) < 0) {
+		cgroup_limit(vm->run.vmm.cgroup, &vm->spec, &(struct error){ 0 });
 		return error_result(err);
+	}
 
 	vm_swap_spec(vm, &spec);
 	if (vm_is_live(vm))
@@ -79,8 +85,8 @@ int method_update(struct call *call, struct error *err)
 	auto_acquired struct vm *vm = call_acquire(call, err);
 	if (!vm || (param(call, "ram") && call_need_started(vm, "update", err) < 0))
 		return error_result(err);
-	bool changes_spec =
-		param(call, "network") || param(call, "allow") || param(call, "idle_timeout_ms");
+	bool changes_spec = param(call, "network") || param(call, "allow") ||
+			    param(call, "idle_timeout_ms") || limit_spec_is_given(call);
 	if ((changes_spec && change_spec(call, vm, err) < 0) || change_ram(call, vm, err) < 0)
 		return error_wrap(err, "cannot update %s", vm->name);
 	call->result = vm_describe(vm);

@@ -6,10 +6,12 @@
 
 #include "base/io.h"
 #include "base/vmm_protocol.h"
+#include "daemon/cgroup.h"
 #include "daemon/events.h"
 #include "daemon/guest_fork.h"
 #include "daemon/health.h"
 #include "daemon/idle.h"
+#include "daemon/jail.h"
 #include "daemon/network.h"
 #include "daemon/registry.h"
 #include "daemon/restart.h"
@@ -25,7 +27,8 @@ bool monitor_await_exit(const struct process *vmm)
 
 void monitor_read_exit(struct vm_run *run, int dir)
 {
-	int signal = process_reap(&run->vmm);
+	bool lacked_memory = cgroup_ran_out_of_memory(run->vmm.cgroup);
+	int signal = jail_reap(&run->vmm);
 
 	struct vmm_exit record = { 0 };
 	auto_fd int fd = openat(dir, FILE_EXIT, O_RDONLY | O_CLOEXEC);
@@ -39,6 +42,8 @@ void monitor_read_exit(struct vm_run *run, int dir)
 		run->error[0] = '\0';
 	else if (recorded)
 		(void)snprintf(run->error, sizeof(run->error), "%.255s", record.message);
+	else if (lacked_memory)
+		copy_text(run->error, "its VMM was killed at the limit of --host-memory");
 	else if (signal)
 		(void)snprintf(run->error, sizeof(run->error),
 			       "its VMM was killed by signal %d (%s)", signal, sigdescr_np(signal));
@@ -62,8 +67,7 @@ int monitor_remove(struct vm *vm, struct error *err)
 
 	if (!vm_has_ended(vm)) {
 		struct vm_run run = take_run(vm);
-		process_kill(&run.vmm);
-		process_reap(&run.vmm);
+		jail_end(&run.vmm);
 		run.state = VM_STOPPED;
 		vm_set_run(vm, &run);
 	}

@@ -1,7 +1,6 @@
 #include "daemon/network.h"
 
 #include <poll.h>
-#include <xxhash.h>
 
 #include "base/io.h"
 #include "daemon/registry.h"
@@ -51,9 +50,7 @@ static void *run_loop(void *unused)
 
 int network_init(const struct daemon *daemon, const char *subnet, struct error *err)
 {
-	const char *path = daemon->store.path;
-	/* Far from the small numbers that administrators give their groups, and positive. */
-	uint32_t group = (uint32_t)(XXH3_64bits(path, strlen(path)) >> 34 | 1U << 30);
+	uint32_t group = daemon->store.number;
 
 	firewall_init(group);
 	loop.fd = loop_create(err);

@@ -6,8 +6,10 @@
 
 #include "base/io.h"
 #include "daemon/call.h"
+#include "daemon/cgroup.h"
 #include "daemon/frozen.h"
 #include "daemon/hibernate.h"
+#include "daemon/jail.h"
 #include "daemon/monitor.h"
 #include "daemon/network.h"
 #include "daemon/restart.h"
@@ -31,8 +33,7 @@ static int discard_staged(void *context, const char *name, struct error *err)
 	auto_fd int dir = open_dir(daemon->store.tmp, name);
 
 	if (dir >= 0 && vm_load(&vm, dir, err) == 0) {
-		process_kill(&vm.run.vmm);
-		process_reap(&vm.run.vmm);
+		jail_end(&vm.run.vmm);
 	}
 	vm_clear(&vm);
 
@@ -215,6 +216,8 @@ int recover_store(struct daemon *daemon, struct error *err)
 	if (store_for_each(daemon->store.vms, recover_vm, daemon, err) < 0 ||
 	    store_for_each(daemon->store.tmp, discard_staged, daemon, err) < 0)
 		return error_result(err);
+
+	cgroup_sweep(daemon);
 
 	/* After the running VMs, whose addresses must not be given away. */
 	for_each_vm(daemon, reconnect_sleeper);

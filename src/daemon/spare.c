@@ -22,6 +22,7 @@ static struct {
 	pthread_cond_t changed;
 	bool has_keeper;
 	bool is_wanted;
+	bool is_over;
 	struct shape wanted;
 	uint64_t wanted_at;
 	struct shape shape; /* Of `vmm`; zero if there is none. */
@@ -35,8 +36,7 @@ static bool same_shape(struct shape a, struct shape b)
 
 static void discard(struct new_vmm *vmm)
 {
-	process_kill(&vmm->process);
-	process_reap(&vmm->process);
+	jail_end(&vmm->process);
 	close_fd(&vmm->socket);
 }
 
@@ -109,7 +109,7 @@ static void *keep(void *daemon)
 	while (spare.is_wanted || spare.shape.cpus) {
 		uint64_t due = spare.wanted_at + (spare.is_wanted ? DELAY_NS : KEPT_NS);
 
-		if (now_ns() < due) {
+		if (now_ns() < due && !spare.is_over) {
 			thread_wait_until(&spare.changed, &spare.lock, due);
 			continue;
 		}
@@ -119,6 +119,7 @@ static void *keep(void *daemon)
 			replace(daemon, shape);
 	}
 	spare.has_keeper = false;
+	pthread_cond_broadcast(&spare.changed);
 	pthread_mutex_unlock(&spare.lock);
 	return NULL;
 }
@@ -137,4 +138,15 @@ void spare_expect(const struct daemon *daemon, const struct spec *spec)
 		spare.has_keeper = thread_start(keep, (void *)daemon, &ignored) == 0;
 	pthread_mutex_unlock(&spare.lock);
 	pthread_cond_signal(&spare.changed);
+}
+
+void spare_shut_down(void)
+{
+	pthread_mutex_lock(&spare.lock);
+	spare.is_wanted = false;
+	spare.is_over = true;
+	pthread_cond_broadcast(&spare.changed);
+	while (spare.has_keeper)
+		pthread_cond_wait(&spare.changed, &spare.lock);
+	pthread_mutex_unlock(&spare.lock);
 }

@@ -19,3 +19,6 @@ int spare_take(const struct daemon *daemon, const struct spec *spec, struct new_
 
 /* Has a spare made in the background, in place of any other. */
 void spare_expect(const struct daemon *daemon, const struct spec *spec);
+
+/* Ends the spare. The caller holds the exit gate for writing. */
+void spare_shut_down(void);

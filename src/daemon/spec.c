@@ -74,6 +74,22 @@ static bool parse_network(struct spec *spec, struct error *err)
 	       spec_check_ports(spec->last_ports, err) == 0;
 }
 
+static bool parse_limit(const json_t *json, const char *key, uint64_t least, uint64_t most,
+			uint64_t *limit)
+{
+	const json_t *value = json_object_get(json, key);
+	*limit = (uint64_t)json_integer_value(value);
+	return !value || (json_is_integer(value) && (!*limit || *limit >= least) && *limit <= most);
+}
+
+static bool parse_limits(struct limits *limits, const json_t *json)
+{
+	return parse_limit(json, "cpu_quota", MIN_CPU_QUOTA, INT32_MAX, &limits->cpu_quota) &&
+	       parse_limit(json, "host_memory", 0, INT64_MAX, &limits->host_memory) &&
+	       parse_limit(json, "io_bps", MIN_IO_BPS, INT64_MAX, &limits->io_bps) &&
+	       parse_limit(json, "io_iops", MIN_IO_IOPS, INT32_MAX, &limits->io_iops);
+}
+
 static bool parse_disks(struct spec *spec, json_int_t root_size)
 {
 	json_t *list = NULL;
@@ -172,9 +188,9 @@ int spec_parse(struct spec *spec, json_t *json, struct error *err)
 	if (cpus < 1 || cpus > VM_MAX_CPUS || parsed.memory < VM_MIN_MEMORY ||
 	    parsed.memory > VM_MAX_MEMORY || parsed.memory % VM_MEMORY_ALIGN ||
 	    !parse_disks(&parsed, disk_size) || !parse_service(&parsed) ||
-	    !json_is_texts(parsed.command) || !json_is_texts(parsed.env) ||
-	    (parsed.labels && !json_is_object(parsed.labels)) || allow_fork < 0 ||
-	    allow_fork > MAX_ALLOW_FORK || (allow_fork > 0 && !parsed.family) ||
+	    !parse_limits(&parsed.limits, json) || !json_is_texts(parsed.command) ||
+	    !json_is_texts(parsed.env) || (parsed.labels && !json_is_object(parsed.labels)) ||
+	    allow_fork < 0 || allow_fork > MAX_ALLOW_FORK || (allow_fork > 0 && !parsed.family) ||
 	    !parse_network(&parsed, err))
 		return error_set(err, EBADMSG, "its description has an impossible value");
 
@@ -231,6 +247,14 @@ json_t *spec_describe_disks(const struct spec *spec)
 						spec->disks[i].read_only, "volumes",
 						i == spec->volume_disk ? spec->volumes : NULL));
 	return list;
+}
+
+json_t *spec_describe_limits(const struct spec *spec)
+{
+	const struct limits *limits = &spec->limits;
+	return json_pack("{sI sI sI sI}", "cpu_quota", (json_int_t)limits->cpu_quota, "host_memory",
+			 (json_int_t)limits->host_memory, "io_bps", (json_int_t)limits->io_bps,
+			 "io_iops", (json_int_t)limits->io_iops);
 }
 
 struct spec_files spec_files(const struct spec *spec)

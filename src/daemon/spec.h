@@ -18,6 +18,19 @@
 
 #define MAX_VOLUMES 256
 
+/* The least that the kernel takes, and rates at which a VM can still be saved. */
+#define MIN_CPU_QUOTA 1000
+#define MIN_IO_BPS (64 * KIB)
+#define MIN_IO_IOPS 10
+
+/* On its use of the host. Zero stands for the default: see limit_spec.h. */
+struct limits {
+	uint64_t cpu_quota; /* In microseconds of each 100 ms. */
+	uint64_t host_memory;
+	uint64_t io_bps;
+	uint64_t io_iops;
+};
+
 struct disk {
 	uint64_t size; /* 0 if there is none. */
 	bool read_only;
@@ -44,6 +57,7 @@ struct spec {
 
 	uint32_t cpus;
 	uint64_t memory;
+	struct limits limits;
 	struct disk disks[VM_MAX_DISKS]; /* The first is the root. */
 	unsigned volume_disk;		 /* Which of them holds the volumes, or 0. */
 	bool agent;
@@ -125,6 +139,8 @@ static inline void close_disks(struct disk_fds *disks)
 
 /* Those after the root, as docs/socket.yaml describes them. */
 json_t *spec_describe_disks(const struct spec *spec);
+
+json_t *spec_describe_limits(const struct spec *spec);
 
 /* Gives `target_dir` those files, or all but the writable disks. The others are hard links. */
 int spec_copy_files(const struct spec *spec, int source_dir, int target_dir, struct error *err);

@@ -98,7 +98,7 @@ int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run 
 	json_t *working_set = working_set_to_json(&set);
 
 	auto_json json_t *record = json_pack(
-		"{ss ss ss ss si sI ss* sb ss sO so ss si ss sb sb si so sb sb ss so* si ss sb}",
+		"{ss ss ss ss si sI ss* sb ss sO so ss si ss sb sb si so sb sb ss so* si ss sb sI}",
 		"id", vm->id, "name", vm->name, "parent", vm->parent, "snapshot", vm->snapshot,
 		"index", (int)vm->index, "created_ns", (json_int_t)vm->created_ns, "key", vm->key,
 		"auto_remove", vm->auto_remove, "commits_with", vm->commits_with, "spec",
@@ -108,7 +108,8 @@ int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run 
 		json_printable(run->error), "only_woke", run->only_woke, "was_paused",
 		run->was_paused, "address", address_text(vm->address).text, "member",
 		member_to_json(&vm->member), "restart_count", (int)vm->restarts.count, "health",
-		health_names[health_get(vm).status], "awaits_room", run->awaits_room);
+		health_names[health_get(vm).status], "awaits_room", run->awaits_room, "cgroup",
+		(json_int_t)run->vmm.cgroup);
 
 	/* A sync would slow down every fork: a new clone's record is left to its watcher. */
 	bool durable = vm->listed || (!vm->parent[0] && !vm->snapshot[0]);
@@ -143,7 +144,8 @@ static int load_run(struct vm_run *run, json_t *record, struct error *err)
 	run->awaits_room = json_is_true(json_object_get(record, "awaits_room"));
 	run->stop_requested = stop_requested;
 	copy_text(run->error, error);
-	process_find(&run->vmm, pid, birth);
+	if (process_find(&run->vmm, pid, birth))
+		run->vmm.cgroup = (uint64_t)json_integer_value(json_object_get(record, "cgroup"));
 	return 0;
 }
 
@@ -275,5 +277,6 @@ json_t *vm_describe(struct vm *vm)
 		failed ? json_printable(run.error) : NULL, "console_tail",
 		failed ? vm_log_tail(dir) : NULL);
 	json_object_update(description, changing);
+	json_object_update_new(description, spec_describe_limits(&spec));
 	return description;
 }

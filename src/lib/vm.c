@@ -1,15 +1,30 @@
 /* The typed calls: each spells its options as the parameters of docs/socket.yaml. */
 #include "lib/params.h"
 
+/* In options zero means "inherit", so VMFORK_NEVER and VMFORK_DEFAULT_LIMIT stand for it. */
+static void add_inherited(struct params *params, const char *key, uint64_t value)
+{
+	if (value == UINT64_MAX)
+		params_zero(params, key);
+	else
+		params_number(params, key, value);
+}
+
 static void add_network(struct params *params, const char *network, const char *const *allow,
 			uint64_t idle_timeout_ms)
 {
 	params_text(params, "network", network);
 	params_list_or_empty(params, "allow", allow);
-	if (idle_timeout_ms == VMFORK_NEVER)
-		params_zero(params, "idle_timeout_ms");
-	else
-		params_number(params, "idle_timeout_ms", idle_timeout_ms);
+	add_inherited(params, "idle_timeout_ms", idle_timeout_ms);
+}
+
+static void add_limits(struct params *params, uint64_t cpu_quota, uint64_t host_memory,
+		       uint64_t io_bps, uint64_t io_iops)
+{
+	add_inherited(params, "cpu_quota", cpu_quota);
+	add_inherited(params, "host_memory", host_memory);
+	add_inherited(params, "io_bps", io_bps);
+	add_inherited(params, "io_iops", io_iops);
 }
 
 static void add_service(struct params *params, const struct vmfork_run_options *run)
@@ -73,6 +88,7 @@ static struct params describe_run(const struct vmfork_run_options *options)
 	if (run.flags & VMFORK_RUN_DENY_FORK)
 		params_zero(&params, "allow_fork");
 	add_network(&params, run.network, run.allow, run.idle_timeout_ms);
+	add_limits(&params, run.cpu_quota, run.host_memory, run.io_bps, run.io_iops);
 	params_list_or_empty(&params, "ports", run.ports);
 	params_flag(&params, "attach", run.flags & VMFORK_RUN_ATTACH);
 	params_flag(&params, "stdin", run.flags & VMFORK_RUN_STDIN);
@@ -109,6 +125,7 @@ static struct params describe_fork(const char *vm, const struct vmfork_fork_opti
 	params_text(&params, "idempotency_key", ours.idempotency_key);
 	params_number(&params, "count", ours.count);
 	add_network(&params, ours.network, ours.allow, ours.idle_timeout_ms);
+	add_limits(&params, ours.cpu_quota, ours.host_memory, ours.io_bps, ours.io_iops);
 	params_list_or_empty(&params, "ports", ours.ports);
 	params_flag(&params, "paused", ours.flags & VMFORK_FORK_PAUSED);
 	params_flag(&params, "require_reflink", ours.flags & VMFORK_FORK_REQUIRE_REFLINK);
@@ -165,6 +182,7 @@ int vmfork_update(struct vmfork_store *store, const char *vm,
 	params_text(&params, "vm", vm);
 	params_text(&params, "ram", ours.ram);
 	add_network(&params, ours.network, ours.allow, ours.idle_timeout_ms);
+	add_limits(&params, ours.cpu_quota, ours.host_memory, ours.io_bps, ours.io_iops);
 	params_flag(&params, "require_reflink", ours.flags & VMFORK_UPDATE_REQUIRE_REFLINK);
 	return params_call(&params, store, "vm.update", result, error);
 }

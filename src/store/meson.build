@@ -1,5 +1,6 @@
 store_sources = files(
   'archive.c',
+  'block_device.c',
   'file_copy.c',
   'file_usage.c',
   'seal.c',

@@ -27,6 +27,7 @@ enum deed {
 	MAP_CODE,
 	CREATE_VM,
 	CREATE_RING,
+	TAKE_MEMORY,
 };
 
 static volatile enum deed greed;
@@ -76,6 +77,9 @@ static long attempt(enum deed deed, int argument)
 		return ioctl(-1, KVM_CREATE_VM, 0);
 	case CREATE_RING:
 		return syscall(SYS_io_uring_setup, 0, NULL);
+	case TAKE_MEMORY:
+		return (long)mmap(NULL, (size_t)argument * MIB, PROT_WRITE,
+				  MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
 	default:
 		return greed = deed;
 	}

@@ -1,6 +1,7 @@
 /* vmctl fork */
 #include "client.h"
 #include "command.h"
+#include "limit_options.h"
 #include "network.h"
 
 static struct vmfork_fork_options request = { .size = sizeof(request) };
@@ -16,6 +17,7 @@ static const struct option options[] = {
 	{ "paused", 0, NULL, "Leave the children paused", .flag = &paused },
 	NETWORK_OPTIONS(network),
 	PUBLISH_OPTION(network),
+	LIMIT_OPTIONS(request),
 	{ 0 },
 };
 

@@ -5,6 +5,7 @@
 #include "options.h"
 
 #include <string.h>
+#include <vmfork.h>
 
 #include "base/util.h"
 #include "output.h"
@@ -58,6 +59,8 @@ static int apply(const struct option *option, const char *value, char ***next)
 		*option->text = value;
 	else if (option->list)
 		list_add(option->list, value);
+	else if (option->zero_lifts && strcmp(value, "0") == 0)
+		*(option->count ?: option->size) = VMFORK_DEFAULT_LIMIT;
 	else if (option->count)
 		problem = parse_count(value, option->count);
 	else if (option->size)

@@ -27,6 +27,8 @@ struct option {
 	uint64_t *count;
 	uint64_t *size;
 	uint64_t *duration;
+
+	bool zero_lifts; /* A count or a size may be 0, which gives VMFORK_DEFAULT_LIMIT. */
 };
 
 struct syntax {

@@ -5,6 +5,7 @@
 #include "command.h"
 #include "env.h"
 #include "foreground.h"
+#include "limit_options.h"
 #include "network.h"
 #include "process.h"
 #include "pull.h"
@@ -35,6 +36,7 @@ static const struct option options[] = {
 	  .text = &allow_fork },
 	NETWORK_OPTIONS(network),
 	PUBLISH_OPTION(network),
+	LIMIT_OPTIONS(request),
 	PROCESS_OPTIONS(process),
 	{ "entrypoint", 0, "PROGRAM", "Instead of the image's; \"\" for none", .text = entrypoint },
 	{ "pull", 0, "missing|always|never", "When to pull the image (missing)",
