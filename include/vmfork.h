@@ -378,6 +378,7 @@ int vmfork_attach(struct vmfork_store *store, const char *vm, const char *sessio
 struct vmfork_copy_options {
 	uint32_t size;
 	uint32_t flags;
+	uint64_t stall_ms; /* How long the guest may hold the transfer up. Default: 5 minutes. */
 };
 
 /*

@@ -63,6 +63,14 @@ const char *frame_next(const struct frame *request, const char *key, const char 
 	return NULL;
 }
 
+/* EAGAIN is a socket's own timeout. */
+static int failed(const char *doing, struct error *err)
+{
+	if (errno == EAGAIN)
+		return error_set(err, ETIMEDOUT, "the other side has stalled");
+	return error_errno(err, "%s a message", doing);
+}
+
 int frame_send(int socket, uint32_t type, const void *payload, size_t size, struct error *err)
 {
 	/* One write, so that a small frame crosses vsock as one packet. */
@@ -78,7 +86,7 @@ int frame_send(int socket, uint32_t type, const void *payload, size_t size, stru
 		return 0;
 	if (errno == EPIPE || errno == ECONNRESET)
 		return error_set(err, ECONNRESET, "the connection was closed");
-	return error_errno(err, "sending a message");
+	return failed("sending", err);
 }
 
 static int receive(int socket, void *buffer, size_t size, uint64_t deadline, struct error *err)
@@ -92,7 +100,7 @@ static int receive(int socket, void *buffer, size_t size, uint64_t deadline, str
 		if (received == 0 || (received < 0 && errno == ECONNRESET))
 			return error_set(err, ECONNRESET, "the connection was closed");
 		if (received < 0)
-			return error_errno(err, "receiving a message");
+			return failed("receiving", err);
 		done += (size_t)received;
 	}
 	return 0;

@@ -1,9 +1,12 @@
 /* File copies. The daemon only connects the two ends; the files are read and written here. */
 #include <fcntl.h>
+#include <sys/socket.h>
 
 #include "base/file_tree.h"
 #include "base/util.h"
 #include "lib/params.h"
+
+#define DEFAULT_STALL_MS 300000
 
 /* Returns a blocking socket to the agent. */
 static int open_copy(struct vmfork_store *store, const char *method, const char *vm,
@@ -25,6 +28,11 @@ static int open_copy(struct vmfork_store *store, const char *method, const char 
 	if (socket < 0)
 		return error_raise(error, EPROTO, "no descriptor came with vmforkd's answer");
 	(void)fcntl(socket, F_SETFL, 0);
+
+	uint64_t stall_ms = ours.stall_ms ?: DEFAULT_STALL_MS;
+	struct timeval limit = { (time_t)(stall_ms / 1000), (suseconds_t)(stall_ms % 1000 * 1000) };
+	setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
+	setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
 	return socket;
 }
 

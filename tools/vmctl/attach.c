@@ -11,6 +11,10 @@
 #define CHUNK (64 * KIB)
 #define DETACH_KEY (']' & 0x1f)
 
+/* What a guest is allowed after a command's timeout: time, and the output that was on its way. */
+#define OVERDUE_NS (10 * NS_PER_S)
+#define OVERDUE_BYTES (16 * MIB)
+
 /* Not one of enum attach_end. */
 #define GO_ON (-2)
 
@@ -74,7 +78,7 @@ static ssize_t read_input(void *buffer, size_t room, bool *open)
 
 /* Waits until something can move, and writes the pending output if that can. */
 static int wait_and_write(struct pollfd slots[SLOTS], int guest, int events, bool wants_input,
-			  struct pending *pending)
+			  struct pending *pending, int timeout_ms)
 {
 	if (pending->size)
 		events &= ~POLLIN;
@@ -82,7 +86,7 @@ static int wait_and_write(struct pollfd slots[SLOTS], int guest, int events, boo
 	slots[INPUT] = (struct pollfd){ wants_input ? STDIN_FILENO : -1, POLLIN };
 	slots[OUTPUT] = (struct pollfd){ pending->size ? pending->fd : -1, POLLOUT };
 	slots[SIGNALS] = (struct pollfd){ signals_fd(), POLLIN };
-	if (TEMP_FAILURE_RETRY(poll(slots, SLOTS, -1)) < 0)
+	if (TEMP_FAILURE_RETRY(poll(slots, SLOTS, timeout_ms)) < 0)
 		return io_failed("waiting for the guest");
 	/* The write may block, so it yields to a signal that is already waiting. */
 	return slots[OUTPUT].revents && !slots[SIGNALS].revents ? write_pending(pending) : GO_ON;
@@ -95,7 +99,20 @@ struct pump {
 	bool can_detach; /* With the key. */
 	bool key_typed;
 	int fatal_signal; /* That has ended vmctl's part in a session. */
+
+	uint64_t due; /* When the command times out, or 0. */
+	uint64_t late_ns, late_bytes;
 };
+
+/* Time that goes on a slow reader of the output is not held against the guest. */
+static bool is_overdue(struct pump *pump, uint64_t since, size_t pending, size_t written)
+{
+	if (!pump->due || since < pump->due)
+		return false;
+	pump->late_ns += pending ? 0 : now_ns() - since;
+	pump->late_bytes += written;
+	return pump->late_ns > OVERDUE_NS || pump->late_bytes > OVERDUE_BYTES;
+}
 
 static int forward_signals(struct pump *pump)
 {
@@ -150,12 +167,17 @@ static int pump_command(struct pump *pump, struct vmfork_error **error)
 	int end = GO_ON;
 
 	while (end == GO_ON) {
+		uint64_t began = now_ns();
 		if (!pending.size && (end = take_output(stream, &pending, error)) != GO_ON)
 			break;
 
 		struct pollfd slots[SLOTS];
+		size_t size = pending.size;
 		end = wait_and_write(slots, vmfork_stream_fd(stream), vmfork_stream_events(stream),
-				     pump->input_open && vmfork_stream_room(stream), &pending);
+				     pump->input_open && vmfork_stream_room(stream), &pending,
+				     pump->due ? 1000 : -1);
+		if (end == GO_ON && is_overdue(pump, began, size, size - pending.size))
+			end = ATTACH_OVERDUE;
 		if (end == GO_ON && slots[INPUT].revents)
 			end = forward_input(pump);
 		if (end == GO_ON && slots[SIGNALS].revents)
@@ -188,6 +210,8 @@ enum attach_end attach_command(struct outcome *outcome, const struct streams *st
 		vmfork_stream_signal(stream, streams->first_signal, NULL);
 
 	struct pump pump = { stream, streams, streams->input, prepare_terminal(streams) };
+	if (streams->timeout_ms)
+		pump.due = now_ns() + streams->timeout_ms * NS_PER_MS;
 	enum attach_end end = pump_command(&pump, &outcome->error);
 	terminal_restore();
 
@@ -195,7 +219,10 @@ enum attach_end attach_command(struct outcome *outcome, const struct streams *st
 		fputc('\n', stderr);
 	if (end == ATTACH_DETACHED)
 		*exit_status = pump.fatal_signal ? 128 + pump.fatal_signal : 0;
-	if (end == ATTACH_ENDED && vmfork_stream_timed_out(stream)) {
+	if (end == ATTACH_OVERDUE) {
+		report("the command timed out, and its guest has not said that it was killed");
+		*exit_status = EXIT_TIMED_OUT;
+	} else if (end == ATTACH_ENDED && vmfork_stream_timed_out(stream)) {
 		report("the command timed out, and was killed");
 		*exit_status = EXIT_TIMED_OUT;
 	} else if (end == ATTACH_ENDED) {
@@ -275,7 +302,7 @@ enum attach_end attach_bytes(int fd, bool input, void (*on_signal)(void))
 	while (end == GO_ON) {
 		struct pollfd slots[SLOTS];
 		end = wait_and_write(slots, fd, keys.size ? POLLIN | POLLOUT : POLLIN,
-				     keys.open && keys.size < sizeof(keys.bytes), &pending);
+				     keys.open && keys.size < sizeof(keys.bytes), &pending, -1);
 		if (keys.size && slots[GUEST].revents)
 			send_keys(fd, &keys);
 		if (end == GO_ON && slots[INPUT].revents)

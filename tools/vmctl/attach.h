@@ -11,6 +11,7 @@ enum attach_end {
 	ATTACH_ENDED,
 	ATTACH_NO_READER, /* Nobody reads stdout or stderr any more. */
 	ATTACH_LOST,	  /* A command's stream broke; the error is in the outcome, unreported. */
+	ATTACH_OVERDUE,	  /* The guest has not ended a command that has timed out. */
 	ATTACH_DETACHED,  /* The user typed Ctrl-], or a session waits for more input. */
 };
 
@@ -20,7 +21,8 @@ struct streams {
 	/* Signals, Ctrl-] and, unless `pass_eof`, the end of the input are not for the command. */
 	bool session;
 	bool pass_eof;
-	int first_signal; /* Or 0. */
+	int first_signal;    /* Or 0. */
+	uint64_t timeout_ms; /* That the guest is to enforce, or 0. */
 };
 
 /* clang-format off */

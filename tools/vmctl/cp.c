@@ -5,6 +5,14 @@
 #include "client.h"
 #include "command.h"
 
+static struct vmfork_copy_options request = { .size = sizeof(request) };
+
+static const struct option options[] = {
+	{ "stall-timeout", 0, "DURATION", "Give up if nothing moves for this long (5m)",
+	  .duration = &request.stall_ms },
+	{ 0 },
+};
+
 /* Cuts "VM:PATH" in two and returns PATH. NULL for a host path, which "./" makes of any name. */
 static char *split_guest_path(char *operand)
 {
@@ -36,8 +44,8 @@ static int cp(char **operands)
 	/* As with Docker, a path in the guest starts from its root. */
 	auto_free char *path = format_text("%s%s", *guest == '/' ? "" : "/", guest);
 	auto_outcome struct outcome outcome = { 0 };
-	int status = from_guest ? vmfork_copy_out(store, vm, path, host, NULL, &outcome.error)
-				: vmfork_copy_in(store, vm, host, path, NULL, &outcome.error);
+	int status = from_guest ? vmfork_copy_out(store, vm, path, host, &request, &outcome.error)
+				: vmfork_copy_in(store, vm, host, path, &request, &outcome.error);
 	if (status == 0 && globals.json)
 		puts("{}");
 	return outcome_check(&outcome, status);
@@ -49,5 +57,6 @@ const struct command command_cp = {
 	.summary = "Copy a file or a tree into or out of a VM",
 	.min_operands = 2,
 	.max_operands = 2,
+	.options = options,
 	.run = cp,
 };

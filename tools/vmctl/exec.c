@@ -52,7 +52,8 @@ int exec_in(const char *vm, char **operands, const struct exec_args *args)
 						&outcome.result, &outcome.error)) < 0)
 		return vmfork_error_exit_status(outcome.error);
 
-	struct streams streams = { process.interactive, process.tty, session, args->pass_eof };
+	struct streams streams = { process.interactive, process.tty, session, args->pass_eof,
+				   .timeout_ms = args->timeout_ms };
 	if (!process.detach)
 		return attach_until_end(&outcome, &streams);
 	if (globals.json)
