@@ -114,8 +114,12 @@ static int make_group(const struct store *store, const char *parent_path, struct
 	if (status.f_type != CGROUP2_SUPER_MAGIC)
 		return error_set(err, ENOTSUP, "%s is not a cgroup of version 2", parent_path);
 
+	/* Not by its path, which a store in another mount namespace may have too. */
+	struct stat root;
 	auto_free char *absolute = realpath(parent_path, NULL);
-	if (!absolute || asprintf(&group.path, "%s/vmfork-%08x", absolute, store->number) < 0 ||
+	if (!absolute || fstat(store->root, &root) < 0 ||
+	    asprintf(&group.path, "%s/vmfork-%jx-%jx", absolute, (uintmax_t)root.st_dev,
+		     (uintmax_t)root.st_ino) < 0 ||
 	    (mkdir(group.path, 0755) < 0 && errno != EEXIST) ||
 	    (group.dir = open(group.path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
 		return error_errno(err, "making a cgroup in %s", parent_path);
@@ -232,7 +236,7 @@ static struct name rate(uint64_t limit)
 
 int cgroup_limit(uint64_t number, const struct spec *spec, struct error *err)
 {
-	if (!number)
+	if (!number || group.dir < 0)
 		return 0;
 
 	struct limits limits = limit_spec_in_effect(spec);

@@ -3,6 +3,7 @@
 
 #include "base/peer_output.h"
 #include "daemon/call.h"
+#include "daemon/limit_spec.h"
 #include "daemon/snapshot.h"
 #include "snapshot/state.h"
 #include "store/archive.h"
@@ -125,6 +126,7 @@ static void drop_privileges(json_t *spec)
 	json_object_del(spec, "allow");
 	json_object_del(spec, "ports");
 	json_object_del(spec, "allow_fork");
+	limit_spec_copy(spec, NULL);
 }
 
 static int import(struct call *call, int fd, const char *name, struct error *err)

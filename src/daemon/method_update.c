@@ -59,6 +59,12 @@ static int change_network(struct vm *vm, struct spec *spec, struct error *err)
 	return 0;
 }
 
+static int change_limits(const struct call *call, const struct vm *vm, const struct spec *spec,
+			 struct error *err)
+{
+	return limit_spec_is_given(call) ? cgroup_limit(vm->run.vmm.cgroup, spec, err) : 0;
+}
+
 static int change_spec(struct call *call, struct vm *vm, struct error *err)
 {
 	auto_spec struct spec spec = { 0 };
@@ -68,11 +74,14 @@ static int change_spec(struct call *call, struct vm *vm, struct error *err)
 	if (network_spec_apply(json, call, err) < 0 || limit_spec_apply(json, call, err) < 0 ||
 	    spec_parse(&spec, json, err) < 0)
 		return error_result(err);
-	if (cgroup_limit(vm->run.vmm.cgroup, &spec, err) < 0 ||
-	    change_network(vm, &spec, err) < 0) {
-		cgroup_limit(vm->run.vmm.cgroup, &vm->spec, &(struct error){ 0 });
+	if (change_limits(call, vm, &spec, err) < 0 || change_network(vm, &spec, err) < 0) {
+		change_limits(call, vm, &vm->spec, &(struct error){ 0 });
 		return error_result(err);
 	}
+	if (limit_spec_is_given(call) && vm_is_live(vm) && !vm->run.vmm.cgroup)
+		call_warn(
+			call,
+			"its VMM has no cgroup, so limits hold only once it next wakes or starts");
 
 	vm_swap_spec(vm, &spec);
 	if (vm_is_live(vm))

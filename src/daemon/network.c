@@ -1,6 +1,7 @@
 #include "daemon/network.h"
 
 #include <poll.h>
+#include <xxhash.h>
 
 #include "base/io.h"
 #include "daemon/registry.h"
@@ -50,7 +51,9 @@ static void *run_loop(void *unused)
 
 int network_init(const struct daemon *daemon, const char *subnet, struct error *err)
 {
-	uint32_t group = daemon->store.number;
+	const char *path = daemon->store.path;
+	/* Far from the small numbers that administrators give their groups, and positive. */
+	uint32_t group = (uint32_t)(XXH3_64bits(path, strlen(path)) >> 34 | 1U << 30);
 
 	firewall_init(group);
 	loop.fd = loop_create(err);

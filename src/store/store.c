@@ -7,7 +7,6 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <xxhash.h>
 
 #include "base/io.h"
 #include "base/util.h"
@@ -154,8 +153,6 @@ int store_open(struct store *store, const char *path, struct error *err)
 			return error_errno(err, "store %s: opening %s", path, subdirectories[i]);
 	}
 	store->reflink = can_reflink(store->tmp);
-	/* Far from the small numbers that administrators give their groups, and positive. */
-	store->number = (uint32_t)(XXH3_64bits(store->path, strlen(store->path)) >> 34 | 1U << 30);
 	return 0;
 }
 

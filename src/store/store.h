@@ -14,8 +14,6 @@
 
 struct store {
 	char *path; /* Absolute. */
-	uint32_t
-		number; /* Names what it has outside itself: a group of links, a table, a cgroup. */
 	int root;
 	int vms;
 	int snapshots;

@@ -76,7 +76,7 @@ def test_each_vmm_has_a_cgroup_which_goes_with_it(store, probe):
     assert not groups[0].parent.exists()
 
 
-def test_limits_are_inherited_changed_and_lifted(store):
+def test_limits_are_inherited_changed_and_lifted(store, scratch):
     parent = start_probe(store, *OPTIONS)
     parent.do("snapshot", "limited")
     parent.do("hibernate")
@@ -85,6 +85,9 @@ def test_limits_are_inherited_changed_and_lifted(store):
         assert_is_limited(vm)
     lifted = [word if str(word).startswith("--") else 0 for word in OPTIONS]
     assert_has_defaults(parent.fork(*lifted))
+    store.vmctl("export", "limited", scratch / "file")
+    store.vmctl("import", scratch / "file", "foreign")
+    assert_has_defaults(parent.restore("foreign"))
 
     store.vmctl("daemon", "stop")
     parent.do("update", *lifted)
@@ -158,6 +161,9 @@ def test_without_cgroups_vms_still_wake_and_new_limits_are_refused(store):
     assert check["status"] == "warning"
     assert "not a cgroup of version 2" in check["detail"]
     store.refuses("update", "--cpu-quota", 5000, vm, saying=["cannot be enforced", ROOT])
+
+    store.vmctl("daemon", "stop")
+    assert "next wakes" in vm.do("update", *OPTIONS).err
 
 
 def test_the_daemon_can_be_given_a_cgroup(store, scratch):
