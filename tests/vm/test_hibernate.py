@@ -41,7 +41,8 @@ def test_it_costs_no_process_and_no_ram_and_goes_on(store, ram):
         described = vm.inspect()
         assert (described["state"], described["pid"], described["ram"]) == ("hibernated", None, ram)
         assert not is_alive(pid)
-        assert cached_bytes(vm) == 0
+        # Linux skips pages that are busy, such as those of a readahead that is under way.
+        assert cached_bytes(vm) <= 4 * MIB
         assert vm.id in store.vmctl("ps", "-q").out
         vm.do("wake")
         assert vm.count() == cycle + 1
