@@ -59,9 +59,12 @@ static_vmm = common + {
 vmm = executable('vmfork-vmm', memory_sources, machine_sources, devices_sources, vmm_sources,
   snapshot_sources, link_args: ['-static-pie', '-Wl,-z,relro,-z,now'], kwargs: static_vmm + helper)
 
-executable('vmforkd', store_sources, image_sources, net_sources, daemon_sources,
-  link_with: [snapshot, base], kwargs: program + helper,
-  dependencies: [threads, jansson, libcap, liburing, nettle, xxhash, zstd, networking])
+daemon_libraries = {
+  'link_with': [snapshot, base],
+  'dependencies': [threads, jansson, libcap, liburing, nettle, xxhash, zstd, networking],
+}
+vmforkd = executable('vmforkd', store_sources, image_sources, net_sources, daemon_sources,
+  kwargs: program + helper + daemon_libraries)
 
 vmctl_dependencies = [threads, jansson]
 if get_option('images')
@@ -106,4 +109,9 @@ if get_option('tests')
   shared_module('test-steps', 'tests/vm/steps.c', name_prefix: '')
   executable('test-hostile-vmm', 'tests/vm/hostile_vmm.c', objects: vmm.extract_all_objects(recursive: false),
     link_args: ['-static-pie', '-Wl,--wrap=close,--wrap=guest_memory_save'], kwargs: static_vmm)
+  executable('unjailed-vmforkd', 'tests/unjailed/daemon.c', objects: vmforkd.extract_all_objects(recursive: false),
+    link_args: '-Wl,--wrap=jail_spawn,--wrap=cgroup_init', pie: true, kwargs: common + daemon_libraries)
+  executable('unjailed-vmm', 'tests/unjailed/vmm.c', objects: vmm.extract_all_objects(recursive: false),
+    link_args: ['-Wl,--wrap=filter_start,--wrap=filter_tighten'] +
+      (get_option('b_sanitize') == 'none' ? ['-static-pie'] : []), kwargs: static_vmm)
 endif

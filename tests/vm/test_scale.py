@@ -1,0 +1,64 @@
+"""Many VMs at once, and many in turn. The time that a fork takes among them is in bench/."""
+
+import os
+from pathlib import Path
+
+import pytest
+from harness import EMULATED, KIB, LONG, MIB, wait_for
+from probe import start_probe
+
+pytestmark = [pytest.mark.probe, pytest.mark.weight(3), pytest.mark.timeout(7200 if LONG else 600)]
+
+GUESTS = 1000 if LONG and not EMULATED else 20
+CYCLES = 10_000 if LONG and not EMULATED else 50
+
+
+def usage(pid):
+    status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return {
+        "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
+        "threads": int(status["Threads"]),
+        "memory": int(status["RssAnon"].split()[0]) * KIB,
+    }
+
+
+def test_a_crowd_lives_at_once_and_is_adopted_by_the_next_daemon(store):
+    parent = start_probe(store, memory="32M")
+    vms = []
+    for _ in range(GUESTS):
+        parent.count()
+        vms += parent.children(ram="borrowed")
+    print("the daemon has", usage(store.daemon_pid()))
+
+    store.vmctl("daemon", "stop")
+    assert len(store.ids()) == GUESTS + 1
+    assert [vm.count() for vm in vms] == list(range(2, GUESTS + 2))
+    for vm in vms:
+        vm.call("vm.remove", force=True)
+
+
+def test_forks_and_removals_leave_the_daemon_as_it_was(store):
+    parent = start_probe(store, memory="32M")
+    pid = store.daemon_pid()
+
+    def cycle(count):
+        for number in range(count):
+            ram, network = ("own", "borrowed")[number % 2], ("nat", "none")[number % 10 > 0]
+            [child] = parent.children(ram=ram, network=network)
+            child.tell("ping")
+            child.call("vm.remove", force=True)
+
+    cycle(CYCLES // 5)
+    before = usage(pid)
+    cycle(CYCLES)
+    # What is made ahead of need, a VMM and some links, may not have been ready before.
+    limits = {"descriptors": 10, "threads": 2, "memory": MIB}
+    try:
+        wait_for(
+            lambda: all(usage(pid)[key] <= before[key] + more for key, more in limits.items()),
+            "the daemon to let go",
+            30,
+        )
+    finally:
+        print("the daemon had", before, "and has", usage(pid))
+    assert store.ids() == [parent.id]
