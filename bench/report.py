@@ -11,6 +11,7 @@ from statistics import median
 from typing import Any
 
 import calls
+import crowd
 import footprint
 import hibernation
 import image_size
@@ -21,7 +22,7 @@ from targets import Verdict, judge
 from vmm import Vmm, first_line
 
 TITLES = {name: scenario.title for name, scenario in SCENARIOS.items()} | {
-    module.NAME: module.TITLE for module in (hibernation, tcp, image_size, calls)
+    module.NAME: module.TITLE for module in (hibernation, tcp, image_size, calls, crowd)
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scenarios import SCENARIOS, Plan, Round, Scenario, Series
-from vmfork import Networked, Vmfork
+from vmfork import Networked, Unjailed, Vmfork
 
 from vmm import BenchError, Probe, Vmm, Way, first_line
 
@@ -81,19 +81,27 @@ class Side:
         self._parent.probe.do("verify")
 
 
+def choose_sides(
+    scenario: Scenario, vmfork: Vmfork, peers: list[Vmm], work: Path, stack: ExitStack
+) -> list[Vmm]:
+    if scenario.is_networked:
+        return [vmfork, Networked(vmfork)]
+    if scenario.is_about_jail:
+        return [vmfork, Unjailed(work, stack)]
+    able = [peer for peer in peers if peer.shares_ram or not scenario.fans_out]
+    return [vmfork, *able] if scenario.has_peer else [vmfork]
+
+
 def measure(
     vmfork: Vmfork, peers: list[Vmm], name: str, plan: Plan, kernel: str, work: Path
 ) -> dict[str, Series]:
     scenario = SCENARIOS[name]
-    vmms: list[Vmm] = [vmfork]
-    if scenario.is_networked:
-        vmms.append(Networked(vmfork))
-    elif scenario.has_peer:
-        vmms += [peer for peer in peers if peer.shares_ram or not scenario.fans_out]
     total = scenario.samples(plan) + (scenario.way != Way.OWN)
-    print(f"{name}: {total} rounds with {' and '.join(vmm.name for vmm in vmms)}", file=sys.stderr)
 
     with ExitStack() as stack:
+        vmms = choose_sides(scenario, vmfork, peers, work, stack)
+        names = " and ".join(vmm.name for vmm in vmms)
+        print(f"{name}: {total} rounds with {names}", file=sys.stderr)
         sides = {vmm.name: Side(vmm, scenario, plan, kernel, stack) for vmm in vmms}
         order = list(sides.values())
         for number in range(1, total + 1):

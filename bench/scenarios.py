@@ -22,6 +22,7 @@ class Plan:
     samples: int
     rounds: int
     fan_out: int
+    crowd: int
     linux_children: int
     transfer_mib: int
     small_image_mb: int
@@ -43,6 +44,7 @@ FULL = Plan(
     samples=10,
     rounds=50,
     fan_out=100,
+    crowd=1000,
     linux_children=30,
     transfer_mib=64,
     small_image_mb=50,
@@ -56,6 +58,7 @@ QUICK = Plan(
     samples=2,
     rounds=3,
     fan_out=4,
+    crowd=20,
     linux_children=2,
     transfer_mib=4,
     small_image_mb=1,
@@ -212,6 +215,8 @@ class Scenario:
     fans_out: bool = False
     # vmfork with a network takes the peer's place.
     is_networked: bool = False
+    # Or vmfork without its jail does.
+    is_about_jail: bool = False
 
 
 def fewer(plan: Plan) -> int:
@@ -260,6 +265,20 @@ SCENARIOS = {
         fewer,
         fans_out=True,
         is_networked=True,
+    ),
+    "jail": Scenario(
+        "as written-1, with and without the jail",
+        partial(written, 1),
+        Way.BORROWED,
+        lambda plan: 4 * plan.samples,
+        is_about_jail=True,
+    ),
+    "jail-fan-out": Scenario(
+        "as fan-out, with and without the jail",
+        partial(written, 1),
+        Way.BORROWED,
+        fans_out=True,
+        is_about_jail=True,
     ),
     "writing": Scenario(
         "borrowed RAM, the parent writes before and after the fork",

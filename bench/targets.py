@@ -5,12 +5,13 @@ from fractions import Fraction
 from statistics import median
 
 import calls
+import crowd
 import footprint
 import hibernation
 import image_size
 import tcp
 from scenarios import WRITTEN_MIB, Results
-from vmfork import Networked
+from vmfork import Networked, Unjailed
 
 AGEING_WINDOW = 5
 
@@ -57,6 +58,9 @@ TARGETS = [
     # A network that is a tenth of the whole.
     Target("first output with a network", "networked", "first_output_ms", Fraction(10, 9)),
     Target("fan-out with networks", "networked-fan-out", "first_output_ms", None),
+    Target("first output in the jail", "jail", "first_output_ms", Fraction(11, 10)),
+    Target("fan-out in the jail", "jail-fan-out", "first_output_ms", Fraction(11, 10)),
+    Target("the last fork of a crowd", crowd.NAME, "first_output_ms", Fraction(3, 2)),
     Target("TCP round trip", tcp.NAME, "round_trip_ms", Fraction(1)),
     Target("TCP to the guest, ms a MiB", tcp.NAME, "upload_ms_per_mib", Fraction(1)),
     Target("TCP from the guest, ms a MiB", tcp.NAME, "download_ms_per_mib", Fraction(1)),
@@ -94,9 +98,9 @@ def judge(results: Results, peer: str | None) -> list[Verdict]:
         }
         if values and target.scenario == "ageing":
             verdicts.append(judge_ageing(target, values["vmfork"]))
-        elif values and target.scenario == image_size.NAME:
+        elif values and target.scenario in (image_size.NAME, crowd.NAME):
             small, large = map(median, values.values())
-            verdicts.append(Verdict(target, large, small, "against a small one"))
+            verdicts.append(Verdict(target, large, small, f"against {next(iter(values))}"))
         elif values and target.against:
             samples = results[target.scenario]["vmfork"].samples
             ours, other = (
@@ -109,6 +113,9 @@ def judge(results: Results, peer: str | None) -> list[Verdict]:
         elif Networked.name in values and target.scenario != footprint.NAME:
             ours, without = median(values[Networked.name]), median(values["vmfork"])
             verdicts.append(Verdict(target, ours, without, "against no network"))
+        elif Unjailed.name in values:
+            ours, without = median(values["vmfork"]), median(values[Unjailed.name])
+            verdicts.append(Verdict(target, ours, without, "against no jail"))
         elif peer in values:
             ours, theirs = median(values["vmfork"]), median(values[peer])
             verdicts.append(Verdict(target, ours, theirs, f"against {peer}"))

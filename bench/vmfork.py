@@ -2,6 +2,7 @@
 
 import os
 import select
+import shutil
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,6 +20,7 @@ from vmm import (
     Stopwatch,
     Way,
     await_readable,
+    built,
     first_line,
 )
 
@@ -26,6 +28,7 @@ from vmm import (
 class Vmfork:
     name = "vmfork"
     shares_ram = True
+    program: str | Path = "vmforkd"
 
     def __init__(self, store: Path, stack: ExitStack) -> None:
         self.store = store
@@ -97,7 +100,7 @@ class Vmfork:
         return Probe(f"vmfork's {role}", console, console)
 
     def _connect(self) -> None:
-        first_line("vmforkd", "--store", self.store, "--detach")
+        first_line(self.program, "--store", self.store, "--detach")
         self._connection = self._stack.enter_context(socket.socket(socket.AF_UNIX))
         self._connection.connect(str(self.store / "vmforkd.sock"))
         self._daemon = JsonLines("vmforkd", self._connection)
@@ -122,6 +125,20 @@ class Vmfork:
         finally:
             self.call("daemon.stop")
             await_readable(daemon)
+
+
+class Unjailed(Vmfork):
+    """Another daemon, built without the jail, on a store of its own."""
+
+    name = "vmfork-unjailed"
+
+    def __init__(self, work: Path, stack: ExitStack) -> None:
+        directory = work / self.name
+        directory.mkdir()
+        stack.callback(shutil.rmtree, directory)
+        shutil.copy(built("unjailed-vmm"), directory / "vmfork-vmm")
+        self.program = shutil.copy(built("unjailed-vmforkd"), directory / "vmforkd")
+        super().__init__(directory / "store", stack)
 
 
 class Networked:
