@@ -234,7 +234,7 @@ static struct name rate(uint64_t limit)
 	return value;
 }
 
-int cgroup_limit(uint64_t number, const struct spec *spec, struct error *err)
+int cgroup_limit(uint64_t number, const struct spec *spec, bool is_new, struct error *err)
 {
 	if (!number || group.dir < 0)
 		return 0;
@@ -253,6 +253,10 @@ int cgroup_limit(uint64_t number, const struct spec *spec, struct error *err)
 	/* Otherwise swap would be a way round. A kernel without it has no such file. */
 	write_text(group.dir, name_of(number, "memory.swap.max").text,
 		   rate(limits.host_memory).text);
+
+	/* Even "max" would turn throttling on for the whole disk. */
+	if (is_new && !limits.io_bps && !limits.io_iops)
+		return 0;
 	return set(number, CGROUP_IO, err, "%u:%u rbps=%s wbps=%s riops=%s wiops=%s",
 		   major(group.device), minor(group.device), bps.text, bps.text, iops.text,
 		   iops.text);

@@ -30,7 +30,7 @@ int cgroup_need(enum cgroup_controller controller, struct error *err);
 int cgroup_create(uint64_t *number, int *dir, struct error *err);
 
 /* Sets those of the spec's limits for which there is a controller. */
-int cgroup_limit(uint64_t number, const struct spec *spec, struct error *err);
+int cgroup_limit(uint64_t number, const struct spec *spec, bool is_new, struct error *err);
 
 bool cgroup_ran_out_of_memory(uint64_t number);
 

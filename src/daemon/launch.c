@@ -87,7 +87,7 @@ int launch_spawn(struct launch *launch, struct error *err)
 		return error_result(err);
 	launch->run.vmm = vmm.process;
 	launch->vmm = vmm.socket;
-	if (cgroup_limit(vmm.process.cgroup, &launch->spec, err) < 0 ||
+	if (cgroup_limit(vmm.process.cgroup, &launch->spec, true, err) < 0 ||
 	    network_connect(launch->vm, &launch->spec, err) < 0)
 		return error_result(err);
 

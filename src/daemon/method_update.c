@@ -62,7 +62,7 @@ static int change_network(struct vm *vm, struct spec *spec, struct error *err)
 static int change_limits(const struct call *call, const struct vm *vm, const struct spec *spec,
 			 struct error *err)
 {
-	return limit_spec_is_given(call) ? cgroup_limit(vm->run.vmm.cgroup, spec, err) : 0;
+	return limit_spec_is_given(call) ? cgroup_limit(vm->run.vmm.cgroup, spec, false, err) : 0;
 }
 
 static int change_spec(struct call *call, struct vm *vm, struct error *err)

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from clients import Connection
@@ -95,12 +96,19 @@ def assert_old_or_new(store, scene, killed, acknowledged):
         model.check(child)
 
 
+def cgroups(store):
+    """The store's and its VMMs', where the host has any."""
+    root = store.path.stat()
+    return list(Path("/sys/fs/cgroup").glob(f"vmfork-{root.st_dev:x}-{root.st_ino:x}/**/"))
+
+
 def clear(store):
     for each in store.call("vm.list", all=True)["vms"]:
         store.call("vm.remove", vm=each["id"], force=True)
     for name in set(store.snapshots()) - {"base"}:
         store.call("snapshot.remove", name=name)
     wait_for(lambda: store.contents() == {"snapshots/base"}, "every file and VMM to go", 30)
+    wait_for(lambda: len(cgroups(store)) <= 2, "every VMM's cgroup to go, but the spare's", 30)
 
 
 def crash(store, daemon, scene, step, victim):
@@ -127,6 +135,7 @@ def crash(store, daemon, scene, step, victim):
 def test_a_death_at_any_step_leaves_the_old_state_or_the_new(store, scratch, clean_host, operation):
     """The short form takes one step at random for each victim."""
     generator = random.Random(operation)
+    mounts = Path("/proc/mounts").read_text()
     daemon = SteppedDaemon(store, scratch)
     origin, base = start_modelled(store, scratch, memory=32 * MIB)
     base.scatter(origin, 300, 1, size=4 * MIB)
@@ -149,3 +158,4 @@ def test_a_death_at_any_step_leaves_the_old_state_or_the_new(store, scratch, cle
 
     store.vmctl("daemon", "stop")
     wait_until_host_is(clean_host)
+    assert (cgroups(store), Path("/proc/mounts").read_text()) == ([], mounts)
