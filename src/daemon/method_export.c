@@ -56,7 +56,9 @@ static int export(struct call *call, const struct snapshot *snapshot, int fd, st
 	struct spec_files files = spec_files(&snapshot->spec);
 	for (const char *const *name = files.names; *name; name++) {
 		auto_fd int file = snapshot_open_file(snapshot, *name, err);
-		if (file < 0 || archive_add(&archive, file, err) < 0)
+		if (file < 0)
+			return snapshot_blame(snapshot, err);
+		if (archive_add(&archive, file, err) < 0)
 			return error_result(err);
 	}
 	return archive_end(&archive, err);

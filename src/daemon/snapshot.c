@@ -90,8 +90,20 @@ void snapshot_close(struct snapshot *snapshot)
 	spec_free(&snapshot->spec);
 }
 
-static int blame(const struct snapshot *snapshot, struct error *err)
+/* A removal takes the name away first, and does not wait for those who are reading the files. */
+static bool is_removed(const struct snapshot *snapshot)
 {
+	struct stat opened, named;
+	return fstat(snapshot->dir, &opened) == 0 &&
+	       (fstatat(snapshot->store->snapshots, snapshot->name, &named, 0) < 0
+			? errno == ENOENT
+			: named.st_ino != opened.st_ino);
+}
+
+int snapshot_blame(const struct snapshot *snapshot, struct error *err)
+{
+	if (is_removed(snapshot))
+		return error_set(err, ENOENT, "snapshot %s has just been removed", snapshot->name);
 	return error_wrap(err, err->code == EBADMSG ? "snapshot %s is damaged" : "snapshot %s",
 			  snapshot->name);
 }
@@ -119,6 +131,7 @@ int snapshot_open(struct snapshot *snapshot, const struct store *store, const ch
 		  struct error *err)
 {
 	*snapshot = NO_SNAPSHOT;
+	snapshot->store = store;
 	(void)snprintf(snapshot->name, sizeof(snapshot->name), "%s", name);
 
 	snapshot->dir = openat(store->snapshots, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -127,7 +140,7 @@ int snapshot_open(struct snapshot *snapshot, const struct store *store, const ch
 				 name);
 	if (snapshot->dir < 0)
 		return error_errno(err, "snapshot %s", name);
-	return read_description(snapshot, err) < 0 ? blame(snapshot, err) : 0;
+	return read_description(snapshot, err) < 0 ? snapshot_blame(snapshot, err) : 0;
 }
 
 int snapshot_open_file(const struct snapshot *snapshot, const char *name, struct error *err)
@@ -143,14 +156,14 @@ int snapshot_check(const struct snapshot *snapshot, struct frozen *frozen, struc
 	for (const char *const *file = files.names; *file; file++) {
 		auto_fd int fd = snapshot_open_file(snapshot, *file, err);
 		if (fd < 0)
-			return blame(snapshot, err);
+			return snapshot_blame(snapshot, err);
 	}
 
 	auto_state struct state state = { 0 };
 	auto_fd int fd = snapshot_open_file(snapshot, FILE_STATE, err);
 	if (fd < 0 || state_read(&state, fd, err) < 0 ||
 	    frozen_open(frozen, snapshot->dir, snapshot->spec.memory, err) < 0)
-		return blame(snapshot, err);
+		return snapshot_blame(snapshot, err);
 	return take_fd(&fd);
 }
 
@@ -164,12 +177,12 @@ int snapshot_restore(const struct snapshot *snapshot, struct launch *launch, enu
 
 	if (spec_copy_files(&snapshot->spec, snapshot->dir, launch->dir, err) < 0 ||
 	    launch_spawn(launch, err) < 0 || launch_frozen_ram(launch, &frozen, mode, err) < 0)
-		return blame(snapshot, err);
+		return snapshot_blame(snapshot, err);
 
 	struct working_set set =
 		working_set_from_json(json_object_get(snapshot->record, "working_set"));
 	launch_prefetch(launch, &set);
-	return launch_restore(launch, state, err) < 0 ? blame(snapshot, err) : 0;
+	return launch_restore(launch, state, err) < 0 ? snapshot_blame(snapshot, err) : 0;
 }
 
 bool snapshot_made_by(const struct snapshot *snapshot, const char *key)

@@ -4,6 +4,7 @@
 #include "daemon/launch.h"
 
 struct snapshot {
+	const struct store *store;
 	char name[NAME_SIZE];
 	int dir;
 	json_t *record;
@@ -29,6 +30,9 @@ int snapshot_commit(struct staging *staging, const char *name, struct error *err
 /* Reads its description. Fails with ENOENT, or with EBADMSG if that is damaged. */
 int snapshot_open(struct snapshot *snapshot, const struct store *store, const char *name,
 		  struct error *err);
+
+/* Passes on a failure to read its files, as damage or as its removal meanwhile. */
+int snapshot_blame(const struct snapshot *snapshot, struct error *err);
 
 bool snapshot_made_by(const struct snapshot *snapshot, const char *key);
 

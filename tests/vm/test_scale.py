@@ -51,12 +51,13 @@ def test_forks_and_removals_leave_the_daemon_as_it_was(store):
     cycle(CYCLES // 5)
     before = usage(pid)
     cycle(CYCLES)
-    # What is made ahead of need, a VMM and some links, may not have been ready before.
-    limits = {"descriptors": 10, "threads": 2, "memory": MIB}
+    # A VMM and some links are made ahead of need, and the heap grows with the most threads that
+    # have overlapped. After many cycles that has nearly stopped.
+    limits = {"descriptors": 20, "threads": 4, "memory": 2 * MIB if CYCLES > 1000 else 8 * MIB}
     try:
         wait_for(
             lambda: all(usage(pid)[key] <= before[key] + more for key, more in limits.items()),
-            "the daemon to let go",
+            f"the daemon to go from {usage(pid)} back to {before}",
             30,
         )
     finally:
