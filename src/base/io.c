@@ -118,6 +118,20 @@ ssize_t recv_with_fds(int socket, void *buffer, size_t size, int *fds, size_t *f
 	return received;
 }
 
+bool pread_text(int fd, char *text, size_t size)
+{
+	ssize_t length = TEMP_FAILURE_RETRY(pread(fd, text, size - 1, 0));
+	text[MAX(length, 0)] = '\0';
+	return length > 0;
+}
+
+void limit_stalls(int socket, uint64_t ms)
+{
+	struct timeval limit = { (time_t)(ms / 1000), (suseconds_t)(ms % 1000 * 1000) };
+	setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
+	setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
+}
+
 int wait_for(int fd, short events, uint64_t deadline)
 {
 	for (;;) {

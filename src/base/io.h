@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -16,6 +17,12 @@ int read_full(int fd, void *buffer, size_t size);
 int pread_full(int fd, void *buffer, size_t size, uint64_t offset);
 int write_full(int fd, const void *buffer, size_t size);
 int pwrite_full(int fd, const void *buffer, size_t size, uint64_t offset);
+
+/* A small file of the kernel's, from its start, as a string. False if that is empty. */
+bool pread_text(int fd, char *text, size_t size);
+
+/* Makes a blocking socket's sends and receives fail with EAGAIN once nothing has moved for `ms`. */
+void limit_stalls(int socket, uint64_t ms);
 
 /* Sends all of `buffer`, with `fds` attached to its first byte, and never raises SIGPIPE. */
 int send_with_fds(int socket, const void *buffer, size_t size, const int *fds, size_t fd_count);

@@ -62,9 +62,7 @@ int process_vfork(int (*run)(void *), void *argument, uint64_t flags, int cgroup
 static bool read_text(const char *path, char *text, size_t size)
 {
 	auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
-	text[MAX(length, 0)] = '\0';
-	return length > 0;
+	return pread_text(fd, text, size);
 }
 
 /* The host's boot id and the process's start time. */

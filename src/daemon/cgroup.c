@@ -53,13 +53,6 @@ static struct name name_of(uint64_t number, const char *file)
 	return name;
 }
 
-static bool read_text(int fd, char *text, size_t size)
-{
-	ssize_t length = pread(fd, text, size - 1, 0);
-	text[MAX(length, 0)] = '\0';
-	return length >= 0;
-}
-
 static int write_text(int dir, const char *name, const char *text)
 {
 	auto_fd int fd = openat(dir, name, O_WRONLY | O_CLOEXEC);
@@ -75,7 +68,7 @@ static void hand_down_controllers(int dir)
 	char offered[256], request[64] = "", *rest = offered;
 	auto_fd int fd = openat(dir, "cgroup.controllers", O_RDONLY | O_CLOEXEC);
 
-	read_text(fd, offered, sizeof(offered));
+	pread_text(fd, offered, sizeof(offered));
 	for (const char *word; (word = strsep(&rest, " \n"));)
 		for (size_t i = 0; i < CGROUP_CONTROLLERS; i++)
 			if (strcmp(word, controllers[i].name) == 0)
@@ -267,7 +260,7 @@ bool cgroup_ran_out_of_memory(uint64_t number)
 	char text[256];
 	auto_fd int fd =
 		openat(group.dir, name_of(number, "memory.events").text, O_RDONLY | O_CLOEXEC);
-	return read_text(fd, text, sizeof(text)) && !strstr(text, "\noom 0\n") &&
+	return pread_text(fd, text, sizeof(text)) && !strstr(text, "\noom 0\n") &&
 	       !strstr(text, "\noom_kill 0\n");
 }
 
@@ -280,7 +273,7 @@ static void remove_by(uint64_t number, uint64_t deadline)
 	char text[128];
 	auto_fd int events =
 		openat(group.dir, name_of(number, "cgroup.events").text, O_RDONLY | O_CLOEXEC);
-	while (read_text(events, text, sizeof(text)) && strstr(text, "populated 1") &&
+	while (pread_text(events, text, sizeof(text)) && strstr(text, "populated 1") &&
 	       wait_for(events, POLLPRI, deadline) == 0)
 		;
 	if (unlinkat(group.dir, name.text, AT_REMOVEDIR) < 0 && errno != ENOENT)

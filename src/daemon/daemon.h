@@ -45,6 +45,13 @@ static inline const char *json_text(const json_t *object, const char *key)
 	return text ? text : "";
 }
 
+/* Gives `json` the field that `from` has, or takes it away if that has none. */
+static inline void json_mirror(json_t *json, const json_t *from, const char *key)
+{
+	if (json_object_set(json, key, json_object_get(from, key)) < 0)
+		json_object_del(json, key);
+}
+
 /* Whether it is an array of strings, or NULL. */
 bool json_is_texts(const json_t *array);
 

@@ -63,8 +63,7 @@ int limit_spec_apply(json_t *json, const struct call *call, struct error *err)
 void limit_spec_copy(json_t *json, const json_t *from)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
-		if (json_object_set(json, keys[i].name, json_object_get(from, keys[i].name)) < 0)
-			json_object_del(json, keys[i].name);
+		json_mirror(json, from, keys[i].name);
 }
 
 struct limits limit_spec_in_effect(const struct spec *spec)

@@ -27,8 +27,7 @@ void network_spec_copy(json_t *json, const json_t *from)
 					    "idle_timeout_ms" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
-		if (json_object_set(json, keys[i], json_object_get(from, keys[i])) < 0)
-			json_object_del(json, keys[i]);
+		json_mirror(json, from, keys[i]);
 }
 
 static int apply_lists(json_t *json, const struct call *call, struct error *err)

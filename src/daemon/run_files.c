@@ -1,10 +1,10 @@
 #include "daemon/run_files.h"
 
 #include <fcntl.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "base/file_tree.h"
+#include "base/io.h"
 #include "daemon/agent_client.h"
 #include "daemon/images.h"
 #include "daemon/volumes.h"
@@ -183,9 +183,7 @@ static int copy_in(const struct call *call, const struct launch *launch, const j
 	if (stream < 0)
 		return stream;
 
-	struct timeval limit = { .tv_sec = COPY_STALL_S };
-	setsockopt(stream, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
-	setsockopt(stream, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
+	limit_stalls(stream, COPY_STALL_S * UINT64_C(1000));
 	error_format(err, EPERM, "the daemon cannot take the client's rights");
 	struct sending sending = { stream, source, json_text(copy, "host"), err };
 	return peer_do(call->peer, send_source, &sending) < 0 ? error_result(err) : 0;

@@ -1,8 +1,8 @@
 /* File copies. The daemon only connects the two ends; the files are read and written here. */
 #include <fcntl.h>
-#include <sys/socket.h>
 
 #include "base/file_tree.h"
+#include "base/io.h"
 #include "base/util.h"
 #include "lib/params.h"
 
@@ -28,11 +28,7 @@ static int open_copy(struct vmfork_store *store, const char *method, const char 
 	if (socket < 0)
 		return error_raise(error, EPROTO, "no descriptor came with vmforkd's answer");
 	(void)fcntl(socket, F_SETFL, 0);
-
-	uint64_t stall_ms = ours.stall_ms ?: DEFAULT_STALL_MS;
-	struct timeval limit = { (time_t)(stall_ms / 1000), (suseconds_t)(stall_ms % 1000 * 1000) };
-	setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
-	setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
+	limit_stalls(socket, ours.stall_ms ?: DEFAULT_STALL_MS);
 	return socket;
 }
 
