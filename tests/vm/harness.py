@@ -58,6 +58,15 @@ def read_proc(path, read=Path.read_text):
         return ""
 
 
+def proc_status(process):
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
+    return {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def private_memory(pid):
+    return int(proc_status(pid)["RssAnon"][0]) * KIB
+
+
 def holds_file_below(process, directory):
     descriptors = read_proc(process / "fd", os.listdir)
     held = [read_proc(process / "fd" / number, os.readlink) + "/" for number in descriptors]
@@ -123,6 +132,11 @@ class Store:
 
     def json(self, command, *arguments, **options):
         return json.loads(self.vmctl(command, "--json", *arguments, **options).stdout)
+
+    def doctor_check(self, name):
+        checks = self.json("doctor", status=None)["checks"]
+        (found,) = [each for each in checks if each["name"] == name]
+        return found
 
     def refuses(self, *arguments, saying, **options):
         """Checks that vmctl fails with one line, which holds each of `saying`."""

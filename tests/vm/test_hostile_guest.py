@@ -1,9 +1,7 @@
 """A guest that lies, floods or dawdles harms nobody but itself."""
 
-from pathlib import Path
-
 import pytest
-from harness import KIB, MIB, wait_for
+from harness import MIB, private_memory, wait_for
 
 pytestmark = pytest.mark.weight(2)
 
@@ -15,11 +13,6 @@ def turn_liar(vm, how):
     console.send("go\n")
     console.expect("liar: listening")
     return console
-
-
-def private_memory(pid):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) * KIB for line in lines if line.startswith("RssAnon"))
 
 
 def assert_can_be_managed(vm):

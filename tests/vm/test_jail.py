@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import program, run, wait_for
+from harness import proc_status, program, run, wait_for
 from hostile import Deed, order, start_daemon_of_hostile_vmms
 from probe import start_probe
 
@@ -15,27 +15,20 @@ NOBODY = 65534
 CAP_SYS_MODULE, CAP_SYS_RAWIO, CAP_SYS_BOOT, CAP_MKNOD = 16, 17, 22, 27
 
 
-def status(process):
-    lines = Path(f"/proc/{process}/status").read_text().splitlines()
-    return {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
-
-
-def jail_check(store):
-    return next(each for each in store.call("host.doctor")["checks"] if each["name"] == "jail")
-
-
 def assert_has_no_rights(pid):
     for thread in os.listdir(f"/proc/{pid}/task"):
-        facts = status(f"{pid}/task/{thread}")
+        facts = proc_status(f"{pid}/task/{thread}")
         assert [int(facts[f"Cap{kind}"][0], 16) for kind in ("Eff", "Prm", "Inh", "Amb")] == [0] * 4
         assert facts["NoNewPrivs"] == ["1"]
-        assert int(facts["Seccomp_filters"][0]) == int(status("self")["Seccomp_filters"][0]) + 2
+        assert (
+            int(facts["Seccomp_filters"][0]) == int(proc_status("self")["Seccomp_filters"][0]) + 2
+        )
 
 
 def assert_is_alone(pid):
     for name in ("mnt", "net", "ipc", "pid"):
         assert os.readlink(f"/proc/{pid}/ns/{name}") != os.readlink(f"/proc/self/ns/{name}")
-    assert status(pid)["NSpid"][-1] == "1"
+    assert proc_status(pid)["NSpid"][-1] == "1"
     assert os.listdir(f"/proc/{pid}/root") == os.listdir(f"/proc/{pid}/cwd/..") == []
     [mount] = Path(f"/proc/{pid}/mounts").read_text().splitlines()
     assert " tmpfs ro," in mount
@@ -47,14 +40,14 @@ def test_each_vmm_has_a_user_of_its_own_and_nothing_else(store, probe):
     for vm in vms:
         assert_has_no_rights(vm.pid)
         assert_is_alone(vm.pid)
-        facts = status(vm.pid)
+        facts = proc_status(vm.pid)
         assert facts["Uid"] == facts["Gid"] == [str(0x70000000 + vm.pid)] * 4
         assert facts["Groups"] == []
     assert len({os.readlink(f"/proc/{vm.pid}/ns/pid") for vm in vms}) == len(vms)
-    assert jail_check(store)["status"] == "ok"
+    assert store.doctor_check("jail")["status"] == "ok"
 
     for kind in ("CapPrm", "CapBnd"):
-        held = int(status(store.daemon_pid())[kind][0], 16)
+        held = int(proc_status(store.daemon_pid())[kind][0], 16)
         for capability in (CAP_SYS_MODULE, CAP_SYS_RAWIO, CAP_SYS_BOOT, CAP_MKNOD):
             assert not held >> capability & 1
 
@@ -112,7 +105,7 @@ def test_without_root_there_is_all_but_the_user(store, scratch):
         vm.tell("ping")
         assert_has_no_rights(vm.pid)
         assert_is_alone(vm.pid)
-    check = jail_check(store)
+    check = store.doctor_check("jail")
     assert check["status"] == "warning"
     assert "no user of their own;" in check["detail"]
 
@@ -121,5 +114,5 @@ def test_root_that_cannot_make_namespaces_still_has_the_rest(store):
     run("setpriv", "--bounding-set=-sys_admin", "vmctl", "daemon", "start", env=store.env)
     probe = start_probe(store)
     assert_has_no_rights(probe.pid)
-    assert status(probe.pid)["Uid"][0] != "0"
-    assert "have no namespaces" in jail_check(store)["detail"]
+    assert proc_status(probe.pid)["Uid"][0] != "0"
+    assert "have no namespaces" in store.doctor_check("jail")["detail"]

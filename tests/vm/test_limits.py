@@ -30,10 +30,6 @@ def counter(vm, name, key):
     return int(words[words.index(key) + 1])
 
 
-def cgroups_check(store):
-    return next(each for each in store.json("doctor")["checks"] if each["name"] == "cgroups")
-
-
 def assert_is_limited(vm):
     assert vm.inspect().items() >= LIMITS.items()
     assert setting(vm, "cpu.max") == ["50000", "100000"]
@@ -51,7 +47,7 @@ def assert_has_defaults(vm):
 
 
 def test_each_vmm_has_a_cgroup_which_goes_with_it(store, probe):
-    check = cgroups_check(store)
+    check = store.doctor_check("cgroups")
     assert check["status"] == "ok"
     vms = [probe, *probe.fork_many(3)]
     groups = [cgroup_of(vm) for vm in vms]
@@ -157,7 +153,7 @@ def test_without_cgroups_vms_still_wake_and_new_limits_are_refused(store):
 
     vm.do("wake")
     vm.fork().tell("ping")
-    check = cgroups_check(store)
+    check = store.doctor_check("cgroups")
     assert check["status"] == "warning"
     assert "not a cgroup of version 2" in check["detail"]
     store.refuses("update", "--cpu-quota", 5000, vm, saying=["cannot be enforced", ROOT])

@@ -20,13 +20,6 @@ def namespaces_held_by(pid):
     return links.count("/dev/net/tun")
 
 
-def check(store, name):
-    (found,) = [
-        each for each in store.json("doctor", status=None)["checks"] if each["name"] == name
-    ]
-    return found
-
-
 def test_cycles_leave_the_host_as_it_was(store, clean_host):
     options = ("-p", "0:80", "-p", "0.0.0.0:0:53/udp", "--allow", "10.0.0.0/8:22")
     parent = start_probe(store, *options)
@@ -137,7 +130,7 @@ def test_a_daemon_with_over_a_thousand_descriptors_still_makes_networks(store):
     assert len(os.listdir(f"/proc/{store.daemon_pid()}/fd")) > 1024
     store.vmctl("daemon", "stop")
     assert len(children[-1].fork().inspect()["ports"]) == 11
-    assert check(store, "firewall")["status"] == "ok"
+    assert store.doctor_check("firewall")["status"] == "ok"
 
 
 def test_a_bad_subnet_is_refused(store):
@@ -162,7 +155,7 @@ def test_without_the_rights_only_network_none_runs(store):
     )
     with store.unchanged():
         store.refuses("run", "-d", *probe_options(), *NAT, saying=["root", "--network none"])
-    assert check(store, "network")["status"] == "warning"
+    assert store.doctor_check("network")["status"] == "warning"
     assert start_probe(store, "--network", "none").fork().count() == 1
 
 
@@ -181,22 +174,22 @@ def test_an_import_grants_nothing(store, scratch):
 
 def test_doctor_names_a_clash_of_subnets(store):
     start_probe(store, *NAT)
-    assert check(store, "network")["status"] == "ok"
+    assert store.doctor_check("network")["status"] == "ok"
     with Neighbour("office", "10.213.5"):
-        found = check(store, "network")
+        found = store.doctor_check("network")
     assert found["status"] == "warning"
     assert "10.213.5.0/24 (office)" in found["detail"]
 
 
 def test_doctor_names_a_firewall_that_drops_forwarding(store):
     start_probe(store, *NAT)
-    assert check(store, "firewall")["status"] == "ok"
+    assert store.doctor_check("firewall")["status"] == "ok"
     chain = "chain FORWARD { type filter hook forward priority filter; policy drop; }"
     run("nft", f"table ip strict {{ {chain}; }}")
     try:
-        assert "FORWARD of the firewall table ip strict" in check(store, "firewall")["detail"]
+        assert "FORWARD of the firewall table ip strict" in store.doctor_check("firewall")["detail"]
         run("nft", 'add rule ip strict FORWARD iifname "vmf*" accept')
-        assert check(store, "firewall")["status"] == "ok"
+        assert store.doctor_check("firewall")["status"] == "ok"
     finally:
         run("nft", "delete table ip strict")
 
@@ -205,7 +198,7 @@ def test_doctor_notices_a_flushed_ruleset_and_a_restart_repairs_it(store):
     start_probe(store, "-p", "0:80")
     rules = host_state()["rules"]
     run("nft", "flush ruleset")
-    assert check(store, "firewall")["status"] == "error"
+    assert store.doctor_check("firewall")["status"] == "error"
     store.vmctl("daemon", "stop")
-    assert check(store, "firewall")["status"] == "ok"
+    assert store.doctor_check("firewall")["status"] == "ok"
     assert host_state()["rules"] == rules

@@ -1,10 +1,9 @@
 """Many VMs at once, and many in turn. The time that a fork takes among them is in bench/."""
 
 import os
-from pathlib import Path
 
 import pytest
-from harness import EMULATED, KIB, LONG, MIB, wait_for
+from harness import EMULATED, LONG, MIB, private_memory, proc_status, wait_for
 from probe import start_probe
 
 pytestmark = [pytest.mark.probe, pytest.mark.weight(3), pytest.mark.timeout(7200 if LONG else 600)]
@@ -14,11 +13,10 @@ CYCLES = 10_000 if LONG and not EMULATED else 50
 
 
 def usage(pid):
-    status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     return {
         "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
-        "threads": int(status["Threads"]),
-        "memory": int(status["RssAnon"].split()[0]) * KIB,
+        "threads": int(proc_status(pid)["Threads"][0]),
+        "memory": private_memory(pid),
     }
 
 
