@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from scenarios import SCENARIOS, Plan, Round, Scenario, Series
+from scenarios import SCENARIOS, Beside, Plan, Round, Scenario, Series
 from vmfork import Networked, Unjailed, Vmfork
 
 from vmm import BenchError, Probe, Vmm, Way, first_line
@@ -84,12 +84,12 @@ class Side:
 def choose_sides(
     scenario: Scenario, vmfork: Vmfork, peers: list[Vmm], work: Path, stack: ExitStack
 ) -> list[Vmm]:
-    if scenario.is_networked:
+    if scenario.beside == Beside.NETWORKED:
         return [vmfork, Networked(vmfork)]
-    if scenario.is_about_jail:
+    if scenario.beside == Beside.UNJAILED:
         return [vmfork, Unjailed(work, stack)]
     able = [peer for peer in peers if peer.shares_ram or not scenario.fans_out]
-    return [vmfork, *able] if scenario.has_peer else [vmfork]
+    return [vmfork, *able] if scenario.beside == Beside.PEER else [vmfork]
 
 
 def measure(

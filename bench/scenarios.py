@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import partial
 
 from vmm import FILL_OFFSET, Probe, Request, Stopwatch, Way
@@ -205,18 +206,24 @@ def slowdown(work: Callable[[Round, int, int], None], this: Round) -> None:
     )
 
 
+class Beside(Enum):
+    """What takes turns with vmfork."""
+
+    PEER = auto()
+    NOTHING = auto()
+    # vmfork again, with a network or without its jail.
+    NETWORKED = auto()
+    UNJAILED = auto()
+
+
 @dataclass(frozen=True)
 class Scenario:
     title: str
     play: Callable[[Round], None]
     way: Way
     samples: Callable[[Plan], int] = lambda plan: plan.samples
-    has_peer: bool = True
+    beside: Beside = Beside.PEER
     fans_out: bool = False
-    # vmfork with a network takes the peer's place.
-    is_networked: bool = False
-    # Or vmfork without its jail does.
-    is_about_jail: bool = False
 
 
 def fewer(plan: Plan) -> int:
@@ -233,7 +240,7 @@ SCENARIOS = {
         ageing,
         Way.OWN,
         lambda plan: plan.rounds,
-        has_peer=False,
+        beside=Beside.NOTHING,
     ),
     **{
         f"written-{mib}": Scenario(
@@ -256,7 +263,7 @@ SCENARIOS = {
         partial(written, 1),
         Way.BORROWED,
         lambda plan: 4 * plan.samples,
-        is_networked=True,
+        beside=Beside.NETWORKED,
     ),
     "networked-fan-out": Scenario(
         "as fan-out, without and with networks",
@@ -264,21 +271,21 @@ SCENARIOS = {
         Way.BORROWED,
         fewer,
         fans_out=True,
-        is_networked=True,
+        beside=Beside.NETWORKED,
     ),
     "jail": Scenario(
         "as written-1, with and without the jail",
         partial(written, 1),
         Way.BORROWED,
         lambda plan: 4 * plan.samples,
-        is_about_jail=True,
+        beside=Beside.UNJAILED,
     ),
     "jail-fan-out": Scenario(
         "as fan-out, with and without the jail",
         partial(written, 1),
         Way.BORROWED,
         fans_out=True,
-        is_about_jail=True,
+        beside=Beside.UNJAILED,
     ),
     "writing": Scenario(
         "borrowed RAM, the parent writes before and after the fork",
