@@ -10,7 +10,7 @@
 /* One more, and setuid() would read it as "no change". */
 #define MAX_ID (UINT32_MAX - 1)
 
-static const char *copy_text(const char *text)
+static const char *duplicate(const char *text)
 {
 	size_t size = strlen(text) + 1;
 	return memcpy(allocate(size), text, size);
@@ -28,8 +28,8 @@ static int find_user(const char *name, struct user *user, struct error *err)
 		*user = (struct user){
 			.uid = entry->pw_uid,
 			.gid = entry->pw_gid,
-			.name = copy_text(entry->pw_name),
-			.home = entry->pw_dir && entry->pw_dir[0] ? copy_text(entry->pw_dir) : "/",
+			.name = duplicate(entry->pw_name),
+			.home = entry->pw_dir && entry->pw_dir[0] ? duplicate(entry->pw_dir) : "/",
 		};
 		return 0;
 	}

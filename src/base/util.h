@@ -69,6 +69,8 @@ static inline int take_fd(int *fd)
 		taken_;                                                                            \
 	})
 
+#define copy_text(array, text) ((void)snprintf(array, sizeof(array), "%s", text))
+
 static inline bool starts_with(const char *text, const char *prefix)
 {
 	return strncmp(text, prefix, strlen(prefix)) == 0;

@@ -32,8 +32,8 @@ static bool has_content(struct archive_entry *entry)
 
 static void apply_whiteout(struct tree *tree, const char *path, const char *whiteout)
 {
-	auto_free char *directory = copy_text(path);
-	auto_free char *name = copy_text(whiteout);
+	auto_free char *directory = duplicate(path);
+	auto_free char *name = duplicate(whiteout);
 	directory[whiteout - path] = '\0';
 	name[strcspn(name, "/")] = '\0';
 	tree_hide(tree, directory, strcmp(name, OPAQUE) == 0 ? NULL : name + strlen(WHITEOUT));
@@ -58,7 +58,7 @@ static struct xattr *read_xattrs(struct archive_entry *entry)
 		if (!is_linux_xattr(name))
 			continue;
 		struct xattr *xattr = allocate(sizeof(*xattr) + size);
-		*xattr = (struct xattr){ list, copy_text(name), size };
+		*xattr = (struct xattr){ list, duplicate(name), size };
 		memcpy(xattr->value, value, size);
 		list = xattr;
 	}
@@ -88,7 +88,7 @@ static int read_node(struct node *node, struct archive_entry *entry, struct erro
 		if (!target || !target[0] || strlen(target) >= PATH_MAX)
 			return error_set(err, EINVAL, "a link's target must have 1 to %d bytes",
 					 PATH_MAX - 1);
-		node->target = copy_text(target);
+		node->target = duplicate(target);
 		node->attributes.mode = S_IFLNK | ACCESSPERMS;
 		return 0;
 	case AE_IFCHR:

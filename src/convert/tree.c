@@ -19,7 +19,7 @@ void *allocate(size_t size)
 	return memory;
 }
 
-char *copy_text(const char *text)
+char *duplicate(const char *text)
 {
 	size_t size = strlen(text) + 1;
 	return memcpy(allocate(size), text, size);
@@ -73,7 +73,7 @@ static int set_name(struct tree *tree, struct node *directory, const char *text,
 	struct name *name = find_name(directory, text);
 	if (!name) {
 		name = allocate(sizeof(*name));
-		name->text = copy_text(text);
+		name->text = duplicate(text);
 		if (!tsearch(name, &directory->names, compare_names))
 			return error_errno(err, "listing it");
 	}
@@ -135,7 +135,7 @@ static int enter(struct walk *walk, const char *text, struct error *err)
 
 static int enter_path(struct walk *walk, const char *path, struct error *err)
 {
-	auto_free char *copy = copy_text(path);
+	auto_free char *copy = duplicate(path);
 	char *rest = NULL;
 
 	for (char *text = strtok_r(copy, "/", &rest); text; text = strtok_r(NULL, "/", &rest))
@@ -171,7 +171,7 @@ struct node *tree_find(struct tree *tree, const char *path)
 {
 	struct error ignored;
 	struct walk walk = { tree, TO_FIND, tree->root };
-	auto_free char *copy = copy_text(path);
+	auto_free char *copy = duplicate(path);
 	const char *last = enter_parent(&walk, copy, &ignored);
 	return last ? node_at(&walk, last) : NULL;
 }
@@ -179,7 +179,7 @@ struct node *tree_find(struct tree *tree, const char *path)
 int tree_put(struct tree *tree, const char *path, struct node *node, struct error *err)
 {
 	struct walk walk = { tree, TO_PUT, tree->root };
-	auto_free char *copy = copy_text(path);
+	auto_free char *copy = duplicate(path);
 	const char *last = enter_parent(&walk, copy, err);
 	if (!last)
 		return error_result(err);

@@ -55,7 +55,7 @@ struct tree {
 
 /* Exits if there is no memory. Zeroes. */
 void *allocate(size_t size);
-char *copy_text(const char *text);
+char *duplicate(const char *text);
 
 struct tree tree_new(void);
 

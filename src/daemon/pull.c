@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "base/file_replace.h"
 #include "daemon/host.h"
 #include "image/disk.h"
 #include "store/file_copy.h"
@@ -59,7 +60,7 @@ static int convert(const struct daemon *daemon, const struct fetch *fetch, struc
 	auto_fd int disk = file_create_scattered(staging->dir, FILE_DISK, 0, err);
 	if (disk < 0 || image_disk_convert(converter, fetch, disk, err) < 0 ||
 	    store_sync_files(staging->dir, err) < 0 ||
-	    store_write_file(staging->dir, FILE_IMAGE_CONFIG, fetch->config_text, true, err) < 0 ||
+	    file_replace(staging->dir, FILE_IMAGE_CONFIG, fetch->config_text, true, err) < 0 ||
 	    staging_commit(staging, daemon->store.images, fetch->id.text, err) < 0)
 		return error_result(err);
 	return fsync(daemon->store.images) < 0 ? error_errno(err, "syncing the store") : 0;

@@ -301,11 +301,3 @@ int spec_copy_files(const struct spec *spec, int source_dir, int target_dir, str
 			return error_result(err);
 	return spec_link_constant_files(spec, source_dir, target_dir, err);
 }
-
-bool name_is_valid(const char *name)
-{
-	for (const char *c = name; *c; c++)
-		if (!isalnum((unsigned char)*c) && (c == name || !strchr("_.-", *c)))
-			return false;
-	return name[0] && strlen(name) < NAME_SIZE;
-}

@@ -149,6 +149,3 @@ int spec_link_constant_files(const struct spec *spec, int source_dir, int target
 
 /* no, always, unless-stopped or on-failure[:LIMIT]. */
 bool restart_policy_parse(const char *text, struct restart_policy *policy);
-
-bool name_is_valid(const char *name);
-#define NAME_SIZE 64

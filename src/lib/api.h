@@ -1,12 +1,8 @@
 /* The conventions of the public boundary: how errors leave the library and options enter it. */
 #pragma once
 
-#include <jansson.h>
-
-#include "base/error.h"
+#include "base/json.h"
 #include "vmfork.h"
-
-#define auto_json __attribute__((cleanup(json_decrefp)))
 
 /* The exit status of a failure that is not the command's. */
 #define OWN_FAILURE_STATUS 125

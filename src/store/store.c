@@ -8,7 +8,9 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include "base/file_replace.h"
 #include "base/io.h"
+#include "base/name.h"
 #include "base/util.h"
 
 #define FORMAT_FILE "format"
@@ -16,14 +18,6 @@
 #define DIR_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
 static const char *const subdirectories[] = { "vms", "snapshots", "images", "volumes", "tmp" };
-
-void random_hex(char *text, size_t size)
-{
-	arc4random_buf(text, size - 1);
-	for (size_t i = 0; i < size - 1; i++)
-		text[i] = "0123456789abcdef"[text[i] & 0xf];
-	text[size - 1] = '\0';
-}
 
 static int sync_entry(void *context, const char *name, struct error *err)
 {
@@ -37,19 +31,6 @@ static int sync_entry(void *context, const char *name, struct error *err)
 int store_sync_files(int dir, struct error *err)
 {
 	return store_for_each(dir, sync_entry, &dir, err);
-}
-
-int store_write_file(int dir, const char *name, const char *text, bool durable, struct error *err)
-{
-	char temporary[64];
-	(void)snprintf(temporary, sizeof(temporary), "%s.new", name);
-
-	auto_fd int fd = openat(dir, temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-	if (fd < 0 || write_full(fd, text, strlen(text)) < 0 || write_full(fd, "\n", 1) < 0 ||
-	    (durable && fsync(fd) < 0) || renameat(dir, temporary, dir, name) < 0 ||
-	    (durable && fsync(dir) < 0))
-		return error_errno(err, "writing %s", name);
-	return 0;
 }
 
 static int make_directories(const char *path, struct error *err)
@@ -80,7 +61,7 @@ static int adopt(int root, struct error *err)
 
 	char text[32];
 	(void)snprintf(text, sizeof(text), FORMAT_PREFIX "%d", STORE_VERSION);
-	return store_write_file(root, FORMAT_FILE, text, true, err);
+	return file_replace(root, FORMAT_FILE, text, true, err);
 }
 
 static int check_format(int root, struct error *err)

@@ -57,9 +57,3 @@ int store_for_each(int dir, int (*visit)(void *context, const char *name, struct
 
 /* Syncs every regular file in a directory. */
 int store_sync_files(int dir, struct error *err);
-
-/* Replaces a small file atomically, and if `durable` syncs it and its directory. */
-int store_write_file(int dir, const char *name, const char *text, bool durable, struct error *err);
-
-/* Fills `text`, but for its NUL, with random hex digits. */
-void random_hex(char *text, size_t size);

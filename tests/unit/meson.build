@@ -18,7 +18,6 @@ unit_tests = {
   'blk': device_test_sources,
   'compose': files(
     vmctl_dir + 'env.c', vmctl_dir + 'options.c', vmctl_dir + 'output.c',
-    vmctl_dir + 'text_file.c', vmctl_dir + 'units.c',
   ) + compose_file_sources,
   'file_tree': [],
   'image_ref': [],
@@ -29,12 +28,12 @@ unit_tests = {
   'loader': memory_sources + files('../../src/machine/loader.c'),
   'net': device_test_sources,
   'state': snapshot_sources,
+  'units': [],
   'virtq': memory_sources + files('../../src/devices/virtq.c'),
   'vsock': device_test_sources,
-  'vmctl_units': files(vmctl_dir + 'units.c'),
   'vmctl_input': files(
     vmctl_dir + 'env.c', vmctl_dir + 'filter.c', vmctl_dir + 'options.c',
-    vmctl_dir + 'output.c', vmctl_dir + 'text_file.c', vmctl_dir + 'units.c',
+    vmctl_dir + 'output.c',
   ),
 }
 

@@ -66,7 +66,7 @@ static void env_files_know_quotes_and_comments(void **state)
 		auto_json json_t *found = json_object();
 		write_file(rows[i][0]);
 		assert_int_equal(dotenv_read(path.text, NULL, found), rows[i][1] ? 0 : FAILED);
-		assert_string_equal(text_of(found, "A"), rows[i][1] ? rows[i][1] : "");
+		assert_string_equal(json_text(found, "A"), rows[i][1] ? rows[i][1] : "");
 	}
 }
 
@@ -109,7 +109,7 @@ static bool loads(const char *text)
 	const char *name;
 	const json_t *service;
 	json_object_foreach (project.services, name, service)
-		assert_true(*text_of(json_object_get(service, "run"), "image"));
+		assert_true(*json_text(json_object_get(service, "run"), "image"));
 	return true;
 }
 

@@ -8,7 +8,7 @@
 #include "../../tools/vmctl/env.h"
 #include "../../tools/vmctl/filter.h"
 #include "../../tools/vmctl/output.h"
-#include "../../tools/vmctl/text_file.h"
+#include "base/text_file.h"
 #include "base/util.h"
 
 #undef fail
@@ -221,7 +221,7 @@ static void assert_selects(const char *first, const char *second, const char *ex
 	const char *names[4] = { 0 };
 	for (size_t i = 0, count = 0; i < 3; i++)
 		if (filters_match(&filters, json_array_get(vms, i), vms))
-			names[count++] = text_of(json_array_get(vms, i), "name");
+			names[count++] = json_text(json_array_get(vms, i), "name");
 	assert_words(names, expected);
 }
 

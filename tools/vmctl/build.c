@@ -11,7 +11,6 @@
 #include "images.h"
 #include "pull.h"
 #include "terminal.h"
-#include "text_file.h"
 
 static struct build build_args;
 
@@ -68,7 +67,7 @@ static json_t *build_through(const struct build *build, const char *scratch)
 {
 	auto_free char *id_file = format_text("%s/id", scratch);
 	auto_free char *copy = format_text("dir:%s/image", scratch);
-	auto_free char *id = build_in_buildah(build, id_file) < 0 ? NULL : text_file_read(id_file);
+	auto_free char *id = build_in_buildah(build, id_file) < 0 ? NULL : read_text_file(id_file);
 	const char *const push[] = { "buildah", "push", "--quiet", "--disable-compression",
 				     id,	copy,	NULL };
 	if (!id || run_buildah(push) < 0)

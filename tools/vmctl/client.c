@@ -110,16 +110,16 @@ json_t *client_list(const char *method, json_t *params, const char *field)
 
 bool vm_has_ended(const json_t *vm)
 {
-	const char *state = text_of(vm, "state");
+	const char *state = json_text(vm, "state");
 	return (!strcmp(state, "stopped") || !strcmp(state, "failed")) &&
 	       !json_is_true(json_object_get(vm, "restarting"));
 }
 
 int vm_exit_code(const json_t *vm)
 {
-	if (strcmp(text_of(vm, "state"), "failed"))
+	if (strcmp(json_text(vm, "state"), "failed"))
 		return (int)(json_integer_value(json_object_get(vm, "exit_code")) & UINT8_MAX);
-	report("%s failed: %s", text_of(vm, "name"), text_of(vm, "error"));
-	report_quote(text_of(vm, "console_tail"));
+	report("%s failed: %s", json_text(vm, "name"), json_text(vm, "error"));
+	report_quote(json_text(vm, "console_tail"));
 	return FAILED;
 }

@@ -38,7 +38,7 @@ static void offer_from_daemon(const char *method, const char *params, const char
 	const json_t *item, *name;
 	json_array_foreach (json_object_get(result, list), i, item) {
 		if (json_object_get(item, "name"))
-			offer(text_of(item, "name"), SIZE_MAX);
+			offer(json_text(item, "name"), SIZE_MAX);
 		json_array_foreach (json_object_get(item, "names"), n, name)
 			offer(json_string_value(name), SIZE_MAX);
 	}

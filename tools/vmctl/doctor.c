@@ -48,9 +48,9 @@ static void print_checks(const json_t *diagnosis)
 	size_t i;
 	json_t *item;
 	json_array_foreach (checks, i, item) {
-		table_add(&table, text_of(item, "name"));
-		table_add(&table, text_of(item, "status"));
-		table_add(&table, text_of(item, "detail"));
+		table_add(&table, json_text(item, "name"));
+		table_add(&table, json_text(item, "status"));
+		table_add(&table, json_text(item, "detail"));
 	}
 	table_finish(&table);
 }

@@ -4,7 +4,6 @@
 
 #include "base/util.h"
 #include "output.h"
-#include "text_file.h"
 
 #define BLANKS " \t"
 
@@ -64,7 +63,7 @@ static int add_line(struct list *env, const char *line, const char *where)
 
 static int add_file(struct list *env, const char *path)
 {
-	auto_free char *text = text_file_read(path);
+	auto_free char *text = read_text_file(path);
 	if (!text)
 		return FAILED;
 

@@ -67,7 +67,7 @@ static int metrics(char **operands)
 	if (globals.json)
 		print_json(result);
 	else
-		fputs(text_of(result, "text"), stdout);
+		fputs(json_text(result, "text"), stdout);
 	return 0;
 }
 

@@ -25,19 +25,19 @@ static int search(const char *pattern, const char *text)
 static bool name_matches(const json_t *vm, const char *value, const json_t *vms)
 {
 	(void)vms;
-	return search(value, text_of(vm, "name")) > 0;
+	return search(value, json_text(vm, "name")) > 0;
 }
 
 static bool id_matches(const json_t *vm, const char *value, const json_t *vms)
 {
 	(void)vms;
-	return starts_with(text_of(vm, "id"), value);
+	return starts_with(json_text(vm, "id"), value);
 }
 
 static bool state_matches(const json_t *vm, const char *value, const json_t *vms)
 {
 	(void)vms;
-	return !strcmp(text_of(vm, "state"), strcmp(value, "exited") ? value : "stopped");
+	return !strcmp(json_text(vm, "state"), strcmp(value, "exited") ? value : "stopped");
 }
 
 static bool parent_matches(const json_t *vm, const char *value, const json_t *vms)
@@ -45,9 +45,9 @@ static bool parent_matches(const json_t *vm, const char *value, const json_t *vm
 	size_t i;
 	json_t *parent;
 	json_array_foreach (vms, i, parent)
-		if (!strcmp(text_of(parent, "name"), value))
-			return !strcmp(text_of(vm, "parent"), text_of(parent, "id"));
-	return starts_with(text_of(vm, "parent"), value);
+		if (!strcmp(json_text(parent, "name"), value))
+			return !strcmp(json_text(vm, "parent"), json_text(parent, "id"));
+	return starts_with(json_text(vm, "parent"), value);
 }
 
 static bool label_matches(const json_t *vm, const char *value, const json_t *vms)

@@ -26,15 +26,15 @@ void image_print(const json_t *image)
 	if (globals.json)
 		print_json(image);
 	else
-		printf("%.*s\n", SHORT_ID, text_of(image, "id"));
+		printf("%.*s\n", SHORT_ID, json_text(image, "id"));
 }
 
 static void add_row(struct table *table, const json_t *image, const char *name)
 {
-	auto_free char *id = allocated(strndup(text_of(image, "id"), SHORT_ID));
+	auto_free char *id = allocated(strndup(json_text(image, "id"), SHORT_ID));
 	table_add(table, name ? name : "<none>");
 	table_add(table, id);
-	table_add(table, text_of(image, "created"));
+	table_add(table, json_text(image, "created"));
 	table_add_size(table, json_object_get(image, "size"));
 }
 

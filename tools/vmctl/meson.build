@@ -28,8 +28,6 @@ vmctl_sources = files(
   'store.c',
   'table.c',
   'terminal.c',
-  'text_file.c',
-  'units.c',
   'update.c',
 )
 

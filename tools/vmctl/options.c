@@ -7,9 +7,9 @@
 #include <string.h>
 #include <vmfork.h>
 
+#include "base/units.h"
 #include "base/util.h"
 #include "output.h"
-#include "units.h"
 
 void list_add(struct list *list, const char *item)
 {

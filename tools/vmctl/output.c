@@ -5,6 +5,7 @@
 #include <string.h>
 #include <wchar.h>
 
+#include "base/text_file.h"
 #include "base/util.h"
 
 void *allocated(void *pointer)
@@ -94,8 +95,11 @@ void print_json(const json_t *json)
 	putchar('\n');
 }
 
-const char *text_of(const json_t *object, const char *field)
+char *read_text_file(const char *path)
 {
-	const char *text = json_string_value(json_object_get(object, field));
-	return text ? text : "";
+	struct error err;
+	char *text = text_file_read(path, &err);
+	if (!text)
+		report("%s", err.message);
+	return text;
 }

@@ -4,11 +4,10 @@
  */
 #pragma once
 
-#include <jansson.h>
 #include <signal.h>
 #include <stddef.h>
 
-#define auto_json __attribute__((cleanup(json_decrefp)))
+#include "base/json.h"
 
 #define FAILED (-1)
 /* Of run and exec, whose other statuses belong to the command. */
@@ -26,9 +25,10 @@ void report_quote(const char *text);
 void *allocated(void *pointer) __attribute__((returns_nonnull));
 char *format_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* As text_file_read(), with a failure reported. */
+char *read_text_file(const char *path);
+
 /* An allocated copy that is safe on a terminal. `width`, which may be NULL, gets its columns. */
 char *printable(const char *text, size_t *width);
 
 void print_json(const json_t *json);
-/* A field of an object, or "" if it is not a string. */
-const char *text_of(const json_t *object, const char *field);

@@ -17,7 +17,7 @@ static bool is_asked_for(const json_t *port, const struct port *asked, const cha
 {
 	return !text || (number_of(port, "guest") == asked->guest &&
 			 (!strchr(text, '/') ||
-			  !strcmp(text_of(port, "protocol"), protocol_name(asked->protocol))));
+			  !strcmp(json_text(port, "protocol"), protocol_name(asked->protocol))));
 }
 
 static int port(char **operands)
@@ -46,8 +46,8 @@ static int port(char **operands)
 		print_json(shown);
 	for (i = 0; !globals.json && (each = json_array_get(shown, i)); i++) {
 		if (!text)
-			printf("%d/%s -> ", number_of(each, "guest"), text_of(each, "protocol"));
-		printf("%s:%d\n", text_of(each, "ip"), number_of(each, "host"));
+			printf("%d/%s -> ", number_of(each, "guest"), json_text(each, "protocol"));
+		printf("%s:%d\n", json_text(each, "ip"), number_of(each, "host"));
 	}
 	return 0;
 }

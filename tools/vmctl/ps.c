@@ -22,7 +22,7 @@ static json_t *find_parent(const json_t *vms, const json_t *vm)
 	size_t i;
 	json_t *other;
 	json_array_foreach (vms, i, other)
-		if (!strcmp(text_of(other, "id"), text_of(vm, "parent")))
+		if (!strcmp(json_text(other, "id"), json_text(vm, "parent")))
 			return other;
 	return NULL;
 }
@@ -49,10 +49,10 @@ static void add_command(struct table *table, const json_t *command)
 static void add_ports(struct table *table, const json_t *ports)
 {
 	const json_t *first = json_array_get(ports, 0);
-	auto_free char *text =
-		format_text("%lld->%lld/%s%s", json_integer_value(json_object_get(first, "host")),
-			    json_integer_value(json_object_get(first, "guest")),
-			    text_of(first, "protocol"), json_array_size(ports) > 1 ? ", ..." : "");
+	auto_free char *text = format_text(
+		"%lld->%lld/%s%s", json_integer_value(json_object_get(first, "host")),
+		json_integer_value(json_object_get(first, "guest")), json_text(first, "protocol"),
+		json_array_size(ports) > 1 ? ", ..." : "");
 	table_add(table, first ? text : "");
 }
 
@@ -65,16 +65,16 @@ static void print_table(const json_t *shown, const json_t *vms)
 	json_t *vm;
 	json_array_foreach (shown, i, vm) {
 		const json_t *parent = find_parent(vms, vm);
-		table_add(&table, text_of(vm, "id"));
-		table_add(&table, text_of(vm, "name"));
+		table_add(&table, json_text(vm, "id"));
+		table_add(&table, json_text(vm, "name"));
 		table_add_state(&table, vm);
 		table_add_number(&table, json_object_get(vm, "cpus"));
 		table_add_size(&table, json_object_get(vm, "memory"));
-		table_add(&table, text_of(vm, "ip"));
+		table_add(&table, json_text(vm, "ip"));
 		add_ports(&table, json_object_get(vm, "ports"));
-		table_add(&table, parent ? text_of(parent, "name") : text_of(vm, "parent"));
-		table_add(&table, text_of(vm, "created"));
-		table_add(&table, text_of(vm, "image"));
+		table_add(&table, parent ? json_text(parent, "name") : json_text(vm, "parent"));
+		table_add(&table, json_text(vm, "created"));
+		table_add(&table, json_text(vm, "image"));
 		add_command(&table, json_object_get(vm, "command"));
 	}
 	table_finish(&table);
@@ -133,14 +133,14 @@ static void add_branches(struct table *table, const json_t *vms, const char *ind
 						     !indent ? ""
 						     : last  ? "└─ "
 							     : "├─ ",
-						     text_of(vm, "name"));
+						     json_text(vm, "name"));
 		auto_free char *deeper = format_text("%s%s", indent ? indent : "",
 						     !indent ? ""
 						     : last  ? "   "
 							     : "│  ");
 		table_add(table, branch);
-		table_add(table, text_of(vm, "id"));
-		table_add(table, text_of(vm, "state"));
+		table_add(table, json_text(vm, "id"));
+		table_add(table, json_text(vm, "state"));
 		add_branches(table, json_object_get(vm, "children"), deeper);
 	}
 }

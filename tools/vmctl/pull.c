@@ -4,10 +4,10 @@
 #include <poll.h>
 
 #include "base/image_ref.h"
+#include "base/units.h"
 #include "base/util.h"
 #include "client.h"
 #include "terminal.h"
-#include "units.h"
 
 #define PROGRESS_INTERVAL_MS 200
 
@@ -44,7 +44,7 @@ struct progress {
 
 static void show(struct progress *progress, const json_t *pull)
 {
-	const char *phase = text_of(pull, "phase");
+	const char *phase = json_text(pull, "phase");
 	uint64_t bytes = (uint64_t)json_integer_value(json_object_get(pull, "bytes"));
 
 	if (isatty(STDERR_FILENO))
@@ -65,7 +65,7 @@ static void update(struct vmfork_store *store, struct progress *progress)
 	size_t i;
 	const json_t *pull;
 	json_array_foreach (json_object_get(result, "pulls"), i, pull)
-		if (!strcmp(text_of(pull, "image"), progress->ref.name))
+		if (!strcmp(json_text(pull, "image"), progress->ref.name))
 			show(progress, pull);
 }
 

@@ -1,6 +1,7 @@
 /* vmctl run */
 #include <string.h>
 
+#include "base/units.h"
 #include "base/util.h"
 #include "command.h"
 #include "env.h"
@@ -10,7 +11,6 @@
 #include "process.h"
 #include "pull.h"
 #include "terminal.h"
-#include "units.h"
 
 static struct process_args process;
 static struct vmfork_run_options request = { .size = sizeof(request) };
@@ -125,7 +125,7 @@ static int await_health(const char *id, struct outcome *outcome)
 static int stay_or_leave(struct vmfork_store *store, struct outcome *started)
 {
 	auto_json json_t *vm = outcome_json(started);
-	const char *id = text_of(vm, "id");
+	const char *id = json_text(vm, "id");
 	if (wait_healthy && await_health(id, started) < 0)
 		return FAILED;
 	if (process.detach) {

@@ -31,14 +31,14 @@ static void print_table(const json_t *list)
 	size_t i;
 	json_t *item;
 	json_array_foreach (list, i, item) {
-		table_add(&table, text_of(item, "name"));
-		table_add(&table, text_of(item, "vm_name"));
+		table_add(&table, json_text(item, "name"));
+		table_add(&table, json_text(item, "vm_name"));
 		table_add_number(&table, json_object_get(item, "cpus"));
 		table_add_size(&table, json_object_get(item, "memory"));
 		table_add_size(&table, json_object_get(item, "disk_size"));
-		table_add(&table, text_of(item, "created"));
-		if (*text_of(item, "error"))
-			report("warning: %s", text_of(item, "error"));
+		table_add(&table, json_text(item, "created"));
+		if (*json_text(item, "error"))
+			report("warning: %s", json_text(item, "error"));
 	}
 	table_finish(&table);
 }

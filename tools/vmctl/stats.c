@@ -20,9 +20,9 @@ static void print_table(const json_t *list)
 			format_text("%.1f", json_number_value(json_object_get(vm, "cpu_percent")));
 		auto_free char *seconds = format_text(
 			"%.2fs", json_number_value(json_object_get(vm, "cpu_ms")) / 1000);
-		table_add(&table, text_of(vm, "id"));
-		table_add(&table, text_of(vm, "name"));
-		table_add(&table, text_of(vm, "ram"));
+		table_add(&table, json_text(vm, "id"));
+		table_add(&table, json_text(vm, "name"));
+		table_add(&table, json_text(vm, "ram"));
 		table_add(&table, percent);
 		table_add(&table, seconds);
 		for (size_t k = 0; k < ARRAY_SIZE(sizes); k++)

@@ -1,8 +1,8 @@
 /* vmctl store create */
+#include "base/units.h"
 #include "base/util.h"
 #include "client.h"
 #include "command.h"
-#include "units.h"
 
 static uint64_t size;
 
@@ -18,7 +18,7 @@ static void print_fstab_field(const char *text)
 
 static void describe(const json_t *store)
 {
-	const char *dir = text_of(store, "store"), *image = text_of(store, "image");
+	const char *dir = json_text(store, "store"), *image = json_text(store, "image");
 	printf("Mounted %s%s on %s. To use it, set VMFORK_STORE to that directory.\n",
 	       json_is_true(json_object_get(store, "created")) ? "" : "the existing ", image, dir);
 	printf("To make the mount permanent, run this command at each boot, or add this line to\n"
@@ -45,7 +45,7 @@ static int create(char **operands)
 	auto_json json_t *store = outcome_json(&outcome);
 	uint64_t actual = (uint64_t)json_integer_value(json_object_get(store, "size"));
 	if (size && actual / MIB != size / MIB)
-		report("warning: %s exists, and keeps its size of %s", text_of(store, "image"),
+		report("warning: %s exists, and keeps its size of %s", json_text(store, "image"),
 		       format_size(actual).text);
 	if (globals.json)
 		print_json(store);

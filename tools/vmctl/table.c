@@ -1,8 +1,8 @@
 #include "table.h"
 
+#include "base/units.h"
 #include "base/util.h"
 #include "output.h"
-#include "units.h"
 
 #define GAP 3
 
@@ -43,11 +43,11 @@ void table_add_state(struct table *table, const json_t *vm)
 {
 	const char *more = json_is_true(json_object_get(vm, "restarting"))
 				   ? "restarting"
-				   : text_of(json_object_get(vm, "health"), "status");
+				   : json_text(json_object_get(vm, "health"), "status");
 	if (json_is_true(json_object_get(vm, "awaits_room")))
 		more = "store full";
-	auto_free char *state = format_text("%s (%s)", text_of(vm, "state"), more);
-	table_add(table, *more ? state : text_of(vm, "state"));
+	auto_free char *state = format_text("%s (%s)", json_text(vm, "state"), more);
+	table_add(table, *more ? state : json_text(vm, "state"));
 }
 
 void table_finish(struct table *table)
@@ -71,7 +71,7 @@ void table_finish(struct table *table)
 void print_column(const json_t *list, const char *field)
 {
 	for (size_t i = 0; i < json_array_size(list); i++) {
-		auto_free char *text = printable(text_of(json_array_get(list, i), field), NULL);
+		auto_free char *text = printable(json_text(json_array_get(list, i), field), NULL);
 		puts(text);
 	}
 }

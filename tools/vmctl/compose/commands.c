@@ -45,10 +45,10 @@ static void add_ports(struct table *table, const json_t *ports)
 	json_array_foreach (ports, i, port) {
 		auto_free char *start = text;
 		text = format_text("%s%s%s:%lld->%lld/%s", start, i ? ", " : "",
-				   text_of(port, "ip"),
+				   json_text(port, "ip"),
 				   json_integer_value(json_object_get(port, "host")),
 				   json_integer_value(json_object_get(port, "guest")),
-				   text_of(port, "protocol"));
+				   json_text(port, "protocol"));
 	}
 	table_add(table, text);
 }
@@ -60,9 +60,9 @@ static void print_table(const json_t *vms)
 	size_t i;
 	const json_t *vm;
 	json_array_foreach (vms, i, vm) {
-		table_add(&table, text_of(vm, "name"));
-		table_add(&table, text_of(vm, "service"));
-		table_add(&table, text_of(vm, "image"));
+		table_add(&table, json_text(vm, "name"));
+		table_add(&table, json_text(vm, "service"));
+		table_add(&table, json_text(vm, "image"));
 		table_add_state(&table, vm);
 		add_ports(&table, json_object_get(vm, "ports"));
 	}
@@ -107,7 +107,8 @@ static int exec(char **operands)
 	struct process_args *process = &exec_args.process;
 	process->tty |=
 		!no_tty && !process->detach && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
-	return exec_in(text_of(json_object_get(vms, operands[0]), "id"), operands + 1, &exec_args);
+	return exec_in(json_text(json_object_get(vms, operands[0]), "id"), operands + 1,
+		       &exec_args);
 }
 
 static int fork_stack(char **operands)

@@ -2,7 +2,6 @@
 
 #include "base/util.h"
 #include "output.h"
-#include "text_file.h"
 #include "variables.h"
 
 #define BLANKS " \t"
@@ -126,7 +125,7 @@ static int read_variable(struct reader *reader, const char *path)
 
 int dotenv_read(const char *path, const json_t *outer, json_t *into)
 {
-	auto_free char *text = text_file_read(path);
+	auto_free char *text = read_text_file(path);
 	auto_json json_t *visible = allocated(json_copy(into));
 	struct reader reader = { text, 1, 0, outer, visible, into };
 	if (!text)

@@ -40,14 +40,14 @@ void step_expect(json_t *step, const char *field, json_t *value, const char *oth
 static int check_result(const struct job *job, const json_t *step, const struct outcome *outcome)
 {
 	auto_json json_t *result = outcome_json(outcome);
-	const json_t *found = json_object_get(result, text_of(step, "field"));
+	const json_t *found = json_object_get(result, json_text(step, "field"));
 	const json_t *wanted = json_object_get(step, "value");
 
 	if (json_object_get(step, "field") &&
 	    (wanted ? !json_equal(found, wanted) : json_is_null(found)))
-		return fail("%s: %s", job->service, text_of(step, "otherwise"));
+		return fail("%s: %s", job->service, json_text(step, "otherwise"));
 	if (json_object_get(step, "done"))
-		report("%s: %s", job->service, text_of(step, "done"));
+		report("%s: %s", job->service, json_text(step, "done"));
 	return 0;
 }
 
@@ -78,11 +78,11 @@ static int advance(struct job *job, const json_t *jobs)
 		return !vmfork_request_done(job->request) ? false
 		       : finish_step(job) < 0		  ? FAILED
 							  : true;
-	if (!step || json_array_size(json_object_get(jobs, text_of(step, "after"))) > 0)
+	if (!step || json_array_size(json_object_get(jobs, json_text(step, "after"))) > 0)
 		return false;
 	if (json_object_get(step, "after"))
 		return json_array_remove(job->steps, 0) == 0;
-	return client_start(text_of(step, "method"), json_object_get(step, "params"),
+	return client_start(json_text(step, "method"), json_object_get(step, "params"),
 			    &job->request) < 0
 		       ? FAILED
 		       : true;
@@ -128,7 +128,7 @@ int jobs_run(json_t *jobs)
 	/* A change that is under way is seen through, so that the next command finds its result. */
 	for (size_t i = 0; i < count; i++) {
 		if (all[i].request &&
-		    strcmp(text_of(json_array_get(all[i].steps, 0), "method"), "vm.wait"))
+		    strcmp(json_text(json_array_get(all[i].steps, 0), "method"), "vm.wait"))
 			finish_step(&all[i]);
 		vmfork_request_free(all[i].request);
 	}

@@ -65,7 +65,7 @@ static int open_logs(struct logs *logs, json_t *vms, bool follow)
 	const json_t *vm;
 	json_object_foreach (vms, service, vm) {
 		auto_outcome struct outcome outcome = { 0 };
-		if (client_call_vm("vm.logs", text_of(vm, "id"),
+		if (client_call_vm("vm.logs", json_text(vm, "id"),
 				   json_pack("{sb}", "follow", follow), &outcome) < 0)
 			return FAILED;
 		logs->width = MAX(logs->width, (int)strlen(service));

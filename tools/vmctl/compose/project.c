@@ -152,7 +152,7 @@ static int read_project(struct project *project)
 	if (read_files(project) < 0)
 		return FAILED;
 
-	name = text_of(project->model, "name");
+	name = json_text(project->model, "name");
 	if (!is_final && *name) {
 		free(project->name);
 		project->name = allocated(strdup(name));
@@ -232,7 +232,7 @@ static void warn_of_settings(const struct project *project, const char *section,
 	json_t *settings, *value;
 	json_object_foreach (json_object_get(project->model, section), name, settings)
 		json_object_foreach (settings, key, value)
-			if (strcmp(key, "driver") || strcmp(text_of(settings, key), driver))
+			if (strcmp(key, "driver") || strcmp(json_text(settings, key), driver))
 				warn_unsupported("%s.%s.%s", section, name, key);
 }
 

@@ -1,8 +1,8 @@
 #include <ctype.h>
 
+#include "base/units.h"
 #include "base/util.h"
 #include "service_keys.h"
-#include "units.h"
 
 #define MAX_NAME 63
 /* A limit is meant for a process, and a VM has a kernel to hold as well. */
@@ -176,7 +176,7 @@ static int read_labels(const struct key *key)
 	json_t *value, *pairs = key_pairs(key);
 	json_object_foreach (pairs, name, value)
 		json_object_set_new(field_of(key->run, "labels", json_object), name,
-				    json_string(text_of(pairs, name)));
+				    json_string(json_text(pairs, name)));
 	return pairs ? 0 : FAILED;
 }
 

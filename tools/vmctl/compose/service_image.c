@@ -71,7 +71,7 @@ void finish_image(const struct key *service)
 	if (!build)
 		return;
 
-	const char *written = text_of(build, "context"), *file = text_of(build, "file");
+	const char *written = json_text(build, "context"), *file = json_text(build, "file");
 	if (!strstr(written, "://")) {
 		auto_free char *context = project_path(service->project, written);
 		auto_free char *path = format_text("%s/%s", context, file);

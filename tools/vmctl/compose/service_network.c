@@ -80,8 +80,8 @@ static int read_port(const struct key *key, json_t *item)
 		if (!json_object_get(item, "target"))
 			return key_fail(key,
 					": a port has no target; write HOST:GUEST with no space");
-		return add_ports(key, text_of(item, "host_ip"), text_of(item, "published"),
-				 text_of(item, "target"), text_of(item, "protocol"));
+		return add_ports(key, json_text(item, "host_ip"), json_text(item, "published"),
+				 json_text(item, "target"), json_text(item, "protocol"));
 	}
 	if (!key_text(key, item))
 		return FAILED;

@@ -130,7 +130,7 @@ static int read_env_file(const struct key *key, json_t *item)
 	const char *written =
 		key_text(key, json_is_object(item) ? json_object_get(item, "path") : item);
 	int required = key_flag(key, item, "required", true);
-	const char *format = text_of(item, "format");
+	const char *format = json_text(item, "format");
 	if (!written || required < 0 ||
 	    key_check_fields(key, item, FIELDS("path", "required", "format")) < 0)
 		return FAILED;
@@ -182,7 +182,7 @@ void finish_environment(const struct key *service)
 
 static int read_dependency(const struct key *key, const char *name, json_t *settings)
 {
-	const char *condition = text_of(settings, "condition");
+	const char *condition = json_text(settings, "condition");
 	int required = key_flag(key, settings, "required", true);
 	if (required < 0 || key_check_fields(key, settings, FIELDS("condition", "required")) < 0)
 		return FAILED;

@@ -6,7 +6,7 @@
 static void drop_mount(json_t *list, const char *field, const char *target)
 {
 	for (size_t i = json_array_size(list); i-- > 0;)
-		if (!strcmp(text_of(json_array_get(list, i), field), target))
+		if (!strcmp(json_text(json_array_get(list, i), field), target))
 			json_array_remove(list, i);
 }
 
@@ -24,7 +24,7 @@ static int add_bind(const struct key *key, const char *source, const char *targe
 	json_t *copies = field_of(key->run, "copies", json_array);
 	size_t at = 0;
 	while (at < json_array_size(copies) &&
-	       strlen(text_of(json_array_get(copies, at), "guest")) <= strlen(target))
+	       strlen(json_text(json_array_get(copies, at), "guest")) <= strlen(target))
 		at++;
 	if (json_array_insert_new(copies, at, json_pack("{ss ss}", "host", path, "guest", target)) <
 	    0)
@@ -64,7 +64,7 @@ static int add_mount(const struct key *key, bool is_bind, const char *source, co
 
 static int read_long_form(const struct key *key, json_t *item)
 {
-	const char *type = text_of(item, "type");
+	const char *type = json_text(item, "type");
 	int read_only = key_flag(key, item, "read_only", false);
 	if (read_only < 0 ||
 	    key_check_fields(key, item, FIELDS("type", "source", "target", "read_only")) < 0)
@@ -75,8 +75,8 @@ static int read_long_form(const struct key *key, json_t *item)
 		warn_unsupported("%s: the type %s", key->where, type);
 		return 0;
 	}
-	return add_mount(key, !strcmp(type, "bind"), text_of(item, "source"),
-			 text_of(item, "target"), read_only);
+	return add_mount(key, !strcmp(type, "bind"), json_text(item, "source"),
+			 json_text(item, "target"), read_only);
 }
 
 static int read_short_form(const struct key *key, const json_t *item)

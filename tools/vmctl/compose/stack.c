@@ -12,8 +12,8 @@ json_t *stack_vms(const char *stack, char **names)
 	size_t i;
 	json_t *vm;
 	json_array_foreach (list, i, vm)
-		if (!strcmp(text_of(vm, "stack"), stack))
-			json_object_set(all, text_of(vm, "service"), vm);
+		if (!strcmp(json_text(vm, "stack"), stack))
+			json_object_set(all, json_text(vm, "service"), vm);
 	if (!list || !names || !*names)
 		return list ? take_ptr(all) : NULL;
 
@@ -29,7 +29,7 @@ json_t *stack_vms(const char *stack, char **names)
 static void hold_back_dependencies(json_t *jobs, const char *service, const json_t *vm)
 {
 	auto_free char *names =
-		allocated(strdup(text_of(json_object_get(vm, "labels"), LABEL_DEPENDS_ON)));
+		allocated(strdup(json_text(json_object_get(vm, "labels"), LABEL_DEPENDS_ON)));
 	char *rest;
 	for (char *name = strtok_r(names, ",", &rest); name; name = strtok_r(NULL, ",", &rest))
 		jobs_add_wait(jobs, name, service);
@@ -44,7 +44,7 @@ int stack_stop(json_t *vms, const uint64_t *timeout_ms, bool remove)
 	json_object_foreach (vms, service, vm)
 		hold_back_dependencies(jobs, service, vm);
 	json_object_foreach (vms, service, vm) {
-		const char *id = text_of(vm, "id");
+		const char *id = json_text(vm, "id");
 		json_t *timeout = timeout_ms ? json_integer((json_int_t)*timeout_ms) : NULL;
 		jobs_add_call(jobs, service, "vm.stop",
 			      json_pack("{ss so*}", "vm", id, "timeout_ms", timeout),

@@ -28,7 +28,7 @@ static json_t *build_image(const char *tag, const json_t *settings)
 	const json_t *value;
 	json_object_foreach (json_object_get(settings, "arguments"), name, value)
 		list_add(&arguments, format_text("%s=%s", name, json_string_value(value)));
-	return image_build(&(struct build){ tag, text_of(settings, "context"),
+	return image_build(&(struct build){ tag, json_text(settings, "context"),
 					    text_or_null(settings, "file"),
 					    text_or_null(settings, "target"), arguments });
 }
@@ -44,8 +44,8 @@ static bool have_image(const char *name)
 /* Gives the service its "image_id". */
 static int get_image(const char *name, json_t *service)
 {
-	const char *reference = text_of(json_object_get(service, "run"), "image");
-	const char *policy = pull_policy ? pull_policy : text_of(service, "pull");
+	const char *reference = json_text(json_object_get(service, "run"), "image");
+	const char *policy = pull_policy ? pull_policy : json_text(service, "pull");
 	const json_t *build = json_object_get(service, "build");
 	bool is_to_build = !strcmp(policy, "build");
 
@@ -104,17 +104,17 @@ static void say_where_data_lives(const struct project *project, const char *name
 	const json_t *mount;
 	json_array_foreach (json_object_get(run, "copies"), i, mount)
 		report("%s: %s is copied to %s, not shared; `up --force-recreate` copies it anew",
-		       name, text_of(mount, "host"), text_of(mount, "guest"));
+		       name, json_text(mount, "host"), json_text(mount, "guest"));
 
 	json_array_foreach (json_object_get(run, "volumes"), i, mount) {
-		const char *volume = text_of(mount, "name"), *other;
+		const char *volume = json_text(mount, "name"), *other;
 		const json_t *service;
 		report("%s: the volume %s lives on this VM's disk", name, volume);
 		json_object_foreach (project->services, other, service) {
 			const json_t *its =
 				json_object_get(json_object_get(service, "run"), "volumes");
 			for (size_t n = 0; strcmp(other, name) && n < json_array_size(its); n++)
-				if (!strcmp(text_of(json_array_get(its, n), "name"), volume))
+				if (!strcmp(json_text(json_array_get(its, n), "name"), volume))
 					report("warning: %s: the volume %s is not shared: %s has "
 					       "its own",
 					       name, volume, other);
@@ -146,19 +146,19 @@ static void add_dependency(json_t *jobs, const char *name, const char *other, co
 static void plan_service(json_t *jobs, const struct project *project, const char *name,
 			 json_t *service, const json_t *vm)
 {
-	const char *other, *id = text_of(vm, "id");
+	const char *other, *id = json_text(vm, "id");
 	const json_t *condition;
 	json_object_foreach (json_object_get(service, "depends_on"), other, condition)
 		add_dependency(jobs, name, other, json_string_value(condition),
-			       text_of(json_object_get(project->services, other), "vm"));
+			       json_text(json_object_get(project->services, other), "vm"));
 
 	auto_json json_t *params = make_run_params(project, name, service);
-	const char *hash = text_of(json_object_get(params, "labels"), LABEL_HASH);
+	const char *hash = json_text(json_object_get(params, "labels"), LABEL_HASH);
 	if (vm && !force_recreate &&
-	    !strcmp(hash, text_of(json_object_get(vm, "labels"), LABEL_HASH))) {
+	    !strcmp(hash, json_text(json_object_get(vm, "labels"), LABEL_HASH))) {
 		json_object_set_new(service, "vm", json_string(id));
 		jobs_add_call(jobs, name,
-			      strcmp(text_of(vm, "state"), "paused") ? "vm.start" : "vm.resume",
+			      strcmp(json_text(vm, "state"), "paused") ? "vm.start" : "vm.resume",
 			      json_pack("{ss}", "vm", id), "running");
 		return;
 	}
@@ -194,7 +194,7 @@ static bool is_awaited_to_end(const struct project *project, const char *name)
 	const char *other;
 	const json_t *service;
 	json_object_foreach (project->services, other, service)
-		if (!strcmp(text_of(json_object_get(service, "depends_on"), name),
+		if (!strcmp(json_text(json_object_get(service, "depends_on"), name),
 			    "service_completed_successfully"))
 			return true;
 	return false;
@@ -207,10 +207,10 @@ static int await_health(const struct project *project)
 	const json_t *service;
 	json_object_foreach (project->services, name, service)
 		if (!is_awaited_to_end(project, name))
-			jobs_add_call(
-				jobs, name, "vm.wait",
-				json_pack("{ss sb}", "vm", text_of(service, "vm"), "healthy", true),
-				"ready");
+			jobs_add_call(jobs, name, "vm.wait",
+				      json_pack("{ss sb}", "vm", json_text(service, "vm"),
+						"healthy", true),
+				      "ready");
 	return jobs_run(jobs);
 }
 

@@ -4,7 +4,6 @@
 
 #include "base/util.h"
 #include "output.h"
-#include "text_file.h"
 #include "variables.h"
 
 #define MAX_DEPTH 64
@@ -194,7 +193,7 @@ static int read_node(struct reader *reader, json_t **value)
 
 json_t *yaml_file_read(const char *path, const json_t *variables)
 {
-	auto_free char *text = text_file_read(path);
+	auto_free char *text = read_text_file(path);
 	auto_json json_t *anchors = allocated(json_object());
 	auto_json json_t *documents = allocated(json_array());
 	struct reader reader = { path, variables, .anchors = anchors };

@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "../../tools/vmctl/units.h"
+#include "base/units.h"
 #include "base/util.h"
 
 typedef const char *parser(const char *text, uint64_t *value);
