@@ -262,6 +262,11 @@ methods:
               properties:
                 {name: *text, status: {type: string, enum: [ok, warning, error]}, detail: *text}
 
+  - name: host.guest
+    description: Digests of the default kernel and of the agent, with which a VM would boot now.
+    params: []
+    result: {name: digests, schema: {type: object, properties: {kernel: *text, agent: *text}}}
+
   - name: daemon.stop
     description: The daemon finishes the calls that change VMs, and exits. VMs keep running.
     params: [{name: hibernate, schema: *flag, description: Hibernate them all first}]
@@ -493,7 +498,14 @@ methods:
     params: [*vm, {name: port, required: true, schema: {<<: *window, minimum: 1}}]
     result: *streams
 
-  - {name: vm.put, params: [*vm, *guest_file], result: *copy}
+  - name: vm.put
+    params:
+      - *vm
+      - *guest_file
+      - {name: parents, schema: *flag, description: Make the directories before its last slash}
+      - {<<: *user, description: "USER[:GROUP], who is to own what is made; by default root"}
+    result: *copy
+
   - {name: vm.get, params: [*vm, *guest_file], result: *copy}
 
   - name: vm.logs

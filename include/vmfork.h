@@ -31,6 +31,7 @@ extern "C" {
 
 struct vmfork_error;
 struct vmfork_events;
+struct vmfork_file;
 struct vmfork_request;
 struct vmfork_result;
 struct vmfork_store;
@@ -391,6 +392,32 @@ int vmfork_copy_in(struct vmfork_store *store, const char *vm, const char *host_
 int vmfork_copy_out(struct vmfork_store *store, const char *vm, const char *guest_path,
 		    const char *host_path, const struct vmfork_copy_options *options,
 		    struct vmfork_error **error);
+
+/* One file of a guest, with no file on the host. These block, and a failure is final. */
+
+/* Makes missing directories. What is there, a link included, is replaced at the commit. */
+#define VMFORK_FILE_WRITE (1U << 0)
+
+struct vmfork_file_options {
+	uint32_t size;
+	uint32_t flags;
+	uint64_t stall_ms; /* As for a copy. */
+	uint64_t mode;	   /* Of a file that is written. Default: 0644. */
+	const char *user;  /* Who is to own it: "USER[:GROUP]". Default: root. */
+};
+
+/* To read, it follows links, and a directory is EISDIR. The file outlives the store. */
+int vmfork_file_open(struct vmfork_store *store, const char *vm, const char *path,
+		     const struct vmfork_file_options *options, struct vmfork_file **file,
+		     struct vmfork_error **error);
+/* The next piece, valid until the next read. Its size is 0 at the end. */
+int vmfork_file_read(struct vmfork_file *file, const void **data, size_t *size,
+		     struct vmfork_error **error);
+int vmfork_file_write(struct vmfork_file *file, const void *data, size_t size,
+		      struct vmfork_error **error);
+/* Puts what was written in place. Without this, the guest keeps what it had. */
+int vmfork_file_commit(struct vmfork_file *file, struct vmfork_error **error);
+void vmfork_file_close(struct vmfork_file *file);
 
 /*
  * A command's streams. Nothing here blocks: call vmfork_stream_read() until it returns

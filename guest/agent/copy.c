@@ -32,25 +32,36 @@ static void on_child_exit(void *owner, unsigned int status)
 	free(copy);
 }
 
-/* What is made from here on is the user's, and is still made with root's rights. */
-static int prepare_destination(const struct frame *request, struct error *err)
+static int make_parents(const char *path, struct error *err)
 {
-	const char *path = request_text(request, "path"), *slash = strrchr(path, '/');
+	const char *slash = strrchr(path, '/');
 	auto_free char *parent = slash ? strndup(path, (size_t)(slash - path)) : NULL;
-	if (request_flag(request, "parents") && parent && parent[0] &&
-	    ensure_directories(parent) < 0)
+	if (parent && parent[0] && ensure_directories(parent) < 0)
 		return error_errno(err, "cannot create %s", parent);
-	if (!frame_next(request, "user", NULL))
-		return 0;
+	return 0;
+}
 
+/* What is made from here on is the user's, and is still made with root's rights. */
+static int act_for(const char *name, struct error *err)
+{
 	struct user user;
-	if (user_resolve(request_text(request, "user"), &user, err) < 0)
+	if (user_resolve(name, &user, err) < 0)
 		return error_result(err);
 	if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0)
 		return error_errno(err, "cannot copy for user %u", user.uid);
 	setfsgid(user.gid);
 	setfsuid(user.uid);
 	return 0;
+}
+
+static int prepare_destination(const struct frame *request, struct error *err)
+{
+	const char *path = request_text(request, "path"), *user = frame_next(request, "user", NULL);
+
+	if ((request_flag(request, "parents") && make_parents(path, err) < 0) ||
+	    (user && act_for(user, err) < 0))
+		return error_result(err);
+	return request_flag(request, "own_parents") ? make_parents(path, err) : 0;
 }
 
 static int refuse(int socket, const struct error *cause)

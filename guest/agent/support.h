@@ -9,7 +9,7 @@
 
 #define RUN_DIR "/run/vmfork"
 #define COMMAND_DIR RUN_DIR "/bin"
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:" COMMAND_DIR
+#define DEFAULT_PATH AGENT_USUAL_PATH ":" COMMAND_DIR
 
 /* Exit statuses, as Docker's. */
 #define STATUS_REFUSED 125

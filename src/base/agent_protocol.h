@@ -20,6 +20,9 @@
 /* Kernel modules in the initramfs, which the agent loads first, in sorted order. */
 #define AGENT_MODULES_DIR "/vmfork-modules"
 
+/* Of a command whose image and caller give none. The agent adds a directory of its own to any. */
+#define AGENT_USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 /*
  * A command for AGENT_EXEC. It joins its standard streams to the TCP port of the guest's loopback
  * that its argument names, until the server closes.
@@ -92,7 +95,8 @@ enum agent_frame_type {
 
 	/*
 	 * Copy a file or tree into or out of the guest. See base/file_tree.h. Fields: "path"; and
-	 * for the first, "user" (who is to own it) and the flag "parents" (made if missing).
+	 * for the first, "user" (who is to own it) and the flag "parents" (made if missing, for
+	 * root) or "own_parents" (the same, for that user).
 	 */
 	AGENT_PUT = 4,
 	AGENT_GET = 5,

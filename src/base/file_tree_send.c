@@ -1,70 +1,31 @@
 /* Walks a tree and sends it. */
 #include <fcntl.h>
-#include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/file_tree.h"
 #include "base/file_tree_wire.h"
-#include "base/io.h"
 #include "base/util.h"
-
-/* A guest's vsock allocates a packet in one piece, which past 32 KiB can fail. */
-#define DATA_SIZE (28 * KIB)
 
 static int read_error(struct file_tree *tree)
 {
 	return error_errno(tree->err, "cannot read %s", tree->path);
 }
 
-static int send_frame(struct file_tree *tree, uint32_t type, const void *payload, size_t size)
-{
-	bool interrupted = wait_for(tree->socket, POLLIN, 0) == 0;
-	if (!interrupted && frame_send(tree->socket, type, payload, size, tree->err) == 0)
-		return 0;
-	if (!interrupted && tree->err->code != ECONNRESET)
-		return error_result(tree->err);
-
-	/* The receiver speaks early, or hangs up, only when it has failed: find out why. */
-	if (file_tree_next(tree) < 0)
-		return error_result(tree->err);
-	return file_tree_protocol_error(tree, "an unexpected message");
-}
-
-/* `target` is that of a link, or NULL. */
-static int send_header(struct file_tree *tree, uint32_t type, const struct stat *status,
-		       const char *name, const char *target)
-{
-	struct file_tree_attributes attributes = {
-		.mtime_s = status->st_mtim.tv_sec,
-		.mtime_ns = (uint32_t)status->st_mtim.tv_nsec,
-		.mode = status->st_mode & ALLPERMS,
-	};
-	size_t size = sizeof(attributes) + strlen(name) + (target ? 1 + strlen(target) : 0);
-	auto_free char *payload = malloc(size + 1);
-	if (!payload)
-		return read_error(tree);
-
-	char *end = stpcpy(mempcpy(payload, &attributes, sizeof(attributes)), name);
-	if (target)
-		stpcpy(end + 1, target);
-	return send_frame(tree, type, payload, size);
-}
-
 /* Reads to the end rather than to st_size, which is wrong in /proc and /sys. */
 static int send_data(struct file_tree *tree, int fd, const char *name, const struct stat *status)
 {
-	auto_free char *buffer = malloc(DATA_SIZE);
+	auto_free char *buffer = malloc(FILE_TREE_DATA_SIZE);
 	if (!buffer)
 		return read_error(tree);
-	if (send_header(tree, FILE_TREE_FILE, status, name, NULL) < 0)
+	if (file_tree_put_entry(tree, FILE_TREE_FILE, status, name, NULL) < 0)
 		return error_result(tree->err);
 
 	for (;;) {
-		ssize_t size = TEMP_FAILURE_RETRY(read(fd, buffer, DATA_SIZE));
+		ssize_t size = TEMP_FAILURE_RETRY(read(fd, buffer, FILE_TREE_DATA_SIZE));
 		if (size < 0)
 			return read_error(tree);
-		int result = send_frame(tree, FILE_TREE_DATA, buffer, (size_t)size);
+		int result = file_tree_put(tree, FILE_TREE_DATA, buffer, (size_t)size);
 		if (result < 0 || size == 0)
 			return result;
 	}
@@ -84,7 +45,7 @@ static int send_link(struct file_tree *tree, int dir, const char *path, const ch
 	auto_free char *target = calloc(1, PATH_MAX + 1);
 	if (!target || readlinkat(dir, path, target, PATH_MAX) < 0)
 		return read_error(tree);
-	return send_header(tree, FILE_TREE_LINK, status, name, target);
+	return file_tree_put_entry(tree, FILE_TREE_LINK, status, name, target);
 }
 
 static int send_entry(struct file_tree *tree, int dir, const char *path, const char *name);
@@ -124,11 +85,11 @@ static int send_directory(struct file_tree *tree, int parent, const char *path, 
 	}
 
 	tree->depth++;
-	if (send_header(tree, FILE_TREE_ENTER, status, name, NULL) < 0 ||
+	if (file_tree_put_entry(tree, FILE_TREE_ENTER, status, name, NULL) < 0 ||
 	    send_contents(tree, dir) < 0)
 		return error_result(tree->err);
 	tree->depth--;
-	return send_frame(tree, FILE_TREE_LEAVE, NULL, 0);
+	return file_tree_put(tree, FILE_TREE_LEAVE, NULL, 0);
 }
 
 /* Sends what is at `path` in `dir`, calling it `name`. */

@@ -1,5 +1,6 @@
 #include "base/file_tree_wire.h"
 
+#include <poll.h>
 #include <string.h>
 
 #include "base/io.h"
@@ -56,6 +57,39 @@ int file_tree_next(struct file_tree *tree)
 	if (!message[0])
 		return file_tree_protocol_error(tree, "a failure with no cause");
 	return error_set(tree->err, code <= MAX_ERRNO ? (int)code : EIO, "%s", message);
+}
+
+int file_tree_put(struct file_tree *tree, uint32_t type, const void *payload, size_t size)
+{
+	bool interrupted = wait_for(tree->socket, POLLIN, 0) == 0;
+	if (!interrupted && frame_send(tree->socket, type, payload, size, tree->err) == 0)
+		return 0;
+	if (!interrupted && tree->err->code != ECONNRESET)
+		return error_result(tree->err);
+
+	/* The receiver speaks early, or hangs up, only when it has failed: find out why. */
+	if (file_tree_next(tree) < 0)
+		return error_result(tree->err);
+	return file_tree_protocol_error(tree, "an unexpected message");
+}
+
+int file_tree_put_entry(struct file_tree *tree, uint32_t type, const struct stat *status,
+			const char *name, const char *target)
+{
+	struct file_tree_attributes attributes = {
+		.mtime_s = status->st_mtim.tv_sec,
+		.mtime_ns = (uint32_t)status->st_mtim.tv_nsec,
+		.mode = status->st_mode & ALLPERMS,
+	};
+	size_t size = sizeof(attributes) + strlen(name) + (target ? 1 + strlen(target) : 0);
+	auto_free char *payload = malloc(size + 1);
+	if (!payload)
+		return error_errno(tree->err, "cannot send %s", tree->path);
+
+	char *end = stpcpy(mempcpy(payload, &attributes, sizeof(attributes)), name);
+	if (target)
+		stpcpy(end + 1, target);
+	return file_tree_put(tree, type, payload, size);
 }
 
 /* Messages quote the peer and its file names, and end up on a terminal. */

@@ -11,8 +11,12 @@
 #pragma once
 
 #include <limits.h>
+#include <sys/stat.h>
 
 #include "base/frame.h"
+
+/* A guest's vsock allocates a packet in one piece, which past 32 KiB can fail. */
+#define FILE_TREE_DATA_SIZE ((size_t)28 << 10)
 
 enum file_tree_frame_type {
 	FILE_TREE_FILE = AGENT_FILE_TREE_FIRST, /* Attributes, then the name. */
@@ -47,6 +51,13 @@ size_t file_tree_push_path(struct file_tree *tree, const char *name);
 
 /* Receives a frame. A RESULT that reports a failure is that failure. */
 int file_tree_next(struct file_tree *tree);
+
+/* Sends a frame, unless the receiver has failed. */
+int file_tree_put(struct file_tree *tree, uint32_t type, const void *payload, size_t size);
+
+/* The same for a FILE, LINK or ENTER. `target` is that of a link, or NULL. */
+int file_tree_put_entry(struct file_tree *tree, uint32_t type, const struct stat *status,
+			const char *name, const char *target);
 
 static inline int file_tree_protocol_error(struct file_tree *tree, const char *what)
 {

@@ -94,7 +94,7 @@ int fork_acquired(struct call *call, struct vm *parent, struct error *err);
 typedef int method_fn(struct call *call, struct error *err);
 
 /* method_host.c */
-method_fn method_version, method_doctor;
+method_fn method_version, method_host_guest, method_doctor;
 /* events.c and metrics.c */
 method_fn method_events, method_metrics;
 /* method_hibernate.c */

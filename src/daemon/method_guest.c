@@ -165,6 +165,10 @@ static int copy(struct call *call, enum agent_frame_type type, const char *verb,
 
 	auto_frame struct frame request = frame_request(type);
 	frame_add(&request, "path", "%s", param_text(call, "path"));
+	if (param_flag(call, "parents"))
+		frame_add(&request, param(call, "user") ? "own_parents" : "parents", "1");
+	if (param(call, "user"))
+		frame_add(&request, "user", "%s", param_text(call, "user"));
 	return ask_agent(call, &target, &request, err);
 }
 

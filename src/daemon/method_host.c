@@ -1,5 +1,7 @@
 /* Methods about the daemon and its host. */
 #include <liburing.h>
+#include <sys/mman.h>
+#include <xxhash.h>
 
 #include "base/daemon_protocol.h"
 #include "daemon/call.h"
@@ -19,6 +21,32 @@ int method_version(struct call *call, struct error *err)
 	call->result = json_pack("{ss si si}", "version", VMFORK_VERSION, "api", VMFORK_API_VERSION,
 				 "pid", getpid());
 	return 0;
+}
+
+static int add_digest(struct call *call, const char *field, const char *name, struct error *err)
+{
+	auto_fd int fd = host_open_program(call->daemon, name, err);
+	if (fd < 0)
+		return fd;
+	size_t size = (size_t)lseek(fd, 0, SEEK_END);
+	void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 0);
+	if (bytes == MAP_FAILED)
+		return error_errno(err, "reading %s", name);
+
+	XXH128_hash_t hash = XXH3_128bits(bytes, size);
+	munmap(bytes, size);
+	json_object_set_new(
+		call->result, field,
+		json_sprintf("%016jx%016jx", (uintmax_t)hash.high64, (uintmax_t)hash.low64));
+	return 0;
+}
+
+int method_host_guest(struct call *call, struct error *err)
+{
+	call->result = json_object();
+	if (add_digest(call, "kernel", DEFAULT_KERNEL, err) < 0)
+		return error_result(err);
+	return add_digest(call, "agent", PROGRAM_AGENT, err);
 }
 
 struct report {

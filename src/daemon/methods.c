@@ -20,6 +20,7 @@ static const struct method {
 	{ method_metrics, LOOKS, API_metrics },
 	{ method_events, LOOKS, API_events },
 	{ method_doctor, LOOKS, API_host_doctor },
+	{ method_host_guest, LOOKS, API_host_guest },
 	{ method_daemon_stop, LOOKS, API_daemon_stop },
 	{ method_run, CHANGES, API_vm_run },
 	{ method_fork, CHANGES, API_vm_fork },

@@ -1,14 +1,29 @@
-/* File copies. The daemon only connects the two ends; the files are read and written here. */
+#include "lib/copy.h"
+
 #include <fcntl.h>
 
 #include "base/file_tree.h"
 #include "base/io.h"
 #include "base/util.h"
-#include "lib/params.h"
 
 #define DEFAULT_STALL_MS 300000
 
-/* Returns a blocking socket to the agent. */
+int copy_connect(struct params *params, struct vmfork_store *store, const char *method,
+		 uint64_t stall_ms, struct vmfork_error **error)
+{
+	struct vmfork_result *result;
+	int status = params_call(params, store, method, &result, error);
+	if (status < 0)
+		return status;
+	int socket = vmfork_result_take_fd(result);
+	vmfork_result_free(result);
+	if (socket < 0)
+		return error_raise(error, EPROTO, "no descriptor came with vmforkd's answer");
+	(void)fcntl(socket, F_SETFL, 0);
+	limit_stalls(socket, stall_ms ?: DEFAULT_STALL_MS);
+	return socket;
+}
+
 static int open_copy(struct vmfork_store *store, const char *method, const char *vm,
 		     const char *guest_path, const struct vmfork_copy_options *options,
 		     struct vmfork_error **error)
@@ -18,18 +33,7 @@ static int open_copy(struct vmfork_store *store, const char *method, const char 
 	params_import_options(&params, &ours, sizeof(ours), options, 0);
 	params_text(&params, "vm", vm);
 	params_text(&params, "path", guest_path);
-
-	struct vmfork_result *result;
-	int status = params_call(&params, store, method, &result, error);
-	if (status < 0)
-		return status;
-	int socket = vmfork_result_take_fd(result);
-	vmfork_result_free(result);
-	if (socket < 0)
-		return error_raise(error, EPROTO, "no descriptor came with vmforkd's answer");
-	(void)fcntl(socket, F_SETFL, 0);
-	limit_stalls(socket, ours.stall_ms ?: DEFAULT_STALL_MS);
-	return socket;
+	return copy_connect(&params, store, method, ours.stall_ms, error);
 }
 
 int vmfork_copy_in(struct vmfork_store *store, const char *vm, const char *host_path,

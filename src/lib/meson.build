@@ -3,6 +3,7 @@ lib_sources = [socket_tables[0]] + files(
   'connect.c',
   'copy.c',
   'events.c',
+  'file.c',
   'params.c',
   'request.c',
   'result.c',

@@ -74,8 +74,8 @@ def test_every_method_gives_the_result_that_is_described(
     call("vm.rollback", vm="child", snapshot="point")
     call("snapshot.export", name="point", path=f"{scratch}/point")
     call("snapshot.import", name="again", path=f"{scratch}/point")
-    listings = "version metrics host.doctor vm.list vm.stats snapshot.list image.list image.pulls"
-    for method in listings.split():
+    listings = "version metrics vm.list vm.stats snapshot.list image.list image.pulls"
+    for method in [*listings.split(), "host.doctor", "host.guest"]:
         call(method)
     call("vm.stop", **vm)
     call("vm.remove", **vm)
