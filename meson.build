@@ -93,6 +93,12 @@ vmctl = executable('vmctl', vmctl_sources, link_with: [libvmfork, base], depende
   install: true, install_rpath: rpath,
   kwargs: program + {'include_directories': [includes, include_directories('tools/vmctl')]})
 
+if get_option('sandbox')
+  subdir('src/sandbox')
+  executable('vmfork-sandboxd', sandbox_service_sources, sandbox_parser_sources, link_with: [libvmfork, base],
+    dependencies: sandbox_libraries, install: true, install_rpath: rpath, kwargs: program)
+endif
+
 executable('vmfork-agent', agent_sources, link_with: base, link_args: ['-static', '-s'], kwargs: common + helper)
 subdir('dist')
 
@@ -106,6 +112,10 @@ if get_option('tests')
     executable(name, source, link_with: [sanitized_lib, sanitized_base], link_args: sanitizers,
       kwargs: sanitized + {'build_by_default': true})
   endforeach
+  if get_option('sandbox')
+    executable('sanitized-sandboxd', sandbox_service_sources, link_with: [sanitized_sandbox, sanitized_lib, sanitized_base],
+      link_args: sanitizers, kwargs: sanitized + {'build_by_default': true, 'dependencies': sandbox_libraries})
+  endif
   shared_module('test-steps', 'tests/vm/steps.c', name_prefix: '')
   executable('test-hostile-vmm', 'tests/vm/hostile_vmm.c', objects: vmm.extract_all_objects(recursive: false),
     link_args: ['-static-pie', '-Wl,--wrap=close,--wrap=guest_memory_save'], kwargs: static_vmm)

@@ -5,7 +5,12 @@ datadir = get_option('datadir')
 meson.add_install_script('install-kernel', libexecdir)
 install_symlink('vmforkd', pointing_to: libexecdir / 'vmforkd', install_dir: bindir)
 
-foreach unit : ['vmforkd.socket', 'vmforkd.service', 'vmfork-hibernate.service']
+units = ['vmforkd.socket', 'vmforkd.service', 'vmfork-hibernate.service']
+if get_option('sandbox')
+  units += ['vmfork-sandboxd.socket', 'vmfork-sandboxd.service']
+  install_man('vmfork-sandboxd.8')
+endif
+foreach unit : units
   configure_file(input: unit + '.in', output: unit, configuration: paths,
     install_dir: get_option('systemd_units'))
 endforeach
@@ -19,7 +24,7 @@ custom_target(input: 'vmctl_manual.py', output: 'vmctl.1', command: [python, '@I
   capture: true, install: true, install_dir: get_option('mandir') / 'man1')
 
 install_subdir('../docs', strip_directory: true, install_dir: datadir / 'doc/vmfork')
-install_data('../examples/fork.c', '../examples/fork-server.c',
+install_data('../examples/fork.c', '../examples/fork-server.c', '../examples/tree_search.py',
   install_dir: datadir / 'doc/vmfork/examples')
 
 import('pkgconfig').generate(

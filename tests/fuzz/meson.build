@@ -24,6 +24,10 @@ if meson.get_compiler('c').get_id() == 'clang'
     devices_sources, store_sources, image_sources, net_sources, daemon_sources, lib_sources,
     kwargs: instrumented)
 endif
+if get_option('sandbox')
+  executable('sandbox', 'sandbox.c', openapi[0], sandbox_parser_sources, link_with: fuzzed,
+    link_args: instruments + '-fsanitize=fuzzer', kwargs: instrumented + {'dependencies': sandbox_libraries})
+endif
 foreach name, wrapped : fuzz_targets
   executable(name, name + '.c', socket_tables[0], link_with: fuzzed,
     link_args: instruments + '-fsanitize=fuzzer' + wrapped, kwargs: instrumented)

@@ -37,6 +37,15 @@ unit_tests = {
   ),
 }
 
+if get_option('sandbox')
+  sanitized_sandbox = static_library('sanitized_sandbox', sandbox_parser_sources,
+    kwargs: sanitized + {'dependencies': sandbox_libraries})
+  foreach name : ['dockerfile', 'sandbox_input']
+    test(name, executable('test_' + name, 'test_' + name + '.c', link_args: sanitizers,
+      link_with: [sanitized_sandbox, sanitized_base], kwargs: sanitized))
+  endforeach
+endif
+
 foreach name, sources : unit_tests
   test(name, executable('test_' + name, 'test_' + name + '.c', sources,
     link_with: [sanitized_lib, sanitized_base], link_args: sanitizers, kwargs: sanitized), timeout: 120)

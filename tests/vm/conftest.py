@@ -10,6 +10,7 @@ from harness import LONG, Store, run, wait_for
 from images import Layout
 from networks import host_state
 from probe import start_probe
+from sandboxes import Service
 
 
 def pytest_addoption(parser):
@@ -122,6 +123,11 @@ def debian(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def python_root(tmp_path_factory):
+    return local_copy(tmp_path_factory, "python", "rootfs.ext4")
+
+
+@pytest.fixture(scope="session")
 def debian_oci():
     return image_directory("debian-oci")
 
@@ -176,3 +182,24 @@ def guest(request, module_store, busybox):
     if hasattr(request.node, "has_failed"):
         store.shared_guest = None
     store.clear(keep=[store.shared_guest.id] if store.shared_guest else [])
+
+
+@pytest.fixture
+def service(store, scratch):
+    """A vmfork-sandboxd that has yet to be started."""
+    with Service(store, scratch) as service:
+        yield service
+
+
+@pytest.fixture(scope="module")
+def module_service(module_store, busybox):
+    with scratch_directory() as path, Service(module_store, Path(path)) as service:
+        service.start().build("box", busybox, workdir="/work", env={"FROM_TEMPLATE": "yes"})
+        yield service
+
+
+@pytest.fixture
+def shared_service(module_service):
+    """One that a module's tests share, in which the first tenant has the busybox template "box"."""
+    yield module_service
+    module_service.clear(keep="box")

@@ -234,7 +234,7 @@ class Store:
 
     def logs(self):
         """Yields the path and the end of each log."""
-        for log in [*self.path.glob("vmforkd.log"), *sorted(self.path.glob("vms/*/log"))[:8]]:
+        for log in [*self.path.glob("*.log"), *sorted(self.path.glob("vms/*/log"))[:8]]:
             with contextlib.suppress(FileNotFoundError):
                 yield log, log.read_bytes()[-4000:].decode(errors="replace")
 

@@ -19,6 +19,7 @@ WITH_PACKAGE = """
     done
     dpkg --no-triggers --install $PACKAGE >&2
     getent group vmfork >&2
+    getent passwd vmfork-sandbox >&2
     test -L /etc/systemd/system/multi-user.target.wants/vmforkd.service
 """
 USE = """
@@ -81,15 +82,16 @@ def test_cplusplus_links_with_the_static_library(store, scratch, prefix):
 @pytest.mark.probe
 def test_the_manual_has_every_command_and_no_warning(store, prefix):
     pages = {page.name: page for page in prefix.glob("share/man/*/*")}
-    assert sorted(pages) == ["libvmfork.3", "vmctl.1", "vmforkd.8"]
+    assert sorted(pages) == ["libvmfork.3", "vmctl.1", "vmfork-sandboxd.8", "vmforkd.8"]
     for name, page in pages.items():
         shown = run("groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=200n", page)
         assert shown.err == ""
         pages[name] = shown.out
     for command in store.json("help")["commands"]:
         assert command["usage"] in pages["vmctl.1"]
-    for option in re.findall(r"--\w+", run("vmforkd", "--help").out):
-        assert option in pages["vmforkd.8"]
+    for daemon in ("vmforkd", "vmfork-sandboxd"):
+        for option in re.findall(r"--[\w-]+", run(daemon, "--help").out):
+            assert option in pages[f"{daemon}.8"]
 
 
 @pytest.mark.probe
@@ -129,12 +131,17 @@ def cgroup(tmp_path):
 
 
 @pytest.mark.weight(8)
-def test_systemd_restarts_spare_vms_and_shutdowns_hibernate_them(cgroup, store, scratch, prefix):
+def test_systemd_restarts_spare_vms_and_shutdowns_hibernate_them(
+    cgroup, store, scratch, prefix, service
+):
     """The installed units run under a user's manager, with the test's store and root's group."""
     for unit in prefix.glob("lib/systemd/system/*"):
         text = unit.read_text().replace("/var/lib/vmfork", str(store.path))
+        text = re.sub("(User|SupplementaryGroups|ProtectSystem)=.*", "", text)
+        text = text.replace("/etc/vmfork/tokens", str(service.token_file))
         (scratch / unit.name).write_text(text.replace("--group vmfork", "--group root"))
     env = store.env | {"XDG_RUNTIME_DIR": str(scratch), "SYSTEMD_UNIT_PATH": f"{scratch}:"}
+    env["XDG_CONFIG_HOME"] = env["XDG_STATE_HOME"] = str(scratch)
     manager = """
         mkdir -p /run/systemd
         mount -t tmpfs tmpfs /run/systemd
@@ -155,6 +162,11 @@ def test_systemd_restarts_spare_vms_and_shutdowns_hibernate_them(cgroup, store, 
     main_pid = run("systemctl", "--user", "show", "--value", "-pMainPID", "vmforkd", env=env).out
     assert store.daemon_pid() == int(main_pid) != before[0]
     assert (probe.pid, probe.count()) == (before[1], before[2] + 1)
+
+    service.address = "127.0.0.1:7070"
+    for verb in ("start", "reload", "stop"):
+        run("systemctl", "--user", verb, "vmfork-sandboxd.service", env=env)
+        assert service.ids() == []
 
     systemd.process.terminate()
     assert systemd.wait() == 0

@@ -7,6 +7,7 @@ BUILD_PACKAGES=(
 	liburing-dev libcap-dev libjansson-dev libxxhash-dev libzstd-dev libcmocka-dev
 	libnl-route-3-dev libnl-nf-3-dev libnftables-dev
 	libarchive-dev libext2fs-dev comerr-dev libseccomp-dev libyaml-dev nettle-dev
+	libmicrohttpd-dev libhttp-parser-dev
 	linux-source-6.12 flex bison bc libelf-dev xz-utils lz4
 )
 RUN_PACKAGES=(
@@ -18,7 +19,7 @@ FUZZ_PACKAGES=(clang libclang-rt-dev llvm)
 TEST_PACKAGES=(
 	mmdebstrap conntrack curl docker-registry nftables openssh-client socat xxhash
 	abigail-tools g++ man-db systemd zsh
-	python3-pytest python3-pytest-timeout python3-jsonschema python3-prometheus-client
+	python3-pytest python3-pytest-timeout python3-jsonschema python3-prometheus-client python3-pip flit
 )
 
 # mkfs, depmod and losetup are not on an ordinary user's PATH.
