@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -21,8 +21,8 @@ class Firecracker:
         self._program = program
         self._work = work
 
-    def start(self, role: str, stack: ExitStack) -> Process:
-        return Process(self._program, role, self._work, stack)
+    def start(self, role: str, stack: ExitStack, wrapper: Sequence[str] = ()) -> Process:
+        return Process(self._program, role, self._work, stack, wrapper)
 
     def start_probe(
         self, kernel: str, memory_mib: int, stack: ExitStack, tracks_writes: bool = False

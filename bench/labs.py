@@ -8,6 +8,7 @@ from pathlib import Path
 
 import footprint
 import image_size
+import sandboxes
 import tcp
 from linux import build_root
 from report import Report
@@ -15,7 +16,7 @@ from report import Report
 from vmm import BenchError
 
 BENCH = Path(__file__).resolve().parent
-NEED_LINUX = {footprint.NAME, tcp.NAME, image_size.NAME}
+NEED_LINUX = {footprint.NAME, tcp.NAME, image_size.NAME, *sandboxes.TITLES}
 
 
 def choose_host(scenario: str) -> str:

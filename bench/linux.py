@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from firecracker import Firecracker, MemoryFile, copy_file
 from firecracker_process import Process
 from vmfork import Vmfork
 
-from vmm import DEADLINE_S, BenchError, built, first_line
+from vmm import DEADLINE_S, BenchError, Stopwatch, built, first_line
 
 MEMORY_MIB = 512
 COMMAND = ["/bin/echo", "hello"]
@@ -22,6 +22,12 @@ OUTPUT = b"hello\n"
 ADDRESS, GATEWAY = "192.0.0.2", "192.0.0.1/30"
 MAC, GATEWAY_MAC = "02:76:6d:66:6b:02", "02:76:6d:66:6b:01"
 TAP = "firecracker0"
+ADD_TAP = f"""
+    ip tuntap add {TAP} mode tap
+    ip address add {GATEWAY} dev {TAP}
+    ip link set {TAP} address {GATEWAY_MAC} up
+"""
+WITH_TAP = "unshare", "--net", "sh", "-ec", f'{ADD_TAP} exec "$@"', "-"
 # That of src/daemon/boot_files.c.
 CMDLINE = f"console=ttyS0 loglevel=4 panic=-1 reboot=panic_warm pci=off rdinit={agent.PATH}"
 
@@ -69,35 +75,48 @@ class FirecrackerLinux:
     ) -> None:
         self._firecracker = firecracker
         self._stack = stack
+        self._networked = networked
         self._state = MemoryFile(stack)
         self._vm = firecracker.start("parent", stack)
         self._memory = self._vm.directory / "memory"
         if networked:
             self._add_tap()
         self._boot(root)
-        self._take_identity_and_exec(self._vm, Frame.BOOT, [])
+        give_identity(self._vm, Frame.BOOT, [])
+        self.run(COMMAND)
 
     def run(self, command: list[str]) -> None:
         run_in(self._vm, command)
 
     def add_children(self, count: int) -> None:
+        for _ in range(count):
+            self.prepare_child(self._stack)()
+
+    def prepare_child(self, stack: ExitStack) -> Callable[[], dict[str, float]]:
+        """Starts its process, with its disk and tap. What is returned restores it and runs."""
         if not self._memory.exists():
             # It stays paused, so that its disk stays of the snapshot's instant.
             self._vm.call("PATCH", "/vm", state="Paused")
             self._vm.save("Full", self._state.path, self._memory)
-        for _ in range(count):
-            child = self._firecracker.start("child", self._stack)
-            copy_file(self._vm.directory / "disk", child.directory / "disk")
+        child = self._firecracker.start("child", stack, WITH_TAP if self._networked else ())
+        copy_file(self._vm.directory / "disk", child.directory / "disk")
+
+        def restore() -> dict[str, float]:
+            watch = Stopwatch()
             child.send_load(self._state.path, self._memory)
             child.await_reply()
-            self._take_identity_and_exec(child, Frame.CLONED, [f"time_ns={time.time_ns()}"])
+            give_identity(child, Frame.CLONED, [f"time_ns={time.time_ns()}"])
+            watch.lap("create")
+            run_in(child, COMMAND)
+            watch.lap("exec")
+            return watch.laps
+
+        return restore
 
     def _add_tap(self) -> None:
         """In the lab's own namespace, with no veth and no translation, as no clone could be."""
-        first_line("ip", "tuntap", "add", TAP, "mode", "tap")
+        first_line("sh", "-ec", ADD_TAP)
         self._stack.callback(first_line, "ip", "link", "delete", TAP)
-        first_line("ip", "address", "add", GATEWAY, "dev", TAP)
-        first_line("ip", "link", "set", TAP, "address", GATEWAY_MAC, "up")
         interface = {"iface_id": "eth0", "host_dev_name": TAP, "guest_mac": MAC}
         self._vm.call("PUT", "/network-interfaces/eth0", **interface)
 
@@ -117,10 +136,10 @@ class FirecrackerLinux:
             vm.call("PUT", "/actions", action_type="InstanceStart")
             self._stack.enter_context(listener.accept()[0])
 
-    def _take_identity_and_exec(self, vm: Process, kind: Frame, fields: list[str]) -> None:
-        with connect_to_agent(vm) as stream:
-            agent.request(stream, kind, agent.identity() + fields)
-        run_in(vm, COMMAND)
+
+def give_identity(vm: Process, kind: Frame, fields: list[str]) -> None:
+    with connect_to_agent(vm) as stream:
+        agent.request(stream, kind, agent.identity() + fields)
 
 
 def run_in(vm: Process, command: list[str]) -> None:

@@ -15,15 +15,18 @@ import crowd
 import footprint
 import hibernation
 import image_size
+import sandboxes
 import tcp
 from scenarios import FULL, SCENARIOS, Plan, Results, Sample, Series
 from targets import Verdict, judge
 
 from vmm import Vmm, first_line
 
-TITLES = {name: scenario.title for name, scenario in SCENARIOS.items()} | {
-    module.NAME: module.TITLE for module in (hibernation, tcp, image_size, calls, crowd)
-}
+TITLES = (
+    {name: scenario.title for name, scenario in SCENARIOS.items()}
+    | {module.NAME: module.TITLE for module in (hibernation, tcp, image_size, calls, crowd)}
+    | sandboxes.TITLES
+)
 
 
 @dataclass
@@ -53,8 +56,8 @@ def summarise(rows: list[dict[str, float]]) -> dict[str, dict[str, float]]:
     summary = {}
     for name in dict.fromkeys(name for row in rows for name in row):
         values = sorted(row[name] for row in rows if name in row)
-        p90 = values[math.ceil(len(values) * 9 / 10) - 1]
-        summary[name] = {"p50": median(values), "p90": p90, "max": values[-1]}
+        ranks = {f"p{n}": values[math.ceil(len(values) * n / 100) - 1] for n in (90, 95, 99)}
+        summary[name] = {"p50": median(values), **ranks, "max": values[-1]}
     return summary
 
 
@@ -169,12 +172,13 @@ def format_series(vmm: str, series: Series) -> list[str]:
     described = describe_series(series)
     warm_up = described["warm_up"]
     heading = f"{vmm}, {len(series.samples)} samples"
-    columns = ["p50", "p90", "max", *(["warm-up"] if warm_up else [])]
+    ranks = ["p50", "p95", "p99"] if len(series.samples) >= 100 else ["p50", "p90", "max"]
+    columns = [*ranks, *(["warm-up"] if warm_up else [])]
     lines = [f"  {heading:33}" + "".join(f"{column:>9}" for column in columns)]
     for prefix, kind in ("", "figures"), ("phase ", "phases"):
         apart = warm_up[kind] if warm_up else {}
         for name in described[kind] | apart:
-            cells = [*described[kind].get(name, {}).values()] or [None] * 3
+            cells = [described[kind].get(name, {}).get(rank) for rank in ranks]
             row = "".join(map(format_cell, [*cells, apart.get(name)]))
             lines.append(f"    {prefix + name:31}{row}".rstrip())
     return lines

@@ -25,6 +25,8 @@ class Plan:
     fan_out: int
     crowd: int
     linux_children: int
+    sandboxes: int
+    sandboxes_at_once: int
     transfer_mib: int
     small_image_mb: int
     large_image_mb: int
@@ -47,6 +49,8 @@ FULL = Plan(
     fan_out=100,
     crowd=1000,
     linux_children=30,
+    sandboxes=100,
+    sandboxes_at_once=20,
     transfer_mib=64,
     small_image_mb=50,
     large_image_mb=2000,
@@ -61,6 +65,8 @@ QUICK = Plan(
     fan_out=4,
     crowd=20,
     linux_children=2,
+    sandboxes=2,
+    sandboxes_at_once=2,
     transfer_mib=4,
     small_image_mb=1,
     large_image_mb=10,

@@ -9,6 +9,7 @@ import crowd
 import footprint
 import hibernation
 import image_size
+import sandboxes
 import tcp
 from scenarios import WRITTEN_MIB, Results
 from vmfork import Networked, Unjailed
@@ -29,6 +30,8 @@ class Target:
     fixed: float | None = None
     # Or another of vmfork's own figures.
     against: str | None = None
+    # Or these two sides of the scenario.
+    sides: tuple[str, str] | None = None
 
 
 HALF = Fraction(1, 2)
@@ -69,6 +72,14 @@ TARGETS = [
         "a call that does nothing, in us", calls.NAME, "idle_us", Fraction(3), against="bare_us"
     ),
     Target("the same, beside a snapshot", calls.NAME, "busy_us", Fraction(2), against="idle_us"),
+    *(
+        Target(f"{title}{how}", name, "interactive_ms", limit, sides=sides)
+        for name, title in ((sandboxes.SEQUENCE, "a sandbox"), (sandboxes.BURST, "many at once"))
+        for how, limit, sides in (
+            (", with no pool", HALF, None),
+            (", from a pool", Fraction(2), (sandboxes.POOLED, sandboxes.BARE)),
+        )
+    ),
 ]
 
 
@@ -101,6 +112,9 @@ def judge(results: Results, peer: str | None) -> list[Verdict]:
         elif values and target.scenario in (image_size.NAME, crowd.NAME):
             small, large = map(median, values.values())
             verdicts.append(Verdict(target, large, small, f"against {next(iter(values))}"))
+        elif values and target.sides:
+            ours, other = (median(values[side]) for side in target.sides)
+            verdicts.append(Verdict(target, ours, other, f"against {target.sides[1]}"))
         elif values and target.against:
             samples = results[target.scenario]["vmfork"].samples
             ours, other = (
