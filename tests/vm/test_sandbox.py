@@ -117,7 +117,7 @@ def test_output_streams_and_a_client_that_hangs_up_kills_its_command(service, bo
 def test_a_session_goes_on_apart_in_a_fork(service, box):
     box.post("sessions", name="sh", command=["sh"])
     again = {"name": "sh", "command": "cat"}
-    assert service.request("POST", f"{box.path}/sessions", again).status in (409, 422)
+    service.refuses("POST", f"{box.path}/sessions", again, status="422 refused", saying="sh")
     box.post("sessions/sh", stdin="n=41\n")
     child = box.fork()
     assert child.get()["parent"] == box.id

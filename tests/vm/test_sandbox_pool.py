@@ -219,7 +219,7 @@ def test_what_it_calls_ready_is_alive_and_a_restart_keeps_it(service, root):
     for vm in service.pooled():
         kill(vm["pid"])
     wait_for(lambda: "create it again" in (service.template("box")["error"] or ""), "an error")
-    assert service.template("box")["ready"] == {"running": 0, "paused": 0}
+    service.await_pool("box", 0)
     service.refuses("POST", "/v1/sandboxes", {"template": "box"}, status="409 conflict")
     began, before = time.monotonic(), service.metric("pool_discarded_total")
     time.sleep(3)

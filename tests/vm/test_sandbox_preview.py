@@ -15,7 +15,7 @@ SERVERS = r"""
 echo hello >index.html
 mkdir folder
 cat >answer <<'END'
-sed '/^\r$/q' >request
+while read -r line && [ ${#line} -gt 1 ]; do echo "$line"; done >request
 cat reply
 exec cat
 END
