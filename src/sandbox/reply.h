@@ -27,4 +27,4 @@ int reply_feed(struct reply *reply, const char *data, size_t size, struct error 
 
 /* Moves on from *name, which is NULL at first. */
 bool reply_next_header(const struct reply *reply, const char **name, const char **value);
-const char *reply_header(const struct reply *reply, const char *name);
+const char *reply_header(const struct reply *reply, const char *wanted);

@@ -141,7 +141,7 @@ static int parse_body(struct request *request, const json_t *schema, struct erro
 	const char *text = bytes_text(&request->content);
 	size_t skipped = starts_with(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
 	size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
-	json_error_t problem;
+	json_error_t problem = { 0 };
 
 	auto_json json_t *given =
 		strspn(text + skipped, " \t\r\n") == request->content.size - skipped

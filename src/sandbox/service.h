@@ -39,9 +39,11 @@ static inline void unlock_at_end(pthread_mutex_t **mutex)
 }
 
 /* Holds a mutex to the end of the block. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration. */
 #define hold(mutex)                                                                                \
 	__attribute__((cleanup(unlock_at_end), unused)) pthread_mutex_t *held_ =                   \
 		(pthread_mutex_lock(mutex), (mutex))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The time of day, which unlike now_ns() means the same after a reboot. */
 static inline json_int_t date_ms(void)

@@ -7,13 +7,16 @@
 
 static void take_template(json_t *given)
 {
+	/* Volatile, or the leak checker finds nothing that still points at it. */
+	static json_t *volatile api;
 	static json_t *schema;
 	struct error err;
 
 	if (!schema)
-		require(json_unpack(json_loads(OPENAPI_JSON, 0, NULL), "{s{s{s{s{s{s{so}}}}}}}",
-				    "paths", "/v1/templates", "post", "requestBody", "content",
-				    "application/json", "schema", &schema) == 0);
+		require(json_unpack(api = json_loads(OPENAPI_JSON, 0, NULL),
+				    "{s{s{s{s{s{s{so}}}}}}}", "paths", "/v1/templates", "post",
+				    "requestBody", "content", "application/json", "schema",
+				    &schema) == 0);
 	auto_json json_t *spec = given ? schema_apply(schema, given, NULL, &err) : NULL;
 	json_decref(given);
 	if (!json_object_get(spec, "dockerfile"))
