@@ -75,7 +75,7 @@ uint64_t disk_size(void)
 }
 
 /* Every request is the chain that starts at descriptor 0, so the ring of heads stays zero. */
-static bool request(bool write, uint64_t position, uint32_t size, uint64_t address)
+static void post(bool write, uint64_t position, uint32_t size, uint64_t address)
 {
 	queue.header.type = write ? VIRTIO_BLK_T_OUT : VIRTIO_BLK_T_IN;
 	queue.header.sector = position / SECTOR_SIZE;
@@ -88,9 +88,37 @@ static bool request(bool write, uint64_t position, uint32_t size, uint64_t addre
 
 	queue.avail.index++;
 	set(VIRTIO_MMIO_QUEUE_NOTIFY, 0);
-	while (queue.used.index != queue.avail.index)
+}
+
+static bool is_busy(void)
+{
+	return queue.used.index != queue.avail.index;
+}
+
+static void await_idle(void)
+{
+	while (is_busy())
 		__builtin_ia32_pause();
+}
+
+static bool request(bool write, uint64_t position, uint32_t size, uint64_t address)
+{
+	await_idle();
+	post(write, position, size, address);
+	await_idle();
 	return queue.status == VIRTIO_BLK_S_OK;
+}
+
+void disk_scribble(void)
+{
+	static uint64_t position;
+
+	if (is_busy())
+		return;
+	if (position + BLOCK_SIZE > disk_size())
+		position = 0;
+	post(true, position, BLOCK_SIZE, ram_physical(RAM_DATA));
+	position += BLOCK_SIZE;
 }
 
 static uint64_t min(uint64_t a, uint64_t b)

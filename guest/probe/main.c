@@ -176,9 +176,10 @@ static void run_verify(const uint64_t *args __attribute__((unused)))
 
 static void run_load(const uint64_t *args)
 {
-	if (refuse_unfilled() || refuse(args[0] > LOAD_MAX_RATE, "load 0 to 65536 MiB/s"))
+	if (refuse_unfilled() || refuse(args[0] > LOAD_MAX_RATE, "load 0 to 65536 MiB/s") ||
+	    (args[2] && refuse_sectors(0, BLOCK_SIZE)))
 		return;
-	load_start(args[0], args[1]);
+	load_start(args[0], args[1], args[2]);
 	ok();
 }
 
@@ -220,6 +221,7 @@ static const struct command commands[] = {
 	{ "hash", 2, run_hash_range },
 	{ "verify", 0, run_verify },
 	{ "load", 2, run_load },
+	{ "load", 3, run_load },
 	{ "written", 0, run_written },
 	{ "watch", 0, run_watch },
 	{ "stall", 0, run_stall },
@@ -277,7 +279,7 @@ static int parse_arguments(const char *text, uint64_t *args)
 
 static void dispatch(const char *text)
 {
-	uint64_t args[MAX_ARGUMENTS];
+	uint64_t args[MAX_ARGUMENTS] = { 0 };
 	int count = parse_arguments(text, args);
 	bool known = false;
 

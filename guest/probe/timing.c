@@ -1,6 +1,7 @@
 #include "timing.h"
 
 #include "cpu.h"
+#include "disk.h"
 #include "pattern.h"
 
 #define NS_PER_SECOND 1000000000
@@ -9,15 +10,16 @@
 #define MAX_BACKLOG_NS (4 * TICK_NS)
 
 static struct {
-	uint64_t interval_ns, credit_ns, random, written;
+	uint64_t interval_ns, credit_ns, random, written, disk_interval;
 } load;
 
 static bool watching;
 static uint64_t longest_stall_ns;
 static uint64_t last_step_ns;
 
-void load_start(uint64_t rate, uint64_t seed)
+void load_start(uint64_t rate, uint64_t seed, uint64_t disk_interval)
 {
+	load.disk_interval = disk_interval;
 	load.interval_ns = rate ? NS_PER_SECOND / (rate * MIB / BLOCK_SIZE) : 0;
 	load.credit_ns = 0;
 	load.random = seed;
@@ -45,6 +47,8 @@ static bool load_step(uint64_t elapsed_ns)
 	load.credit_ns -= load.interval_ns;
 	pattern_write_block(&load.random);
 	load.written++;
+	if (load.disk_interval && load.written % load.disk_interval == 0)
+		disk_scribble();
 	return true;
 }
 

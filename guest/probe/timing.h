@@ -5,8 +5,8 @@
 
 #define LOAD_MAX_RATE 65536
 
-/* In MiB/s; 0 stops it. Needs a fill. */
-void load_start(uint64_t rate, uint64_t seed);
+/* In MiB/s; 0 stops it. Needs a fill. Unless 0, every so many blocks one goes to the disk too. */
+void load_start(uint64_t rate, uint64_t seed, uint64_t disk_interval);
 uint64_t load_blocks_written(void);
 
 void watch_start(void);
