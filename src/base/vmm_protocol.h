@@ -62,8 +62,8 @@ enum vmm_op {
 	 * so a daemon that dies half-way leaves the VM running.
 	 *
 	 * COLLECT writes to DIRTY the bitmap of RAM, then that of each disk, all in whole 64-bit
-	 * words, of what was written since TRACK or the last COLLECT. FREEZE stops the VM,
-	 * collects, and writes the machine's state to STATE.
+	 * words, of what was written since TRACK or the last COLLECT; it may skip zeros. FREEZE
+	 * stops the VM, collects, and writes the machine's state to STATE.
 	 */
 	VMM_TRACK = 8,
 	VMM_COLLECT = 9,
@@ -97,6 +97,16 @@ enum vmm_op {
 	VMM_ADMIT_TRAFFIC = 21,
 	/* What is sent to the guest waits in the tap, until this connection ends. */
 	VMM_HOLD_TRAFFIC = 22,
+
+	/*
+	 * As MAP_RAM and MAP_LAYER, for a borrower, once this connection's tracking has ended. The
+	 * file must hold what RAM did at the FREEZE. Pages that were written since are kept.
+	 */
+	VMM_MAP_RAM_LATER = 23,
+	VMM_MAP_LAYER_LATER = 24,
+
+	/* Takes the faults of runs of RAM ahead of the guest. Only before VMM_ATTACH. */
+	VMM_PREFAULT = 25,
 };
 
 enum vmm_fd {
@@ -135,8 +145,9 @@ struct vmm_request {
 	uint32_t hold_traffic; /* RESTORE: what is sent to the guest waits in the tap. */
 	union {
 		char cmdline[VM_MAX_CMDLINE]; /* BOOT */
-		struct page_runs runs;	      /* MAP_LAYER, SAVE_RAM */
+		struct page_runs runs;	      /* MAP_LAYER*, SAVE_RAM, PREFAULT */
 	};
+	uint32_t for_writing; /* PREFAULT */
 };
 
 struct vmm_reply {
@@ -149,6 +160,8 @@ struct vmm_reply {
 	uint64_t activity;	/* Changes with every frame and every new client. */
 	uint32_t clients;	/* Streams that are open, the console among them. */
 	char message[512];
+	/* TRACK: the first COLLECT has every page that differs from the frozen files. */
+	uint32_t has_history;
 };
 
 enum vmm_exit_reason {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/vmm_protocol.h"
+#include "daemon/daemon.h"
 #include "daemon/spec.h"
 
 /* `dir` is the VM's directory. */

@@ -91,6 +91,8 @@ static int copy_writes(struct capture *capture, enum vmm_op op, uint64_t *copied
 	struct vmm_call call = { .request.op = op };
 	vmm_attach(&call, VMM_FD_DIRTY, capture->bitmap_fd);
 	vmm_attach(&call, VMM_FD_STATE, op == VMM_FREEZE ? capture->state : -1);
+	if (ftruncate(capture->bitmap_fd, 0) < 0 || ftruncate(capture->bitmap_fd, (off_t)size) < 0)
+		return error_errno(err, "clearing its dirty bitmaps");
 	if (vmm_call(capture->vmm, &call, NULL, err) < 0)
 		return error_result(err);
 	if (pread_full(capture->bitmap_fd, capture->bitmaps, size, 0) < 0)
@@ -148,7 +150,12 @@ int capture_thaw(struct capture *capture, struct error *err)
 		return error_result(err);
 	}
 	capture->pause_ns = reply.frozen_ns;
-	return ram_capture_finish(&capture->ram, err);
+	return 0;
+}
+
+int capture_conclude(struct capture *capture, struct error *err)
+{
+	return capture->is_paused ? ram_capture_finish(&capture->ram, err) : 0;
 }
 
 /* Nothing has changed meanwhile, and nothing is in the page cache. */
@@ -169,9 +176,11 @@ int capture_ahead(struct capture *capture, const struct working_set *prefetch,
 		  struct phases *phases, struct error *err)
 {
 	bool reflink = capture->vm->daemon->store.reflink;
+	struct vmm_reply tracking = { 0 };
 
-	if (capture->vmm >= 0 && vmm_receive(capture->vmm, NULL, err) < 0)
+	if (capture->vmm >= 0 && vmm_receive(capture->vmm, &tracking, err) < 0)
 		return error_result(err);
+	capture->ram.has_history = tracking.has_history;
 	phase_end(phases, "prepare");
 
 	bool has_disk = false;
@@ -202,6 +211,10 @@ int capture_finish(struct capture *capture, struct phases *phases, struct error 
 	if (capture_freeze(capture, err) < 0 || capture_thaw(capture, err) < 0)
 		return error_result(err);
 	phase_end(phases, "pause");
+
+	if (capture_conclude(capture, err) < 0)
+		return error_result(err);
+	phase_end(phases, "seal");
 	return 0;
 }
 

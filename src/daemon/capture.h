@@ -2,7 +2,7 @@
  * The one way to copy a live VM at an instant, for a fork, a snapshot or a change of its RAM's
  * mode. RAM and disk are copied while the guest runs and its writes are logged; the logged parts
  * are then copied again, the last of them in a pause that also saves the machine's state. See
- * docs/design.md.
+ * docs/architecture.md.
  */
 #pragma once
 
@@ -31,7 +31,7 @@ struct capture {
 			   .targets = NO_DISK_FDS,                                                 \
 			   .bitmap_fd = -1 })
 
-/* Also ends the logging, which takes the VMM a while: best left until the children run. */
+/* Also sets the VMM to tidying up, which is best left until the children run. */
 void capture_drop(struct capture *capture);
 #define auto_capture __attribute__((cleanup(capture_drop)))
 
@@ -49,7 +49,8 @@ int capture_ahead(struct capture *capture, const struct working_set *prefetch,
 		  struct phases *phases, struct error *err);
 int capture_finish(struct capture *capture, struct phases *phases, struct error *err);
 
-/* The second in steps, for several VMs at once. The last is due even if another's has failed. */
+/* The second in steps, for several VMs at once. A thaw is due even if another's has failed. */
 int capture_catch_up(struct capture *capture, struct error *err);
 int capture_freeze(struct capture *capture, struct error *err);
 int capture_thaw(struct capture *capture, struct error *err);
+int capture_conclude(struct capture *capture, struct error *err);

@@ -1,6 +1,6 @@
 /*
- * A VM's directory changes before its VMM does, and both within the pause, when the old files and
- * the new hold the same. So wherever a daemon dies, the VM's RAM is its directory's plus its
+ * A VM's directory changes before its VMM does, and its new files differ from the old only in pages
+ * that are private to the VMM. So wherever a daemon dies, the VM's RAM is its directory's plus its
  * private pages. Only the VMM knows for certain which mode it is in.
  */
 #include "daemon/capture_ram.h"
@@ -14,9 +14,6 @@
 #include "store/file_copy.h"
 #include "store/seal.h"
 
-/* The VMM serves its devices between two requests. */
-#define SAVE_STEP_PAGES (4 * MIB / RAM_PAGE)
-
 /* Layers that make up less than this share of RAM are merged, which leaves the base shared. */
 #define MERGE_SHARE 8
 
@@ -24,11 +21,12 @@ typedef int step_fn(struct ram_capture *ram, struct error *err);
 
 /* Any step may be NULL. */
 struct ram_way {
+	enum ram_mode leaves;
 	const char *phase;
 	step_fn *ahead;
 	int (*patch)(struct ram_capture *ram, uint64_t *dirty, struct error *err);
-	step_fn *move;
-	enum ram_mode leaves;
+	step_fn *move;	/* In the pause. */
+	step_fn *store; /* After it. The VMM maps the new file later still. */
 };
 
 /* Own RAM. */
@@ -71,30 +69,19 @@ static int freeze_stored(struct ram_capture *ram, struct error *err)
 static int patch_from_vmm(struct ram_capture *ram, uint64_t *dirty, struct error *err)
 {
 	struct vmm_call call = { .request.op = VMM_SAVE_RAM };
-	struct page_runs *batch = &call.request.runs;
 	vmm_attach(&call, VMM_FD_RAM, ram->target);
-
-	for (uint64_t first, end = 0;;) {
-		uint64_t room = SAVE_STEP_PAGES;
-		for (batch->count = 0; room && batch->count < PAGE_RUNS_MAX &&
-				       bitmap_next_run(dirty, ram->pages, &first, &end);) {
-			end = MIN(end, first + room);
-			room -= end - first;
-			batch->list[batch->count++] =
-				(struct page_run){ (uint32_t)first, (uint32_t)(end - first) };
-		}
-		if (batch->count == 0)
-			return 0;
-		if (vmm_call(ram->vmm, &call, NULL, err) < 0)
-			return error_result(err);
-	}
+	return vmm_call_runs(ram->vmm, &call, dirty, ram->pages, err);
 }
 
+/* A VMM that has a history names them itself, as the first writes to catch up with. */
 static int patch_private_pages(struct ram_capture *ram, struct error *err)
 {
-	if (pagemap_mark_private(ram->vm->run.vmm.pid, ram->address, ram->pages, ram->held, err) <
-	    0)
-		return error_result(err);
+	if (!ram->has_history) {
+		auto_fd int pagemap = pagemap_open(ram->vm->run.vmm.pid, err);
+		if (pagemap < 0 ||
+		    pagemap_mark(pagemap, ram->address, ram->pages, ram->held, NULL, err) < 0)
+			return error_result(err);
+	}
 	return ram->way->patch(ram, ram->held, err);
 }
 
@@ -126,18 +113,14 @@ static int patch_layer(struct ram_capture *ram, uint64_t *dirty, struct error *e
 	return patch_from_vmm(ram, dirty, err);
 }
 
-static int borrow_layer(struct ram_capture *ram, struct error *err)
+static int store_layer(struct ram_capture *ram, struct error *err)
 {
-	struct layer_name name = layer_name(ram->layer);
 	struct layer_map *map = &ram->frozen.map;
 
-	if (seal_file(ram->target, name.text, err) < 0)
+	if (seal_file(ram->target, layer_name(ram->layer).text, err) < 0 ||
+	    layer_map_add(map, ram->layer, ram->held, ram->pages, err) < 0)
 		return error_result(err);
-	auto_fd int layer = seal_open(ram->dir, name.text, ram->pages * RAM_PAGE, err);
-	if (layer < 0 || layer_map_add(map, ram->layer, ram->held, ram->pages, err) < 0 ||
-	    frozen_write_map(ram->dir, map, err) < 0)
-		return error_result(err);
-	return frozen_lend_layer(map, ram->layer, layer, ram->vmm, err);
+	return frozen_write_map(ram->dir, map, err);
 }
 
 static int flatten(struct ram_capture *ram, struct error *err)
@@ -158,9 +141,10 @@ static int replace_base(struct ram_capture *ram, struct error *err)
 	return 0;
 }
 
-static int borrow_new_base(struct ram_capture *ram, struct error *err)
+static int store_base(struct ram_capture *ram, struct error *err)
 {
-	return replace_base(ram, err) < 0 ? error_result(err) : borrow_base(ram, err);
+	ram->layer = FROZEN_BASE;
+	return replace_base(ram, err) < 0 ? error_result(err) : frozen_make(ram->dir, false, err);
 }
 
 static int own_new_base(struct ram_capture *ram, struct error *err)
@@ -173,14 +157,14 @@ static int own_new_base(struct ram_capture *ram, struct error *err)
 
 /* clang-format off */
 static const struct ram_way
-	live_clone      = { "clone_ram", clone_file,  patch_from_file, NULL,            RAM_OWN },
-	freeze_in_place = { NULL,        NULL,        NULL,            borrow_base,     RAM_BORROWED },
-	stay_own        = { NULL,        NULL,        NULL,            NULL,            RAM_OWN },
-	freeze_asleep   = { NULL,        NULL,        NULL,            freeze_stored,   RAM_BORROWED },
-	stay_frozen     = { NULL,        NULL,        NULL,            NULL,            RAM_BORROWED },
-	add_layer       = { "layer",     begin_layer, patch_layer,     borrow_layer,    RAM_BORROWED },
-	new_base        = { "flatten",   flatten,     patch_from_vmm,  borrow_new_base, RAM_BORROWED },
-	own_again       = { "flatten",   flatten,     patch_from_vmm,  own_new_base,    RAM_OWN };
+	live_clone      = { RAM_OWN,      "clone_ram", clone_file,  patch_from_file },
+	freeze_in_place = { RAM_BORROWED, .move = borrow_base },
+	stay_own        = { RAM_OWN },
+	freeze_asleep   = { RAM_BORROWED, .move = freeze_stored },
+	stay_frozen     = { RAM_BORROWED },
+	add_layer       = { RAM_BORROWED, "layer",     begin_layer, patch_layer,    .store = store_layer },
+	new_base        = { RAM_BORROWED, "flatten",   flatten,     patch_from_vmm, .store = store_base },
+	own_again       = { RAM_OWN,      "flatten",   flatten,     patch_from_vmm, .move = own_new_base };
 /* clang-format on */
 
 /* This is what bounds a borrower's mappings, its files, and the store that it takes. */
@@ -304,6 +288,8 @@ int ram_capture_switch(struct ram_capture *ram, struct error *err)
 
 int ram_capture_finish(struct ram_capture *ram, struct error *err)
 {
+	if (ram->way->store && ram->way->store(ram, err) < 0)
+		return error_wrap(err, "storing its memory");
 	close_fd(&ram->target);
 	frozen_close(&ram->frozen);
 	if (ram->way->leaves == RAM_OWN)
@@ -312,6 +298,8 @@ int ram_capture_finish(struct ram_capture *ram, struct error *err)
 	if (frozen_open(&ram->frozen, ram->dir, ram->pages * RAM_PAGE, err) < 0)
 		return error_result(err);
 	ram->is_frozen = true;
+	if (ram->way->store)
+		frozen_lend_later(&ram->frozen, ram->layer, ram->vmm);
 	return 0;
 }
 

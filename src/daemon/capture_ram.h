@@ -23,6 +23,7 @@ struct ram_capture {
 	int vmm; /* The capture's, or -1 for a VM that is hibernated. */
 	uint64_t address;
 	uint64_t pages;
+	bool has_history; /* See struct vmm_reply. */
 
 	int source;
 	int target;
@@ -50,8 +51,8 @@ int ram_capture_ahead(struct ram_capture *ram, const struct working_set *prefetc
 /* Copies again the pages of `dirty`, to which it may add. */
 int ram_capture_patch(struct ram_capture *ram, uint64_t *dirty, struct error *err);
 
-/* In the pause, after the last patch: moves the VM onto its new files, if it has any. */
+/* In the pause, after the last patch: changes the mode of the VM's RAM, if that is due. */
 int ram_capture_switch(struct ram_capture *ram, struct error *err);
 
-/* After the pause. */
+/* After the pause: puts a borrower's new files in place. */
 int ram_capture_finish(struct ram_capture *ram, struct error *err);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "daemon/daemon.h"
 #include "daemon/spec.h"
 
 #define DEFAULT_CGROUP "/sys/fs/cgroup"

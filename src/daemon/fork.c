@@ -230,6 +230,11 @@ static void take_back(struct fork *forks, size_t count)
 			store_remove(store, store->vms, child->launch.vm->id, &ignored);
 }
 
+static int record_child(void *context, size_t index, struct error *err)
+{
+	return launch_record(&((struct fork *)context)->children[index].launch, err);
+}
+
 /* The last child's rename commits them all: see `commits_with`. */
 int forks_commit(struct fork *forks, size_t count, struct error *err)
 {
@@ -237,11 +242,11 @@ int forks_commit(struct fork *forks, size_t count, struct error *err)
 	const struct fork *last_fork = &forks[count - 1];
 	const struct staging *last = &last_fork->children[last_fork->count - 1].launch.staging;
 
-	for_each_child (fork, child, forks, count) {
+	for_each_child (fork, child, forks, count)
 		memcpy(child->launch.vm->commits_with, last->name, sizeof(last->name));
-		if (launch_record(&child->launch, err) < 0)
+	for (struct fork *fork = forks; fork < forks + count; fork++)
+		if (parallel_for(fork->count, record_child, fork, err) < 0)
 			return error_result(err);
-	}
 	for_each_child (fork, child, forks, count) {
 		if (staging_commit(&child->launch.staging, store->vms, child->launch.vm->id, err) <
 		    0) {

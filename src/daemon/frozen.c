@@ -1,6 +1,7 @@
 #include "daemon/frozen.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "daemon/spec.h"
 #include "daemon/vmm_client.h"
@@ -24,10 +25,20 @@ void frozen_close(struct frozen *frozen)
 	layer_map_free(&frozen->map);
 }
 
-static int open_proved(const struct frozen *frozen, int *fd, const char *name, struct error *err)
+static int open_proved(struct frozen *frozen, uint32_t layer, struct error *err)
 {
-	*fd = seal_open(frozen->dir, name, frozen->size, err);
-	return *fd < 0 ? *fd : seal_prove(*fd, name, err);
+	struct layer_name name =
+		layer == FROZEN_BASE ? (struct layer_name){ FILE_RAM } : layer_name(layer);
+	int *fd = layer == FROZEN_BASE ? &frozen->base : &frozen->layers[layer];
+	struct stat status;
+
+	*fd = seal_open(frozen->dir, name.text, frozen->size, err);
+	if (*fd < 0)
+		return *fd;
+	if (fstat(*fd, &status) < 0)
+		return error_errno(err, "examining its %s file", name.text);
+	frozen->inodes[layer] = status.st_ino;
+	return seal_prove(*fd, name.text, err);
 }
 
 static int read_map(struct layer_map *map, int dir, uint64_t size, struct error *err)
@@ -42,15 +53,32 @@ int frozen_open(struct frozen *frozen, int dir, uint64_t size, struct error *err
 	for (uint32_t i = 0; i < LAYERS_MAX; i++)
 		frozen->layers[i] = -1;
 
-	if (read_map(&frozen->map, dir, size, err) < 0 ||
-	    open_proved(frozen, &frozen->base, FILE_RAM, err) < 0)
+	if (read_map(&frozen->map, dir, size, err) < 0 || open_proved(frozen, FROZEN_BASE, err) < 0)
 		return error_result(err);
 
 	for (uint32_t i = 0; i < LAYERS_MAX; i++)
-		if (frozen->map.stored[i] &&
-		    open_proved(frozen, &frozen->layers[i], layer_name(i).text, err) < 0)
+		if (frozen->map.stored[i] && open_proved(frozen, i, err) < 0)
 			return error_result(err);
 	return 0;
+}
+
+bool frozen_is_same(const struct frozen *a, const struct frozen *b)
+{
+	return memcmp(a->inodes, b->inodes, sizeof(a->inodes)) == 0;
+}
+
+static bool is_unlinked(int fd)
+{
+	struct stat status;
+	return fd >= 0 && fstat(fd, &status) == 0 && status.st_nlink == 0;
+}
+
+bool frozen_is_removed(const struct frozen *frozen)
+{
+	bool is_removed = is_unlinked(frozen->base);
+	for (uint32_t i = 0; i < LAYERS_MAX; i++)
+		is_removed |= is_unlinked(frozen->layers[i]);
+	return is_removed;
 }
 
 static int link_file(const struct frozen *frozen, int dir, const char *name, struct error *err)
@@ -92,33 +120,58 @@ int frozen_give(const struct frozen *frozen, const struct store *store, int dir,
 	return link_file(frozen, dir, FILE_LAYER_MAP, err);
 }
 
-int frozen_lend_layer(const struct layer_map *map, uint32_t layer, int fd, int vmm,
-		      struct error *err)
+static bool has_run(const struct frozen *had, const struct layer_run *run, ino_t inode)
 {
-	struct vmm_call call = { .request.op = VMM_MAP_LAYER };
-	struct page_runs *batch = &call.request.runs;
-	vmm_attach(&call, VMM_FD_RAM, fd);
+	const struct layer_run *its = had ? layer_map_find(&had->map, run->first) : NULL;
+	return its && had->inodes[its->layer] == inode &&
+	       run->first + run->pages <= its->first + its->pages;
+}
 
-	for (uint32_t i = 0; i < map->count;) {
-		for (batch->count = 0; i < map->count && batch->count < PAGE_RUNS_MAX; i++)
-			if (map->runs[i].layer == layer)
+static int lend_layer(const struct frozen *frozen, uint32_t layer, const struct frozen *had,
+		      int vmm, enum vmm_op op, struct error *err)
+{
+	const struct layer_run *run = frozen->map.runs, *end = run + frozen->map.count;
+	struct vmm_call call = { .request.op = op };
+	struct page_runs *batch = &call.request.runs;
+	vmm_attach(&call, VMM_FD_RAM, frozen->layers[layer]);
+
+	while (run < end) {
+		for (batch->count = 0; run < end && batch->count < PAGE_RUNS_MAX; run++)
+			if (run->layer == layer && !has_run(had, run, frozen->inodes[layer]))
 				batch->list[batch->count++] =
-					(struct page_run){ map->runs[i].first, map->runs[i].pages };
+					(struct page_run){ run->first, run->pages };
 		if (batch->count && vmm_call(vmm, &call, NULL, err) < 0)
 			return error_result(err);
 	}
 	return 0;
 }
 
-int frozen_lend(const struct frozen *frozen, int vmm, struct error *err)
+/* What `had` maps is of use only if every page that is to come from the base already does. */
+int frozen_lend(const struct frozen *frozen, const struct frozen *had, int vmm, struct error *err)
 {
-	if (vmm_map_ram(vmm, frozen->base, RAM_BORROWED, err) < 0)
+	if (had && (had->inodes[FROZEN_BASE] != frozen->inodes[FROZEN_BASE] ||
+		    !layer_map_covers(&frozen->map, &had->map)))
+		had = NULL;
+
+	if (!had && vmm_map_ram(vmm, frozen->base, RAM_BORROWED, err) < 0)
 		return error_result(err);
 	for (uint32_t i = 0; i < LAYERS_MAX; i++)
 		if (frozen->map.stored[i] &&
-		    frozen_lend_layer(&frozen->map, i, frozen->layers[i], vmm, err) < 0)
+		    lend_layer(frozen, i, had, vmm, VMM_MAP_LAYER, err) < 0)
 			return error_result(err);
 	return 0;
+}
+
+void frozen_lend_later(const struct frozen *frozen, uint32_t layer, int vmm)
+{
+	struct error ignored;
+	struct vmm_call call = { .request.op = VMM_MAP_RAM_LATER };
+	vmm_attach(&call, VMM_FD_RAM, frozen->base);
+
+	if (layer == FROZEN_BASE)
+		vmm_call(vmm, &call, NULL, &ignored);
+	else
+		lend_layer(frozen, layer, NULL, vmm, VMM_MAP_LAYER_LATER, &ignored);
 }
 
 void frozen_prefetch(const struct frozen *frozen, const struct working_set *set)

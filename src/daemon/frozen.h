@@ -12,6 +12,8 @@
 #define FILE_LAYER_MAP "layers"
 #define FILE_NEW_BASE "ram.new"
 
+#define FROZEN_BASE LAYERS_MAX
+
 struct layer_name {
 	char text[16];
 };
@@ -24,7 +26,8 @@ struct frozen {
 	uint64_t size; /* 0 until it has been opened. */
 	struct layer_map map;
 	int base;
-	int layers[LAYERS_MAX]; /* Open where map.stored is not 0. */
+	int layers[LAYERS_MAX];	      /* Open where map.stored is not 0. */
+	ino_t inodes[LAYERS_MAX + 1]; /* Of those, or 0; and at FROZEN_BASE of the base. */
 };
 
 #define NO_FROZEN ((struct frozen){ .base = -1 })
@@ -42,10 +45,19 @@ int frozen_give(const struct frozen *frozen, const struct store *store, int dir,
 int frozen_flatten(const struct frozen *frozen, const struct store *store, int target,
 		   struct error *err);
 
-/* Has a VMM map all of it, or the runs of one layer from `fd`. */
-int frozen_lend(const struct frozen *frozen, int vmm, struct error *err);
-int frozen_lend_layer(const struct layer_map *map, uint32_t layer, int fd, int vmm,
-		      struct error *err);
+bool frozen_is_same(const struct frozen *a, const struct frozen *b);
+
+/* Whether it holds a file that no directory does. */
+bool frozen_is_removed(const struct frozen *frozen);
+
+/* Has a VMM map it, as far as that differs from `had`: what it has mapped, or NULL. */
+int frozen_lend(const struct frozen *frozen, const struct frozen *had, int vmm, struct error *err);
+
+/*
+ * Has the VMM that one file was captured from map that, at its leisure. One that cannot, as before
+ * version 0.3, is none the worse but for the private pages that it keeps.
+ */
+void frozen_lend_later(const struct frozen *frozen, uint32_t layer, int vmm);
 
 void frozen_prefetch(const struct frozen *frozen, const struct working_set *set);
 

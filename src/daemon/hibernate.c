@@ -13,6 +13,7 @@
 #include "daemon/metrics.h"
 #include "daemon/monitor.h"
 #include "daemon/network.h"
+#include "daemon/spare.h"
 #include "daemon/vmm_client.h"
 #include "store/file_copy.h"
 
@@ -125,6 +126,7 @@ static void fall_asleep(struct vm *vm, int dir)
 	jail_end(&vmm);
 	(void)unlinkat(dir, FILE_CONTROL, 0);
 	store_for_each(dir, release_cache, &dir, &ignored);
+	spare_expect(vm);
 }
 
 /* While the state file stands the guest must not run, so then the VM stays hibernated. */

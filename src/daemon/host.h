@@ -1,6 +1,7 @@
 /* What the host offers: its KVM, and the files that are installed beside the daemon. */
 #pragma once
 
+#include "daemon/daemon.h"
 #include "daemon/spec.h"
 
 #define PROGRAM_VMM "vmfork-vmm"

@@ -39,6 +39,7 @@ void launch_drop(struct launch *launch)
 {
 	jail_end(&launch->run.vmm);
 	close_fd(&launch->vmm);
+	primer_unref(&launch->primer);
 	close_fd(&launch->dir);
 	staging_drop(&launch->staging);
 	spec_free(&launch->spec);
@@ -87,6 +88,8 @@ int launch_spawn(struct launch *launch, struct error *err)
 		return error_result(err);
 	launch->run.vmm = vmm.process;
 	launch->vmm = vmm.socket;
+	launch->primer = vmm.primer;
+	launch->answers_due = vmm.has_answered ? 1 : 2;
 	if (cgroup_limit(vmm.process.cgroup, &launch->spec, true, err) < 0 ||
 	    network_connect(launch->vm, &launch->spec, err) < 0)
 		return error_result(err);
@@ -115,9 +118,10 @@ int launch_spawn(struct launch *launch, struct error *err)
 /* Collects the answers to VMM_CREATE and VMM_ATTACH. */
 static int await_machine(struct launch *launch, enum ram_mode mode, struct error *err)
 {
-	struct vmm_reply reply;
-	if (vmm_receive(launch->vmm, NULL, err) < 0 || vmm_receive(launch->vmm, &reply, err) < 0)
-		return error_result(err);
+	struct vmm_reply reply = { 0 };
+	for (; launch->answers_due > 0; launch->answers_due--)
+		if (vmm_receive(launch->vmm, &reply, err) < 0)
+			return error_result(err);
 	launch->run.ram = mode;
 	launch->run.ram_address = reply.ram_address;
 	return 0;
@@ -136,7 +140,8 @@ int launch_borrow_ram(struct launch *launch, const struct frozen *frozen, struct
 {
 	if (await_machine(launch, RAM_BORROWED, err) < 0)
 		return error_result(err);
-	return frozen_lend(frozen, launch->vmm, err);
+	return frozen_lend(frozen, launch->primer ? &launch->primer->frozen : NULL, launch->vmm,
+			   err);
 }
 
 int launch_frozen_ram(struct launch *launch, const struct frozen *frozen, enum ram_mode mode,
@@ -298,5 +303,5 @@ void launch_hand_over(struct launch *launch)
 	if (vm_is_live(vm))
 		monitor_watch(vm);
 	if (launch->is_clone)
-		spare_expect(vm->daemon, &vm->spec);
+		spare_expect(vm);
 }

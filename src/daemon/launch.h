@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "daemon/frozen.h"
+#include "daemon/primer.h"
 #include "daemon/vm.h"
 
 struct launch {
@@ -19,6 +19,8 @@ struct launch {
 	struct staging staging;
 	int dir; /* The staging directory, unless the caller puts the VM's own here. */
 	int vmm;
+	unsigned answers_due;  /* From the VMM. */
+	struct primer *primer; /* What it has mapped already, or NULL. */
 	struct vm_run run;
 	bool is_clone;
 };

@@ -42,6 +42,7 @@ daemon_sources = [socket_tables[0]] + files(
   'pagemap.c',
   'parallel.c',
   'params.c',
+  'primer.c',
   'privileges.c',
   'pull.c',
   'recover.c',

@@ -99,6 +99,11 @@ static int freeze(struct fork *fork, struct error *err)
 	return capture_freeze(&fork->capture, err);
 }
 
+static int conclude(struct fork *fork, struct error *err)
+{
+	return capture_conclude(&fork->capture, err);
+}
+
 /*
  * No parent runs again until the last has stopped, so no copy has received what another has yet to
  * send. What was on its way between them is lost, as packets may be.
@@ -112,7 +117,7 @@ static int capture_instant(struct stack_fork *all, struct error *err)
 		if (capture_thaw(&all->forks[i].capture, result < 0 ? &later : err) < 0)
 			result = error_result(err);
 	phase_end(&all->phases, "thaw");
-	return result;
+	return result < 0 ? result : take_step(all, conclude, "seal", err);
 }
 
 static void report(struct call *call, const struct stack_fork *all)

@@ -18,35 +18,34 @@ int pagemap_open(pid_t pid, struct error *err)
 	return fd < 0 ? error_errno(err, "opening %s", path) : fd;
 }
 
-static uint64_t private_bits(const uint64_t *entries)
+static void mark_word(const uint64_t *entries, uint64_t *private, uint64_t *used)
 {
-	uint64_t any = 0, bits = 0;
+	uint64_t any = 0;
 
 	for (unsigned i = 0; i < 64; i++)
 		any |= entries[i];
-	for (unsigned i = 0; any & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) && i < 64; i++)
-		if (entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) &&
-		    !(entries[i] & PAGEMAP_FILE))
-			bits |= UINT64_C(1) << i;
-	return bits;
+	for (unsigned i = 0; any & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) && i < 64; i++) {
+		uint64_t bit =
+			entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) ? UINT64_C(1) << i : 0;
+		*private |= entries[i] & PAGEMAP_FILE ? 0 : bit;
+		if (used)
+			*used |= bit;
+	}
 }
 
 /* RAM is a whole number of bitmap words. */
-int pagemap_mark_private(pid_t pid, uint64_t address, uint64_t pages, uint64_t *bitmap,
-			 struct error *err)
+int pagemap_mark(int pagemap, uint64_t address, uint64_t pages, uint64_t *private, uint64_t *used,
+		 struct error *err)
 {
 	uint64_t entries[ENTRIES_AT_ONCE];
-	auto_fd int pagemap = pagemap_open(pid, err);
-	if (pagemap < 0)
-		return pagemap;
 
 	for (uint64_t page = 0; page < pages; page += ENTRIES_AT_ONCE) {
 		uint64_t count = MIN(pages - page, ENTRIES_AT_ONCE);
 		if (pread_full(pagemap, entries, count * sizeof(entries[0]),
 			       (address / RAM_PAGE + page) * sizeof(entries[0])) < 0)
 			return error_errno(err, "finding the pages that it has written");
-		for (uint64_t i = 0; i < count; i += 64)
-			bitmap[(page + i) / 64] |= private_bits(entries + i);
+		for (uint64_t i = 0, word = page / 64; i < count; i += 64, word++)
+			mark_word(entries + i, private + word, used ? used + word : NULL);
 	}
 	return 0;
 }

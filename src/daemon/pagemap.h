@@ -11,6 +11,7 @@
 /* Returns a descriptor from which each page of the address space reads as a 64-bit entry. */
 int pagemap_open(pid_t pid, struct error *err);
 
-/* Sets the bit of each page from `address` on that the process has a copy of its own of. */
-int pagemap_mark_private(pid_t pid, uint64_t address, uint64_t pages, uint64_t *bitmap,
-			 struct error *err);
+/* Marks the pages of a mapping that are the process's own copies, and unless NULL all that it uses.
+ */
+int pagemap_mark(int pagemap, uint64_t address, uint64_t pages, uint64_t *private, uint64_t *used,
+		 struct error *err);

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/name.h"
 #include "base/signal_name.h"
 #include "daemon/spec.h"
 

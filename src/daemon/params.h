@@ -1,7 +1,8 @@
 /* The kinds of parameter, and the check of a call's parameters against a table of them. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "base/json.h"
+#include "base/util.h"
 
 enum param_type {
 	PARAM_FLAG,

@@ -1,7 +1,8 @@
 /* Where the time of a call went. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "base/json.h"
+#include "base/util.h"
 
 struct phases {
 	uint64_t start;

@@ -2,13 +2,13 @@
 
 #include <sys/socket.h>
 
+#include "base/demand.h"
 #include "daemon/host.h"
 #include "daemon/jail.h"
 #include "daemon/vmm_client.h"
 
-/* The clone that has just been made needs the CPUs more. */
-#define DELAY_NS (10 * NS_PER_MS)
-#define KEPT_NS (30 * NS_PER_S)
+/* How soon a spare lets go of files that have been removed. */
+#define CHECK_NS (NS_PER_S / 2)
 
 #define NO_NEW_VMM ((struct new_vmm){ .process = NO_PROCESS, .socket = -1 })
 
@@ -17,17 +17,45 @@ struct shape {
 	uint64_t memory;
 };
 
+struct spare {
+	struct new_vmm vmm;
+	struct shape shape;
+	LIST_ENTRY(spare) link;
+};
+
+/* The VM that spares are to resemble. */
+struct model {
+	struct shape shape; /* Zero for none. */
+	int dir;	    /* Of a running borrower, or -1. */
+	pid_t pid;	    /* If it is Linux, fresh from a snapshot; or 0. */
+	uint64_t address;
+};
+
+#define NO_MODEL ((struct model){ .dir = -1 })
+
 static struct {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	bool has_keeper;
-	bool is_wanted;
 	bool is_over;
-	struct shape wanted;
-	uint64_t wanted_at;
-	struct shape shape; /* Of `vmm`; zero if there is none. */
-	struct new_vmm vmm;
-} spare = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
+	struct model news; /* For the keeper to take. */
+	struct demand demand;
+	LIST_HEAD(, spare) list; /* The newest first. */
+} spares = { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .news.dir = -1 };
+
+/* What the keeper is making. */
+struct order {
+	struct daemon *daemon;
+	struct shape shape;
+	struct primer *primer; /* Or NULL. */
+	uint64_t expires_at;
+	bool has_failed;
+};
+
+static struct shape shape_of(const struct spec *spec)
+{
+	return (struct shape){ spec->cpus, spec->memory };
+}
 
 static bool same_shape(struct shape a, struct shape b)
 {
@@ -38,6 +66,7 @@ static void discard(struct new_vmm *vmm)
 {
 	jail_end(&vmm->process);
 	close_fd(&vmm->socket);
+	primer_unref(&vmm->primer);
 }
 
 static int start(const struct daemon *daemon, struct shape shape, struct new_vmm *vmm,
@@ -66,21 +95,23 @@ static int start(const struct daemon *daemon, struct shape shape, struct new_vmm
 }
 
 /* Under the lock. */
-static struct new_vmm take(void)
+static struct new_vmm take(struct spare *spare)
 {
-	struct new_vmm vmm = spare.shape.cpus ? spare.vmm : NO_NEW_VMM;
-	spare.shape = (struct shape){ 0 };
+	struct new_vmm vmm = spare->vmm;
+	LIST_REMOVE(spare, link);
+	free(spare);
 	return vmm;
 }
 
-int spare_take(const struct daemon *daemon, const struct spec *spec, struct new_vmm *vmm,
+int spare_take(struct daemon *daemon, const struct spec *spec, struct new_vmm *vmm,
 	       struct error *err)
 {
-	struct shape shape = { spec->cpus, spec->memory };
+	struct shape shape = shape_of(spec);
 
-	pthread_mutex_lock(&spare.lock);
-	*vmm = same_shape(spare.shape, shape) ? take() : NO_NEW_VMM;
-	pthread_mutex_unlock(&spare.lock);
+	pthread_mutex_lock(&spares.lock);
+	struct spare *spare = LIST_FIRST(&spares.list);
+	*vmm = spare && same_shape(spare->shape, shape) ? take(spare) : NO_NEW_VMM;
+	pthread_mutex_unlock(&spares.lock);
 
 	if (!process_has_exited(&vmm->process))
 		return 0;
@@ -88,65 +119,166 @@ int spare_take(const struct daemon *daemon, const struct spec *spec, struct new_
 	return start(daemon, shape, vmm, err);
 }
 
-/* Under the lock, which it drops meanwhile. A zero shape leaves no spare. */
-static void replace(const struct daemon *daemon, struct shape shape)
+static bool is_stale(const struct primer *primer)
+{
+	return primer && frozen_is_removed(&primer->frozen);
+}
+
+/* The keeper's steps are each under the lock, which they drop meanwhile. */
+
+static void take_news(struct order *order)
+{
+	struct model model = spares.news;
+	struct primer *old = order->primer;
+	spares.news = NO_MODEL;
+
+	pthread_mutex_unlock(&spares.lock);
+	order->shape = model.shape;
+	order->primer = model.dir < 0 ? NULL : primer_open(model.dir, model.shape.memory, old);
+	order->expires_at = now_ns() + DEMAND_KEPT_NS;
+	order->has_failed = false;
+	if (order->primer && model.pid)
+		primer_learn(order->primer, model.pid, model.address);
+	primer_unref(&old);
+	close_fd(&model.dir);
+	pthread_mutex_lock(&spares.lock);
+}
+
+/* Nothing has been cloned for a while. */
+static void turn_to_sleepers(struct order *order)
+{
+	const struct vm *vm;
+
+	pthread_mutex_unlock(&spares.lock);
+	primer_unref(&order->primer);
+	order->shape = (struct shape){ 0 };
+	order->expires_at = now_ns() + DEMAND_KEPT_NS;
+	pthread_mutex_lock(&order->daemon->lock);
+	TAILQ_FOREACH (vm, &order->daemon->vms, link)
+		if (vm->run.state == VM_HIBERNATED)
+			order->shape = shape_of(&vm->spec);
+	pthread_mutex_unlock(&order->daemon->lock);
+	pthread_mutex_lock(&spares.lock);
+}
+
+/* Returns whether there was one to discard. Otherwise it has counted them. */
+static bool discard_one(const struct order *order, uint32_t *count)
+{
+	bool is_quiet = !demand_is_recent(&spares.demand);
+	struct spare *spare;
+
+	*count = 0;
+	LIST_FOREACH (spare, &spares.list, link) {
+		if (spares.is_over || !same_shape(spare->shape, order->shape) ||
+		    is_stale(spare->vmm.primer) || (is_quiet && (*count > 0 || spare->vmm.primer)))
+			break;
+		++*count;
+	}
+	if (!spare)
+		return false;
+
+	struct new_vmm vmm = take(spare);
+	pthread_mutex_unlock(&spares.lock);
+	discard(&vmm);
+	pthread_mutex_lock(&spares.lock);
+	return true;
+}
+
+static int prepare(const struct order *order, struct new_vmm *vmm, struct error *err)
+{
+	if (start(order->daemon, order->shape, vmm, err) < 0)
+		return error_result(err);
+	vmm->has_answered = true;
+	vmm->primer = primer_ref(order->primer);
+	if (vmm_receive(vmm->socket, NULL, err) < 0 ||
+	    (vmm->primer && primer_apply(vmm->primer, vmm->socket, err) < 0)) {
+		discard(vmm);
+		return error_result(err);
+	}
+	return 0;
+}
+
+static void add_one(struct order *order)
 {
 	struct error ignored; /* The next clone meets the same failure, and reports it. */
-	struct new_vmm vmm = take();
+	struct spare *spare = malloc(sizeof(*spare));
 
-	pthread_mutex_unlock(&spare.lock);
-	discard(&vmm);
-	bool started = shape.cpus && start(daemon, shape, &vmm, &ignored) == 0;
-	pthread_mutex_lock(&spare.lock);
+	pthread_mutex_unlock(&spares.lock);
+	demand_give_way();
+	order->has_failed = !spare || prepare(order, &spare->vmm, &ignored) < 0;
+	pthread_mutex_lock(&spares.lock);
 
-	spare.vmm = vmm;
-	spare.shape = started ? shape : (struct shape){ 0 };
+	if (order->has_failed) {
+		free(spare);
+		return;
+	}
+	spare->shape = order->shape;
+	LIST_INSERT_HEAD(&spares.list, spare, link);
 }
 
 static void *keep(void *daemon)
 {
-	pthread_mutex_lock(&spare.lock);
-	while (spare.is_wanted || spare.shape.cpus) {
-		uint64_t due = spare.wanted_at + (spare.is_wanted ? DELAY_NS : KEPT_NS);
+	struct order order = { daemon };
+	uint32_t count;
 
-		if (now_ns() < due && !spare.is_over) {
-			thread_wait_until(&spare.changed, &spare.lock, due);
+	pthread_mutex_lock(&spares.lock);
+	for (;;) {
+		if (spares.news.shape.cpus)
+			take_news(&order);
+		else if (order.shape.cpus && now_ns() >= order.expires_at)
+			turn_to_sleepers(&order);
+		else if (order.primer &&
+			 (is_stale(order.primer) || !demand_is_recent(&spares.demand)))
+			primer_unref(&order.primer);
+		else if (discard_one(&order, &count))
 			continue;
-		}
-		struct shape shape = spare.is_wanted ? spare.wanted : (struct shape){ 0 };
-		spare.is_wanted = false;
-		if (!same_shape(shape, spare.shape))
-			replace(daemon, shape);
+		else if (spares.is_over || !order.shape.cpus)
+			break;
+		else if (count < demand_forecast(&spares.demand, 1) && !order.has_failed)
+			add_one(&order);
+		else
+			thread_wait_until(&spares.changed, &spares.lock,
+					  demand_is_recent(&spares.demand) ? now_ns() + CHECK_NS
+									   : order.expires_at);
 	}
-	spare.has_keeper = false;
-	pthread_cond_broadcast(&spare.changed);
-	pthread_mutex_unlock(&spare.lock);
+	primer_unref(&order.primer);
+	spares.has_keeper = false;
+	pthread_cond_broadcast(&spares.changed);
+	pthread_mutex_unlock(&spares.lock);
 	return NULL;
 }
 
-void spare_expect(const struct daemon *daemon, const struct spec *spec)
+void spare_expect(struct vm *vm)
 {
 	struct error ignored;
+	struct model model = { shape_of(&vm->spec), -1, 0, vm->run.ram_address };
+	bool is_clone = vm_is_live(vm);
 
-	pthread_mutex_lock(&spare.lock);
-	/* A stream of clones must not put it off for ever. */
-	if (!spare.is_wanted)
-		spare.wanted_at = now_ns();
-	spare.is_wanted = true;
-	spare.wanted = (struct shape){ spec->cpus, spec->memory };
-	if (!spare.has_keeper)
-		spare.has_keeper = thread_start(keep, (void *)daemon, &ignored) == 0;
-	pthread_mutex_unlock(&spare.lock);
-	pthread_cond_signal(&spare.changed);
+	if (is_clone && vm->run.ram == RAM_BORROWED)
+		model.dir = MAX(vm_open_dir(vm, &ignored), -1);
+	if (is_clone && vm->snapshot[0] && vm->spec.agent)
+		model.pid = vm->run.vmm.pid;
+
+	pthread_mutex_lock(&spares.lock);
+	if (is_clone)
+		demand_note(&spares.demand);
+	/* Clones are likelier than a wake, while they keep coming. */
+	if (is_clone || !spares.has_keeper || !demand_is_recent(&spares.demand)) {
+		close_fd(&spares.news.dir);
+		spares.news = model;
+	}
+	if (!spares.has_keeper)
+		spares.has_keeper = thread_start(keep, vm->daemon, &ignored) == 0;
+	pthread_mutex_unlock(&spares.lock);
+	pthread_cond_signal(&spares.changed);
 }
 
 void spare_shut_down(void)
 {
-	pthread_mutex_lock(&spare.lock);
-	spare.is_wanted = false;
-	spare.is_over = true;
-	pthread_cond_broadcast(&spare.changed);
-	while (spare.has_keeper)
-		pthread_cond_wait(&spare.changed, &spare.lock);
-	pthread_mutex_unlock(&spare.lock);
+	pthread_mutex_lock(&spares.lock);
+	spares.is_over = true;
+	pthread_cond_broadcast(&spares.changed);
+	while (spares.has_keeper)
+		pthread_cond_wait(&spares.changed, &spares.lock);
+	pthread_mutex_unlock(&spares.lock);
 }

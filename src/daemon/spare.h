@@ -1,24 +1,28 @@
 /*
- * Where VMM processes come from. Starting one and creating its KVM machine is half of a borrowed
- * fork, and clones come in runs, so for a while after each the next VMM is kept ready.
+ * Where VMM processes come from. Starting one, creating its KVM machine and mapping its RAM is most
+ * of a borrowed fork, and clones come in runs. So for a while after each the next VMM is kept
+ * ready, or as many as a repeated burst took, and one for as long as a VM is hibernated.
  */
 #pragma once
 
-#include "base/process.h"
-#include "daemon/spec.h"
+#include "daemon/primer.h"
+#include "daemon/vm.h"
 
-/* A VMM that has been sent VMM_CREATE, and whose answer has not been read. */
+/* A VMM that has been sent VMM_CREATE. */
 struct new_vmm {
 	struct process process;
 	int socket;
+	bool has_answered;
+	struct primer *primer; /* What it has mapped, or NULL. */
 };
 
-/* The spare if it has the CPUs and memory of `spec`, or else one that starts now. */
-int spare_take(const struct daemon *daemon, const struct spec *spec, struct new_vmm *vmm,
+/* A spare that has the CPUs and memory of `spec`, or else one that starts now. */
+int spare_take(struct daemon *daemon, const struct spec *spec, struct new_vmm *vmm,
 	       struct error *err);
 
-/* Has a spare made in the background, in place of any other. */
-void spare_expect(const struct daemon *daemon, const struct spec *spec);
+/* Has spares like `vm`, a new clone or a sleeper, made in the background, in place of any others.
+ */
+void spare_expect(struct vm *vm);
 
-/* Ends the spare. The caller holds the exit gate for writing. */
+/* Ends the spares. The caller holds the exit gate for writing. */
 void spare_shut_down(void);

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "base/address.h"
+#include "base/json.h"
+#include "base/util.h"
 #include "base/vmm_protocol.h"
-#include "daemon/daemon.h"
 
 /* The files in the directory of a VM or of a snapshot. */
 #define FILE_RAM "ram"

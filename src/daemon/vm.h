@@ -9,6 +9,7 @@
 
 #include "base/process.h"
 #include "base/vmm_protocol.h"
+#include "daemon/daemon.h"
 #include "daemon/spec.h"
 #include "daemon/working_set.h"
 

@@ -3,10 +3,14 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "base/bitmap.h"
 #include "base/io.h"
 #include "daemon/vm.h"
 
 #define REPLY_TIMEOUT_S 60
+
+/* The VMM serves its devices between two requests. */
+#define STEP_PAGES (4 * MIB / RAM_PAGE)
 
 static int gone(struct error *err)
 {
@@ -85,6 +89,27 @@ int vmm_call(int vmm, struct vmm_call *call, struct vmm_reply *reply, struct err
 	if (vmm_send(vmm, call, err) < 0)
 		return error_result(err);
 	return vmm_receive(vmm, reply, err);
+}
+
+int vmm_call_runs(int vmm, struct vmm_call *call, const uint64_t *bitmap, uint64_t pages,
+		  struct error *err)
+{
+	struct page_runs *batch = &call->request.runs;
+
+	for (uint64_t first, end = 0;;) {
+		uint64_t room = STEP_PAGES;
+		for (batch->count = 0; room && batch->count < PAGE_RUNS_MAX &&
+				       bitmap_next_run(bitmap, pages, &first, &end);) {
+			end = MIN(end, first + room);
+			room -= end - first;
+			batch->list[batch->count++] =
+				(struct page_run){ (uint32_t)first, (uint32_t)(end - first) };
+		}
+		if (batch->count == 0)
+			return 0;
+		if (vmm_call(vmm, call, NULL, err) < 0)
+			return error_result(err);
+	}
 }
 
 int vmm_do(int vmm, enum vmm_op op, struct vmm_reply *reply, struct error *err)

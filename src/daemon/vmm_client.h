@@ -29,6 +29,10 @@ int vmm_call(int vmm, struct vmm_call *call, struct vmm_reply *reply, struct err
 /* For an operation that has no arguments. */
 int vmm_do(int vmm, enum vmm_op op, struct vmm_reply *reply, struct error *err);
 
+/* Makes the call as often as it takes to name the runs of `bitmap`. */
+int vmm_call_runs(int vmm, struct vmm_call *call, const uint64_t *bitmap, uint64_t pages,
+		  struct error *err);
+
 int vmm_map_ram(int vmm, int fd, enum ram_mode mode, struct error *err);
 
 /* For VMM_CONNECT and VMM_CONSOLE. Returns our end of the stream. */

@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "base/json.h"
+#include "base/util.h"
 
 #define WORKING_SET_MAX 64
 

@@ -175,7 +175,7 @@ static void on_socket(struct watch *watch, uint32_t events)
 	if (c->backlog_size > 0)
 		flush_backlog(c);
 	if (c->owed || connection_sendable(c) > 0)
-		virtio_kick(&vsock->virtio, VSOCK_QUEUE_RX);
+		virtio_serve(&vsock->virtio, VSOCK_QUEUE_RX);
 }
 
 int connection_watch(struct vsock_connection *c, int fd, struct error *err)

@@ -125,6 +125,16 @@ int machine_new_generation(struct machine *machine, struct error *err)
 	return 0;
 }
 
+void machine_prefault(struct machine *machine, struct page_run run)
+{
+	uint64_t offset = run.first * RAM_PAGE, low_size = machine->memory->low_size;
+	struct kvm_pre_fault_memory range = {
+		.gpa = offset < low_size ? offset : offset - low_size + MEMORY_HOLE_END,
+		.size = run.pages * RAM_PAGE,
+	};
+	ioctl(machine->vcpus[0].fd, KVM_PRE_FAULT_MEMORY, &range);
+}
+
 int machine_log_writes(struct machine *machine, bool enable, struct error *err)
 {
 	if (enable != machine->logs_writes &&

@@ -12,6 +12,13 @@
 #include "memory/guest_memory.h"
 #include "snapshot/state.h"
 
+#ifndef KVM_PRE_FAULT_MEMORY
+struct kvm_pre_fault_memory {
+	uint64_t gpa, size, flags, padding[5];
+};
+#define KVM_PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, struct kvm_pre_fault_memory)
+#endif
+
 struct machine;
 
 /* What a vCPU's thread calls when the guest needs the VMM. */
@@ -90,6 +97,9 @@ int machine_notify_on_write(struct machine *machine, uint64_t address, uint32_t 
 
 /* Gives the guest a new VM generation id. */
 int machine_new_generation(struct machine *machine, struct error *err);
+
+/* Has KVM map a run of RAM for the guest, which it can with nested paging since Linux 6.11. */
+void machine_prefault(struct machine *machine, struct page_run run);
 
 int machine_log_writes(struct machine *machine, bool enable, struct error *err);
 

@@ -6,6 +6,12 @@
 #include "base/bitmap.h"
 #include "base/io.h"
 
+/*
+ * Until RAM is mapped its place is a hole, because replacing even an empty mapping has KVM search
+ * all of it. Linux fills a hole from one end, so other mappings land in these margins.
+ */
+#define MARGIN (4 * GIB)
+
 /* Aligned, or neither the host nor KVM could use huge pages for it. */
 static uint8_t *reserve(uint64_t size)
 {
@@ -27,13 +33,16 @@ int guest_memory_reserve(struct guest_memory *memory, uint64_t size, struct erro
 		return error_set(err, EINVAL, "a VM cannot have %ju bytes of memory",
 				 (uintmax_t)size);
 
+	uint8_t *area = reserve(size + 2 * MARGIN);
+	if (!area)
+		return error_errno(err, "mapping %ju MiB of guest memory", (uintmax_t)(size / MIB));
+	munmap(area, size + 2 * MARGIN);
+
 	*memory = (struct guest_memory){
-		.base = reserve(size),
+		.base = area + MARGIN,
 		.size = size,
 		.low_size = MIN(size, MEMORY_HOLE_START),
 	};
-	if (!memory->base)
-		return error_errno(err, "mapping %ju MiB of guest memory", (uintmax_t)(size / MIB));
 	return 0;
 }
 
@@ -59,16 +68,29 @@ static int check_runs(const struct guest_memory *memory, const struct page_runs 
 	return 0;
 }
 
-static int map_range(struct guest_memory *memory, int fd, enum ram_mode mode, uint64_t offset,
-		     uint64_t size, struct error *err)
+/* With no `at`, wherever there is room. */
+static uint8_t *map_range(const struct guest_memory *memory, void *at, int fd, enum ram_mode mode,
+			  uint64_t offset, uint64_t size, struct error *err)
 {
 	/* Without NORESERVE, each borrower would be charged for all of its RAM. */
-	int flags = MAP_FIXED | (mode == RAM_OWN ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE);
+	int flags = mode == RAM_OWN ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE;
+	int fixed = memory->mode ? MAP_FIXED : MAP_FIXED_NOREPLACE;
 
-	if (mmap(memory->base + offset, size, PROT_READ | PROT_WRITE, flags, fd, (off_t)offset) ==
-	    MAP_FAILED)
-		return error_errno(err, "mapping guest memory");
-	return 0;
+	at = mmap(at, size, PROT_READ | PROT_WRITE, flags | (at ? fixed : 0), fd, (off_t)offset);
+	if (at != MAP_FAILED)
+		return at;
+	error_format_errno(err, "mapping guest memory");
+	return NULL;
+}
+
+/*
+ * 2 MiB folios keep the file's extents few, and so reflinks quick. RANDOM stops each fault from
+ * reading the next 2 MiB as well. Both are hints, which a host may ignore.
+ */
+static void advise_base(void *at, uint64_t size)
+{
+	(void)madvise(at, size, MADV_HUGEPAGE);
+	(void)madvise(at, size, MADV_RANDOM);
 }
 
 static bool move(void *from, void *to, uint64_t size)
@@ -91,40 +113,84 @@ int guest_memory_map(struct guest_memory *memory, int fd, enum ram_mode mode, st
 		return error_result(err);
 
 	bool retired = retire(memory);
-	if (map_range(memory, fd, mode, 0, memory->size, err) < 0) {
+	if (!map_range(memory, memory->base, fd, mode, 0, memory->size, err)) {
 		if (retired && move(memory->retired, memory->base, memory->size))
 			memory->retired = NULL;
 		return error_result(err);
 	}
 	memory->mode = mode;
-
-	/*
-	 * 2 MiB folios keep the file's extents few, and so reflinks quick. RANDOM stops each fault
-	 * from reading the next 2 MiB as well. Both are hints, which a host may ignore.
-	 */
-	(void)madvise(memory->base, memory->size, MADV_HUGEPAGE);
-	(void)madvise(memory->base, memory->size, MADV_RANDOM);
+	advise_base(memory->base, memory->size);
 	return 0;
+}
+
+int guest_memory_check_layer(const struct guest_memory *memory, int fd,
+			     const struct page_runs *runs, struct error *err)
+{
+	if (memory->mode != RAM_BORROWED)
+		return error_set(err, EINVAL, "only borrowed memory has layers");
+	return check_file(memory, fd, err) < 0 ? error_result(err) : check_runs(memory, runs, err);
 }
 
 int guest_memory_map_layer(struct guest_memory *memory, int fd, const struct page_runs *runs,
 			   struct error *err)
 {
-	if (memory->mode != RAM_BORROWED)
-		return error_set(err, EINVAL, "only borrowed memory has layers");
-	if (check_file(memory, fd, err) < 0 || check_runs(memory, runs, err) < 0)
+	if (guest_memory_check_layer(memory, fd, runs, err) < 0)
 		return error_result(err);
 
-	for (const struct page_run *run = runs->list; run < runs->list + runs->count; run++)
-		if (map_range(memory, fd, RAM_BORROWED, run->first * RAM_PAGE,
-			      run->pages * RAM_PAGE, err) < 0)
+	for (const struct page_run *run = runs->list; run < runs->list + runs->count; run++) {
+		uint64_t offset = run->first * RAM_PAGE;
+		if (!map_range(memory, memory->base + offset, fd, RAM_BORROWED, offset,
+			       run->pages * RAM_PAGE, err))
 			return error_result(err);
+	}
 	return 0;
+}
+
+/* With pages to keep, the new mapping is made aside, and moved into place once it has them. */
+int guest_memory_remap(struct guest_memory *memory, int fd, struct page_run run, bool is_base,
+		       struct error *err)
+{
+	uint64_t limit = (uint64_t)run.first + run.pages;
+	uint64_t offset = run.first * RAM_PAGE, size = run.pages * RAM_PAGE;
+	bool keeps_any = bitmap_find(memory->dirty, limit, run.first, 0) < limit;
+
+	uint8_t *old = memory->base + offset;
+	uint8_t *new =
+		map_range(memory, keeps_any ? NULL : old, fd, RAM_BORROWED, offset, size, err);
+	if (!new)
+		return error_result(err);
+	if (is_base)
+		advise_base(new, size);
+
+	for (uint64_t first, end = run.first; bitmap_next_run(memory->dirty, limit, &first, &end);)
+		memcpy(new + (first - run.first) * RAM_PAGE, memory->base + first * RAM_PAGE,
+		       (end - first) * RAM_PAGE);
+	if (keeps_any && !move(new, old, size)) {
+		error_format_errno(err, "moving guest memory");
+		munmap(new, size);
+		return error_result(err);
+	}
+	return 0;
+}
+
+int guest_memory_populate(const struct guest_memory *memory, const struct page_runs *runs,
+			  bool for_writing, struct error *err)
+{
+	if (check_runs(memory, runs, err) < 0)
+		return error_result(err);
+	for (const struct page_run *run = runs->list; run < runs->list + runs->count; run++)
+		(void)madvise(memory->base + run->first * RAM_PAGE, run->pages * RAM_PAGE,
+			      for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+	return 0;
+}
+
+void guest_memory_hide(const struct guest_memory *memory)
+{
+	(void)madvise(memory->base, memory->size, MADV_DONTDUMP);
 }
 
 void guest_memory_settle(struct guest_memory *memory)
 {
-	(void)madvise(memory->base, memory->size, MADV_DONTDUMP);
 	if (memory->retired)
 		munmap(take_ptr(memory->retired), memory->size);
 }

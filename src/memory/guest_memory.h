@@ -1,7 +1,7 @@
 /*
  * Guest RAM, and the only way from a guest address to a pointer. The guest sees its first 3 GiB at
  * address 0 and the rest at 4 GiB. It is either the VM's own file, mapped shared, or borrowed from
- * frozen files, mapped private (docs/design.md). Its place in this process never changes.
+ * frozen files, mapped private (docs/memory.md). Its place in this process never changes.
  *
  * The guest can change its RAM at any time: copy a value out once, then check the copy.
  */
@@ -24,7 +24,7 @@ struct guest_memory {
 	uint64_t *dirty; /* While tracking, the pages that the VMM has written; otherwise NULL. */
 };
 
-/* Sets aside the addresses, for the life of the process. There is no RAM behind them yet. */
+/* Chooses the addresses, for the life of the process. There is no RAM behind them yet. */
 int guest_memory_reserve(struct guest_memory *memory, uint64_t size, struct error *err);
 
 /*
@@ -35,8 +35,22 @@ int guest_memory_map(struct guest_memory *memory, int fd, enum ram_mode mode, st
 int guest_memory_map_layer(struct guest_memory *memory, int fd, const struct page_runs *runs,
 			   struct error *err);
 
+/* The checks of the latter alone. */
+int guest_memory_check_layer(const struct guest_memory *memory, int fd,
+			     const struct page_runs *runs, struct error *err);
+
+/* Replaces one run that has been so checked, but for the pages that are marked in `dirty`. */
+int guest_memory_remap(struct guest_memory *memory, int fd, struct page_run run, bool is_base,
+		       struct error *err);
+
 /* What those leave until the guest runs again. Afterwards no former file is mapped. */
 void guest_memory_settle(struct guest_memory *memory);
+
+/* Keeps what is mapped out of core dumps. It takes a step for each mapping. */
+void guest_memory_hide(const struct guest_memory *memory);
+
+int guest_memory_populate(const struct guest_memory *memory, const struct page_runs *runs,
+			  bool for_writing, struct error *err);
 
 /* Copies runs of RAM to the same offsets of `fd`. */
 int guest_memory_save(const struct guest_memory *memory, int fd, const struct page_runs *runs,

@@ -3,14 +3,12 @@
 #include <pthread.h>
 #include <sys/random.h>
 
+#include "base/demand.h"
 #include "base/thread.h"
-#include "base/util.h"
 #include "net/conntrack.h"
 #include "net/firewall.h"
 
 #define SPARES 4
-/* The VM that has just taken one needs the CPUs more. */
-#define REFILL_DELAY_NS (20 * NS_PER_MS)
 /* So that one VM after another finds them ready. */
 #define LINGER_NS (2 * NS_PER_S)
 
@@ -25,6 +23,7 @@ static struct {
 	uint32_t next;
 	uint32_t users;
 	uint32_t spares;
+	struct demand demand;
 	bool has_keeper;
 	bool keeper_is_making;
 	bool refill_failed;
@@ -121,6 +120,9 @@ static void add_spare(void)
 	struct error
 		ignored; /* The VM that finds no spare meets the same failure, and reports it. */
 
+	pthread_mutex_unlock(&pool.lock);
+	demand_give_way();
+	pthread_mutex_lock(&pool.lock);
 	pool.keeper_is_making = true;
 	pthread_mutex_unlock(&pool.lock);
 	struct link *link = link_create(&ignored);
@@ -154,13 +156,22 @@ static struct link *take_spare(uint32_t wanted)
 	return link;
 }
 
+/* Under the lock. Returns whether there was one. */
+static bool drop_spare(void)
+{
+	struct link *link = take_spare(0);
+	if (!link)
+		return false;
+	LIST_REMOVE(link, entry);
+	link_close(&link);
+	return true;
+}
+
 /* Under the lock, which it keeps, so that nobody joins a link to a host that has no firewall. */
 static void empty(void)
 {
-	for (struct link *link; (link = take_spare(0));) {
-		LIST_REMOVE(link, entry);
-		link_close(&link);
-	}
+	while (drop_spare())
+		continue;
 	firewall_remove();
 }
 
@@ -168,16 +179,18 @@ static void *keep(void *unused)
 {
 	(void)unused;
 	pthread_mutex_lock(&pool.lock);
-	for (;;) {
-		uint64_t due = pool.changed_at + (pool.users ? REFILL_DELAY_NS : LINGER_NS);
-		if (pool.users && (pool.spares >= SPARES || pool.refill_failed))
-			pthread_cond_wait(&pool.changed, &pool.lock);
-		else if (now_ns() < due)
-			thread_wait_until(&pool.changed, &pool.lock, due);
-		else if (pool.users)
+	while (pool.users || now_ns() < pool.changed_at + LINGER_NS) {
+		if (!pool.users)
+			thread_wait_until(&pool.changed, &pool.lock, pool.changed_at + LINGER_NS);
+		else if (pool.spares < demand_forecast(&pool.demand, SPARES) && !pool.refill_failed)
 			add_spare();
+		else if (pool.spares <= SPARES)
+			pthread_cond_wait(&pool.changed, &pool.lock);
+		else if (demand_is_recent(&pool.demand))
+			thread_wait_until(&pool.changed, &pool.lock,
+					  pool.demand.last_at + DEMAND_KEPT_NS);
 		else
-			break;
+			drop_spare();
 	}
 	empty();
 	pool.has_keeper = false;
@@ -233,6 +246,10 @@ static struct link *obtain(uint32_t wanted, struct error *err)
 
 struct link *pool_take(uint32_t wanted, struct error *err)
 {
+	pthread_mutex_lock(&pool.lock);
+	demand_note(&pool.demand);
+	pthread_mutex_unlock(&pool.lock);
+
 	count_users(1);
 	struct link *link = obtain(wanted, err);
 	if (!link)

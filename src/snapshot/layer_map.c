@@ -92,6 +92,34 @@ uint32_t layer_map_unused(const struct layer_map *map)
 	return layer;
 }
 
+static int compare_with_run(const void *key, const void *element)
+{
+	uint32_t page = *(const uint32_t *)key;
+	const struct layer_run *run = element;
+	return page < run->first ? -1 : page - run->first >= run->pages;
+}
+
+const struct layer_run *layer_map_find(const struct layer_map *map, uint32_t page)
+{
+	return map->count
+		       ? bsearch(&page, map->runs, map->count, sizeof(*map->runs), compare_with_run)
+		       : NULL;
+}
+
+bool layer_map_covers(const struct layer_map *map, const struct layer_map *other)
+{
+	for (uint32_t i = 0; i < other->count; i++) {
+		const struct layer_run *run = &other->runs[i];
+		for (uint32_t page = run->first; page < run->first + run->pages;) {
+			const struct layer_run *cover = layer_map_find(map, page);
+			if (!cover)
+				return false;
+			page = cover->first + cover->pages;
+		}
+	}
+	return true;
+}
+
 void layer_map_mark(const struct layer_map *map, uint64_t *bitmap)
 {
 	for (uint32_t i = 0; i < map->count; i++)

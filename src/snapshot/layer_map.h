@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -39,6 +40,12 @@ uint32_t layer_map_depth(const struct layer_map *map);
 
 /* The first layer that is not in use, or LAYERS_MAX. */
 uint32_t layer_map_unused(const struct layer_map *map);
+
+/* The run that has `page`, or NULL. */
+const struct layer_run *layer_map_find(const struct layer_map *map, uint32_t page);
+
+/* Whether every page that comes from a layer in `other` does so in `map`. */
+bool layer_map_covers(const struct layer_map *map, const struct layer_map *other);
 
 /* Sets the bits of the pages that come from a layer. */
 void layer_map_mark(const struct layer_map *map, uint64_t *bitmap);

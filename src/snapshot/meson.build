@@ -1,4 +1,2 @@
-snapshot_sources = files(
-  'layer_map.c',
-  'state.c',
-)
+state_sources = files('state.c')
+snapshot_sources = state_sources + files('layer_map.c')

@@ -105,35 +105,52 @@ int vmm_track_writes(struct vmm *vmm, bool by_guest, struct error *err)
 {
 	if (by_guest && log_writes(vmm, true, err) < 0)
 		return error_result(err);
-	if (vmm->memory.dirty)
-		return 0;
 
-	/* One allocation, laid out as VMM_COLLECT delivers it. */
-	auto_free uint64_t *dirty = calloc(all_words(vmm), sizeof(*dirty));
+	/* One allocation: the bitmaps as VMM_COLLECT delivers them, and one more of RAM. */
+	uint64_t *dirty =
+		vmm->memory.dirty ?: calloc(all_words(vmm) + ram_words(vmm), sizeof(*dirty));
 	if (!dirty)
 		return error_errno(err, "allocating the dirty bitmaps");
 
+	/* The disks are copied afresh from here on. */
+	memset(dirty + ram_words(vmm), 0, (all_words(vmm) - ram_words(vmm)) * sizeof(*dirty));
 	point_disks_at(vmm, dirty);
-	vmm->memory.dirty = take_ptr(dirty);
+	vmm->memory.dirty = dirty;
 	return 0;
 }
 
+int vmm_gather_writes(struct vmm *vmm, struct error *err)
+{
+	uint64_t words = ram_words(vmm), *by_guest = vmm->memory.dirty + all_words(vmm);
+
+	if (!vmm->machine.logs_writes)
+		return 0;
+	if (machine_take_writes(&vmm->machine, by_guest, err) < 0)
+		return error_result(err);
+	for (uint64_t i = 0; i < words; i++)
+		if (by_guest[i])
+			vmm->memory.dirty[i] |= by_guest[i];
+	return 0;
+}
+
+/* Nearly all of a large bitmap is zeros, which are left as holes. */
 int vmm_collect_writes(struct vmm *vmm, int fd, struct error *err)
 {
-	uint64_t *dirty = vmm->memory.dirty;
-	size_t size = all_words(vmm) * sizeof(*dirty);
+	char *dirty = (char *)vmm->memory.dirty;
+	size_t size = all_words(vmm) * sizeof(uint64_t);
 
-	auto_free uint64_t *by_guest = calloc(ram_words(vmm), sizeof(*dirty));
-	if (!by_guest)
-		return error_errno(err, "allocating a dirty bitmap");
-	if (vmm->machine.logs_writes && machine_take_writes(&vmm->machine, by_guest, err) < 0)
+	vmm->has_history = false;
+	if (vmm_gather_writes(vmm, err) < 0)
 		return error_result(err);
-	for (uint64_t i = 0; i < ram_words(vmm); i++)
-		dirty[i] |= by_guest[i];
 
-	if (pwrite_full(fd, dirty, size, 0) < 0)
-		return error_errno(err, "writing the dirty bitmaps");
-	memset(dirty, 0, size);
+	for (size_t at = 0, step; at < size; at += step) {
+		step = MIN(size - at, RAM_PAGE);
+		if (is_all_zero(dirty + at, step))
+			continue;
+		if (pwrite_full(fd, dirty + at, step, at) < 0)
+			return error_errno(err, "writing the dirty bitmaps");
+		memset(dirty + at, 0, step);
+	}
 	return 0;
 }
 
@@ -141,6 +158,7 @@ void vmm_stop_tracking(struct vmm *vmm)
 {
 	struct error ignored; /* Logging that stays on is only slower. */
 
+	vmm->has_history = false;
 	point_disks_at(vmm, NULL);
 	free(take_ptr(vmm->memory.dirty));
 	log_writes(vmm, false, &ignored);

@@ -76,6 +76,12 @@ static int do_map_layer(struct call *call, struct error *err)
 				      &call->request.runs, err);
 }
 
+static int do_prefault(struct call *call, struct error *err)
+{
+	return vmm_prefault(call->control->vmm, &call->request.runs, call->request.for_writing,
+			    err);
+}
+
 static int do_save_ram(struct call *call, struct error *err)
 {
 	return vmm_save_ram(call->control->vmm, call->fds[VMM_FD_RAM], &call->request.runs, err);
@@ -85,7 +91,7 @@ static int do_detach(struct call *call, struct error *err)
 {
 	(void)err;
 	call->control->starter = NULL;
-	vmm_settle_ram(call->control->vmm);
+	remap_schedule(&call->control->remap);
 	return 0;
 }
 
@@ -99,26 +105,45 @@ static int do_pause_or_resume(struct call *call, struct error *err)
 
 static int do_track(struct call *call, struct error *err)
 {
+	remap_finish(&call->control->remap);
 	if (vmm_track_writes(call->control->vmm, !call->request.disk_only, err) < 0)
 		return error_result(err);
 	call->control->tracker = call->client;
+	call->reply.has_history = call->control->vmm->has_history;
 	return 0;
+}
+
+static int need_tracking(const struct call *call, struct error *err)
+{
+	if (call->control->tracker != call->client)
+		return error_set(err, EINVAL, "this connection is not tracking writes");
+	return 0;
+}
+
+static int do_map_later(struct call *call, struct error *err)
+{
+	bool is_layer = call->request.op == VMM_MAP_LAYER_LATER;
+	if (need_tracking(call, err) < 0)
+		return error_result(err);
+	return remap_add(&call->control->remap, &call->fds[VMM_FD_RAM],
+			 is_layer ? &call->request.runs : NULL, err);
 }
 
 static int do_collect(struct call *call, struct error *err)
 {
-	if (call->control->tracker != call->client)
-		return error_set(err, EINVAL, "this connection is not tracking writes");
+	if (need_tracking(call, err) < 0)
+		return error_result(err);
 	return vmm_collect_writes(call->control->vmm, call->fds[VMM_FD_DIRTY], err);
 }
 
 static int do_freeze(struct call *call, struct error *err)
 {
 	struct control *control = call->control;
+	bool was_running = control->vmm->running;
 
-	control->frozen_at = now_ns();
 	control->freezer = call->client;
 	update_running(control);
+	control->frozen_at = was_running ? control->vmm->paused_at : now_ns();
 
 	/* In this order: KVM may write to guest RAM while its state is read. */
 	if (vmm_save(control->vmm, call->fds[VMM_FD_STATE], err) < 0)
@@ -181,7 +206,7 @@ static int do_console(struct call *call, struct error *err)
 
 #define FD(name) (1U << VMM_FD_##name)
 #define IN(stage) (1U << STAGE_##stage)
-#define NOT_RUNNING (IN(MAPPED) | IN(STILL))
+#define NOT_RUNNING (IN(CREATED) | IN(ATTACHED) | IN(MAPPED) | IN(STILL))
 #define LOADED (IN(STILL) | IN(RUNNING))
 
 static const struct operation {
@@ -193,8 +218,9 @@ static const struct operation {
 	[VMM_CREATE] = { do_create, IN(EMPTY), FD(KVM), STAGE_CREATED },
 	[VMM_ATTACH] = { do_attach, IN(CREATED), FD(LOG) | FD(EXIT) | FD(LISTENER),
 			 STAGE_ATTACHED },
-	[VMM_MAP_RAM] = { do_map_ram, IN(ATTACHED) | NOT_RUNNING, FD(RAM), STAGE_MAPPED },
+	[VMM_MAP_RAM] = { do_map_ram, NOT_RUNNING, FD(RAM) },
 	[VMM_MAP_LAYER] = { do_map_layer, NOT_RUNNING, FD(RAM) },
+	[VMM_PREFAULT] = { do_prefault, IN(CREATED) },
 	[VMM_BOOT] = { do_boot, IN(MAPPED), FD(KERNEL), STAGE_STILL },
 	[VMM_RESTORE] = { do_restore, IN(MAPPED), FD(STATE), STAGE_STILL },
 	[VMM_DETACH] = { do_detach, LOADED },
@@ -213,7 +239,16 @@ static const struct operation {
 	[VMM_GET_TAP] = { NULL, LOADED },
 	[VMM_ADMIT_TRAFFIC] = { do_admit_traffic, LOADED },
 	[VMM_HOLD_TRAFFIC] = { do_hold_traffic, LOADED },
+	[VMM_MAP_RAM_LATER] = { do_map_later, LOADED, FD(RAM) },
+	[VMM_MAP_LAYER_LATER] = { do_map_later, LOADED, FD(RAM) },
 };
+
+static enum control_stage current_stage(const struct control *control)
+{
+	if (control->stage == STAGE_ATTACHED && control->vmm->memory.mode)
+		return STAGE_MAPPED;
+	return control->vmm->running ? STAGE_RUNNING : control->stage;
+}
 
 static int dispatch(struct call *call, struct error *err)
 {
@@ -226,8 +261,8 @@ static int dispatch(struct call *call, struct error *err)
 				 VMM_PROTOCOL_VERSION, request->op);
 
 	const struct operation *operation = &operations[request->op];
-	enum control_stage stage = control->vmm->running ? STAGE_RUNNING : control->stage;
-	if (!(operation->stages & 1U << stage) || operation->needed_fds & ~request->fd_mask)
+	if (!(operation->stages & 1U << current_stage(control)) ||
+	    operation->needed_fds & ~request->fd_mask)
 		return error_set(err, EINVAL, "operation %u is out of turn or lacks a descriptor",
 				 request->op);
 	if (operation->run && operation->run(call, err) < 0)
@@ -270,7 +305,7 @@ static void drop_client(struct client *client)
 	}
 	if (control->tracker == client) {
 		control->tracker = NULL;
-		vmm_stop_tracking(control->vmm);
+		remap_schedule(&control->remap);
 	}
 	loop_close(control->loop.fd, &client->watch);
 	free(client);
@@ -364,7 +399,8 @@ int control_init(struct control *control, struct vmm *vmm, int first_client, str
 		.listener = { -1, on_listener },
 		.paused = true,
 	};
-	if (control->loop.fd < 0 || loop_add(vmm->host.loop, &control->loop, EPOLLIN, err) < 0)
+	if (control->loop.fd < 0 || loop_add(vmm->host.loop, &control->loop, EPOLLIN, err) < 0 ||
+	    remap_init(&control->remap, vmm, control->loop.fd, err) < 0)
 		return error_result(err);
 
 	control->starter = add_client(control, first_client, err);

@@ -1,13 +1,13 @@
 /* Serves base/vmm_protocol.h, on a loop of its own that keeps turning while the VM is paused. */
 #pragma once
 
-#include "vmm/vmm.h"
+#include "vmm/remap.h"
 
 enum control_stage {
 	STAGE_EMPTY,
 	STAGE_CREATED,
 	STAGE_ATTACHED,
-	STAGE_MAPPED,
+	STAGE_MAPPED,  /* The same, once it has RAM; never stored. */
 	STAGE_STILL,   /* Booted or restored. */
 	STAGE_RUNNING, /* The same, while vmm->running; never stored. */
 };
@@ -16,6 +16,7 @@ struct control {
 	struct vmm *vmm;
 	struct watch loop;
 	struct watch listener;
+	struct remap remap;
 	enum control_stage stage;
 
 	/* The VM runs when it is neither paused nor frozen. */

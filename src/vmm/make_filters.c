@@ -14,6 +14,7 @@
 #include <sys/prctl.h>
 
 #include "base/util.h"
+#include "machine/machine.h"
 
 #define OWN_PID 0x7ffffffe /* No pid is as large. The VMM puts its own in its place. */
 #define CALL_NUMBERS 512
@@ -92,7 +93,7 @@ static const struct rule at_first[] = {
 	IOCTL(KVM_GET_API_VERSION), IOCTL(KVM_CHECK_EXTENSION), IOCTL(KVM_GET_VCPU_MMAP_SIZE),
 	IOCTL(KVM_GET_SUPPORTED_CPUID), IOCTL(KVM_GET_MSR_INDEX_LIST),
 	IOCTL(KVM_CREATE_VM), IOCTL(KVM_CREATE_IRQCHIP), IOCTL(KVM_CREATE_VCPU),
-	IOCTL(KVM_SET_TSS_ADDR), IOCTL(KVM_IOEVENTFD),
+	IOCTL(KVM_SET_TSS_ADDR), IOCTL(KVM_IOEVENTFD), IOCTL(KVM_PRE_FAULT_MEMORY),
 };
 /* clang-format on */
 

@@ -6,5 +6,6 @@ vmm_sources = [filters] + files(
   'control.c',
   'filter.c',
   'main.c',
+  'remap.c',
   'vmm.c',
 )

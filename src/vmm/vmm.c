@@ -159,6 +159,15 @@ int vmm_attach_files(struct vmm *vmm, int *fds, struct error *err)
 	return 0;
 }
 
+int vmm_prefault(struct vmm *vmm, const struct page_runs *runs, bool for_writing, struct error *err)
+{
+	if (guest_memory_populate(&vmm->memory, runs, for_writing, err) < 0)
+		return error_result(err);
+	for (uint32_t i = 0; !for_writing && i < runs->count; i++)
+		machine_prefault(&vmm->machine, runs->list[i]);
+	return 0;
+}
+
 int vmm_boot(struct vmm *vmm, int kernel, int initrd, const char *cmdline, struct error *err)
 {
 	struct boot_source source = { .kernel = kernel, .initrd = initrd, .cmdline = cmdline };
@@ -169,17 +178,19 @@ int vmm_boot(struct vmm *vmm, int kernel, int initrd, const char *cmdline, struc
 	return machine_boot(&vmm->machine, &source, err);
 }
 
+/* The disks first, while the guest still runs: only this thread could start another request. */
 void vmm_pause(struct vmm *vmm)
 {
+	for (uint32_t slot = 0; slot < VIRTIO_SLOT_COUNT; slot++)
+		if (vmm->virtio[slot] && vmm->virtio[slot]->ops->drain)
+			vmm->virtio[slot]->ops->drain(vmm->virtio[slot]);
+
 	/* A vCPU may need the lock to finish the access that it is in. */
+	vmm->paused_at = now_ns();
 	pthread_mutex_unlock(&vmm->lock);
 	machine_pause(&vmm->machine);
 	pthread_mutex_lock(&vmm->lock);
 	vmm->running = false;
-
-	for (uint32_t slot = 0; slot < VIRTIO_SLOT_COUNT; slot++)
-		if (vmm->virtio[slot] && vmm->virtio[slot]->ops->drain)
-			vmm->virtio[slot]->ops->drain(vmm->virtio[slot]);
 }
 
 void vmm_resume(struct vmm *vmm)

@@ -15,6 +15,8 @@
 struct vmm {
 	pthread_mutex_t lock; /* Guards the devices against the vCPUs' threads. */
 	bool running;
+	uint64_t paused_at;
+	bool has_history; /* memory.dirty has every page that differs from the frozen files. */
 	int exit_fd;
 
 	struct guest_memory memory;
@@ -35,6 +37,10 @@ int vmm_create(struct vmm *vmm, int kvm, uint32_t cpus, uint64_t memory, struct 
 /* Takes those of `fds`, indexed by enum vmm_fd, that it keeps. */
 int vmm_attach_files(struct vmm *vmm, int *fds, struct error *err);
 
+/* A guest that touches these runs then causes no page fault, and if KVM can see to it no exit. */
+int vmm_prefault(struct vmm *vmm, const struct page_runs *runs, bool for_writing,
+		 struct error *err);
+
 int vmm_boot(struct vmm *vmm, int kernel, int initrd, const char *cmdline, struct error *err);
 
 /* Records why, and exits. From any thread or signal handler. */
@@ -50,5 +56,7 @@ int vmm_restore(struct vmm *vmm, int fd, struct error *err);
 int vmm_save_ram(struct vmm *vmm, int fd, const struct page_runs *runs, struct error *err);
 void vmm_settle_ram(struct vmm *vmm);
 int vmm_track_writes(struct vmm *vmm, bool by_guest, struct error *err);
+/* Gathering adds the guest's writes to memory.dirty. Collecting also hands over and clears it. */
+int vmm_gather_writes(struct vmm *vmm, struct error *err);
 int vmm_collect_writes(struct vmm *vmm, int fd, struct error *err);
 void vmm_stop_tracking(struct vmm *vmm);

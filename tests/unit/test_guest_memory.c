@@ -182,6 +182,22 @@ static void runs_that_leave_ram_are_refused_whole(void **state)
 	assert_file(next, "........");
 }
 
+static void remapping_keeps_the_pages_that_were_written_since(void **state)
+{
+	(void)state;
+	uint64_t dirty[PAGES / 64] = { 1 << 2 | 1 << 6 };
+	assert_int_equal(guest_memory_map(&memory, base, RAM_BORROWED, &err), 0);
+	memory.dirty = dirty;
+	for (uint64_t page = 1; page < 7; page++)
+		write_page(page);
+
+	for (size_t i = 0; i < two_runs.count; i++)
+		assert_int_equal(guest_memory_remap(&memory, layer, two_runs.list[i], false, &err),
+				 0);
+	assert_ram("blWWWlWb");
+	assert_file(layer, "llllllll");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -189,6 +205,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(a_layer_shows_through_its_runs_and_writes_reach_no_file),
 		TEST(saved_runs_can_be_mapped_in_place_of_the_private_pages),
+		TEST(remapping_keeps_the_pages_that_were_written_since),
 		TEST(discarding_own_ram_punches_its_file),
 		TEST(own_ram_freezes_in_place_and_settling_drops_the_writable_mapping),
 		TEST(a_new_base_replaces_layers_and_private_pages),

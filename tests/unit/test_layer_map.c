@@ -250,6 +250,32 @@ static void a_file_with_any_byte_changed_or_cut_short_is_refused(void **state)
 	}
 }
 
+static void finding_and_covering_match_the_model(void **state)
+{
+	(void)state;
+	uint64_t bitmap[WORDS];
+	struct layer_map first = { 0 };
+
+	for (uint32_t layer = 0; layer < LAYERS_MAX; layer++) {
+		uint64_t before[WORDS] = { 0 }, after[WORDS] = { 0 };
+		randomise(bitmap);
+		add(layer, bitmap);
+		if (layer == 0)
+			assert_int_equal(layer_map_add(&first, 0, bitmap, PAGES, &err), 0);
+
+		for (uint32_t page = 0; page < PAGES; page++) {
+			const struct layer_run *run = layer_map_find(&map, page);
+			assert_int_equal(run ? run->layer : BASE, owners[page]);
+		}
+		layer_map_mark(&first, before);
+		layer_map_mark(&map, after);
+		assert_true(layer_map_covers(&map, &first));
+		assert_int_equal(layer_map_covers(&first, &map),
+				 !memcmp(before, after, sizeof(after)));
+	}
+	layer_map_free(&first);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -259,6 +285,7 @@ int main(void)
 		TEST(a_layer_of_the_marked_pages_replaces_all_the_others),
 		TEST(growing_caps_the_runs_and_asks_for_every_page_that_it_adds),
 		TEST(growing_fills_the_narrowest_gaps_and_no_more),
+		TEST(finding_and_covering_match_the_model),
 		TEST(impossible_runs_are_refused),
 		TEST(too_many_runs_are_refused),
 		TEST(a_file_with_any_byte_changed_or_cut_short_is_refused),

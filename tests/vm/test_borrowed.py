@@ -79,6 +79,7 @@ def test_relatives_map_the_same_files_and_pay_for_what_they_write(probe):
     family = [*probe.fork_many(3), probe]
     files = {path.stat().st_ino for path in (probe.directory / "ram", *probe.layers())}
     assert len(files) == 2
+    wait_for(lambda: private_bytes(probe) < 512 * KIB, "the parent to share what it wrote")
     for vm in family:
         vm.tell("verify")
         assert inodes(vm) == files
@@ -87,6 +88,27 @@ def test_relatives_map_the_same_files_and_pay_for_what_they_write(probe):
     family[0].tell("fill 8 3")
     assert 8 * MIB <= private_bytes(family[0]) < 9 * MIB
     assert len({vm.number("hash") for vm in family[1:]}) == 1
+
+
+@pytest.mark.weight(6)
+def test_a_parent_keeps_what_it_writes_while_it_moves_onto_its_new_files(store):
+    """In all that time, each fork knows what has changed from the parent's own record."""
+    parent = start_probe(store, "--ram", "borrowed")
+    start_load(parent)
+    for turn in range(60 if LONG else 20):
+        parent.tell(f"write 500 {turn}")
+        (child,) = parent.children()
+        # Every other fork comes before the move is over.
+        if turn % 2:
+            assert_load_is_intact(parent)
+        child.tell("verify")
+        child.call("vm.remove", force=True)
+    parent.tell("load 0 0")
+    parent.children()
+    files = {path.stat().st_ino for path in (parent.directory / "ram", *parent.layers())}
+    wait_for(lambda: inodes(parent) <= files, "it to let go of former files")
+    wait_for(lambda: private_bytes(parent) < 512 * KIB, "it to share what it wrote")
+    parent.tell("verify")
 
 
 def test_a_child_outlives_all_that_it_borrowed_from_and_the_last_frees_it(small_store, scratch):

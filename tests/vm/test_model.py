@@ -7,7 +7,7 @@ import random
 from pathlib import Path
 
 import pytest
-from harness import KIB, LONG, MIB, Store, kill, store_on
+from harness import KIB, LONG, MIB, Store, kill, store_on, wait_for
 from model import DISK_SIZE, Model, start_modelled
 from probe import Probe, start_load
 
@@ -277,9 +277,12 @@ def test_gaps_are_filled_to_cap_the_runs_and_too_many_runs_are_flattened(store, 
         model.scatter(vm, LAYER_RUNS_MAX * 3 // 2, seed)
         fork_and_check(vm, model)
         # With the base between each two runs.
-        assert LAYER_RUNS_MAX < len(vm.mappings()) <= 2 * seed * LAYER_RUNS_MAX + 1
+        wait_for(lambda: len(vm.mappings()) > LAYER_RUNS_MAX, "it to map the layer")
+        assert len(vm.mappings()) <= 2 * seed * LAYER_RUNS_MAX + 1
     fork_and_check(vm, model)
-    assert (len(vm.mappings()), vm.layers()) == (1, [])
+    assert vm.layers() == []
+    wait_for(lambda: {each["inode"] for each in vm.mappings()} == {base_inode(vm)}, "its new base")
+    assert len(vm.mappings()) < 10
     model.check(vm)
 
 
@@ -300,6 +303,7 @@ def test_a_chain_of_200_forks_stays_right_and_bounded(own_store, scratch, ram):
     vm, model = start_modelled(own_store, scratch, memory=memory, start=24 * MIB)
     start_load(vm, 8)
     generator, history = random.Random(5), collections.defaultdict(list)
+    files_at_first = open_files(daemon)
 
     for generation in range(200):
         model.scatter(vm, generator.choice([1, 30, 300]), generation)
@@ -314,7 +318,6 @@ def test_a_chain_of_200_forks_stays_right_and_bounded(own_store, scratch, ram):
             own_store.wait_until_tidy()
             history["store"].append(own_store.used() - used)
         history["VMM's files"].append(open_files(vm.pid))
-        history["daemon's files"].append(open_files(daemon))
         history["VMM's mappings"].append(mapping_count(vm.pid))
         history["daemon's mappings"].append(mapping_count(daemon))
         history["layers"].append(len(vm.layers()))
@@ -326,7 +329,9 @@ def test_a_chain_of_200_forks_stays_right_and_bounded(own_store, scratch, ram):
     # The base, layers that hold as much again and one more, and the disk.
     assert max(history["store"]) < 3 * memory + 2 * DISK_SIZE
     # These vary with what is on its way out, but one leak for each fork would add 200.
-    for what in ("VMM's files", "daemon's files", "daemon's mappings"):
+    for what in ("VMM's files", "daemon's mappings"):
         assert max(history[what]) < history[what][0] + 50, what
     vm.remove()
     own_store.wait_until_empty(used)
+    # Until now, spare VMMs had the daemon hold the files that they mapped.
+    wait_for(lambda: open_files(daemon) < files_at_first + 50, "the daemon to close its files")
