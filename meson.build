@@ -57,7 +57,7 @@ static_vmm = common + {
   'dependencies': [threads, dependency('liburing', static: true), dependency('libxxhash', static: true)],
 }
 vmm = executable('vmfork-vmm', memory_sources, machine_sources, devices_sources, vmm_sources,
-  snapshot_sources, link_args: ['-static-pie', '-Wl,-z,relro,-z,now'], kwargs: static_vmm + helper)
+  state_sources, link_args: ['-static-pie', '-Wl,-z,relro,-z,now'], kwargs: static_vmm + helper)
 
 daemon_libraries = {
   'link_with': [snapshot, base],
@@ -107,6 +107,7 @@ if get_option('tests')
   subdir('tests/fuzz')
   executable('vmfork-probe', probe_sources, c_args: probe_c_args, link_args: probe_link_args)
   executable('bench-call', 'bench/call.c', link_with: libvmfork, kwargs: common)
+  executable('bench-floor', 'bench/floor.c', kwargs: common)
   executable('example-fork', 'examples/fork.c', link_with: libvmfork, kwargs: common)
   foreach name, source : {'example-fork-server': 'examples/fork-server.c', 'test-manners': 'tests/vm/manners.c'}
     executable(name, source, link_with: [sanitized_lib, sanitized_base], link_args: sanitizers,

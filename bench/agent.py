@@ -12,6 +12,8 @@ VERSION = 1
 PORT = 1024
 HOST_PORT_LOG = 1
 PATH = "/vmfork-agent"
+MAX_PAYLOAD = 64 << 10
+STDIN_WINDOW = 256 << 10
 HEADER = struct.Struct("<II")
 
 
@@ -20,7 +22,9 @@ class Frame(IntEnum):
     CLONED = 2
     EXEC = 3
     OK = 32
+    STDIN = 48
     STDOUT = 64
+    STDIN_ACK = 66
     EXIT = 67
 
 
@@ -59,6 +63,26 @@ def await_output(stream: socket.socket, wanted: bytes) -> None:
     status, _ = struct.unpack("<II", expect(stream, Frame.EXIT))
     if status or output != wanted:
         raise BenchError(f"a guest's command printed {output!r} and exited with status {status}")
+
+
+def feed(stream: socket.socket, size: int) -> None:
+    """Sends `size` zeros to a command, and waits until it has taken them."""
+    frame = HEADER.pack(Frame.STDIN, MAX_PAYLOAD) + bytes(MAX_PAYLOAD)
+    sent = taken = 0
+    while taken < size:
+        if sent < size and sent + MAX_PAYLOAD - taken <= STDIN_WINDOW:
+            stream.sendall(frame)
+            sent += MAX_PAYLOAD
+        else:
+            taken += int.from_bytes(expect(stream, Frame.STDIN_ACK), "little")
+    stream.sendall(HEADER.pack(Frame.STDIN, 0))
+
+
+def drain(stream: socket.socket, size: int) -> None:
+    """Reads `size` bytes of a command's output, and its end."""
+    while size > 0:
+        size -= len(expect(stream, Frame.STDOUT))
+    expect(stream, Frame.EXIT)
 
 
 def make_initramfs(agent: Path) -> bytes:

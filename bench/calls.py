@@ -26,7 +26,7 @@ def measure(vmfork: Vmfork, _: list[Vmm], plan: Plan, __: Path) -> dict[str, Ser
     print(f"{NAME}: {plan.samples} rounds", file=sys.stderr)
     samples = []
     with ExitStack() as stack:
-        vm, probe = vmfork.start_probe(built("vmfork-probe"), plan.memory_mib, stack)
+        vm, probe = vmfork.start_probe(plan.memory_mib, stack)
         for number in range(plan.samples):
             idle_us, bare_us = time_calls(vmfork)
             probe.do("fill", plan.resident_mib, number + 1)

@@ -8,7 +8,7 @@ from pathlib import Path
 from scenarios import Plan, Sample, Series
 from vmfork import Vmfork
 
-from vmm import Stopwatch, Vmm, built
+from vmm import Stopwatch, Vmm
 
 NAME = "crowd"
 TITLE = "borrowed forks of a small, idle guest, one at a time, whose children all stay"
@@ -23,7 +23,7 @@ def measure(vmfork: Vmfork, _: list[Vmm], plan: Plan, __: Path) -> dict[str, Ser
     print(f"{NAME}: {plan.crowd} forks", file=sys.stderr)
     samples = []
     with ExitStack() as stack:
-        vm, parent = vmfork.start_probe(built("vmfork-probe"), MEMORY_MIB, stack)
+        vm, parent = vmfork.start_probe(MEMORY_MIB, stack, network="none")
         parent.do("ping")
         for _number in range(plan.crowd):
             time.sleep(GAP_S)
@@ -34,5 +34,5 @@ def measure(vmfork: Vmfork, _: list[Vmm], plan: Plan, __: Path) -> dict[str, Ser
             samples.append(Sample({"first_output_ms": watch.lap("fork")}, result["phases"]))
 
     # Around the tenth, and up to the last.
-    starts = WINDOW // 2, plan.crowd - WINDOW
-    return {f"forks {at + 1}-{at + WINDOW}": Series(samples[at : at + WINDOW]) for at in starts}
+    early = WINDOW // 2
+    return {"early": Series(samples[early : early + WINDOW]), "late": Series(samples[-WINDOW:])}

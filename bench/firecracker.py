@@ -9,12 +9,25 @@ from pathlib import Path
 
 from firecracker_process import Process
 
-from vmm import FILL_OFFSET, Children, Parent, Request, Stopwatch, Way, first_line
+from vmm import (
+    FILL_OFFSET,
+    Children,
+    MemoryFile,
+    Parent,
+    Request,
+    Stopwatch,
+    Way,
+    built,
+    copy_file,
+    first_line,
+)
+
+# It speeds up a guest that boots, and neither a snapshot nor a restore.
+HUGE_PAGES = {"huge_pages": "Transparent"}
 
 
 class Firecracker:
     name = "firecracker"
-    shares_ram = True
 
     def __init__(self, program: str, work: Path) -> None:
         self.version = first_line(program, "--version").removeprefix("Firecracker v")
@@ -24,49 +37,42 @@ class Firecracker:
     def start(self, role: str, stack: ExitStack, wrapper: Sequence[str] = ()) -> Process:
         return Process(self._program, role, self._work, stack, wrapper)
 
-    def start_probe(
-        self, kernel: str, memory_mib: int, stack: ExitStack, tracks_writes: bool = False
-    ) -> Process:
+    def start_probe(self, memory_mib: int, stack: ExitStack, **machine: object) -> Process:
         vm = self.start("parent", stack)
-        vm.call("PUT", "/boot-source", kernel_image_path=kernel)
-        machine = {"mem_size_mib": memory_mib, "track_dirty_pages": tracks_writes}
-        vm.call("PUT", "/machine-config", vcpu_count=1, **machine)
+        vm.call("PUT", "/boot-source", kernel_image_path=built("vmfork-probe"))
+        vm.call("PUT", "/machine-config", vcpu_count=1, mem_size_mib=memory_mib, **machine)
         vm.call("PUT", "/actions", action_type="InstanceStart")
         return vm
 
-    def boot(self, kernel: str, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
-        vm = self.start_probe(kernel, memory_mib, stack, way == Way.BORROWED)
+    def boot(self, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
+        takes_diffs = way in (Way.BORROWED, Way.LIVE)
+        vm = self.start_probe(memory_mib, stack, track_dirty_pages=takes_diffs)
         return ProbeParent(self, vm, way, stack)
 
 
-class MemoryFile:
-    """Firecracker syncs whatever it writes, which costs nothing in a file that has no disk."""
+def data_ranges(fd: int) -> Iterator[tuple[int, int]]:
+    end = 0
+    try:
+        while True:
+            start = os.lseek(fd, end, os.SEEK_DATA)
+            end = os.lseek(fd, start, os.SEEK_HOLE)
+            yield start, end
+    except OSError as error:
+        if error.errno != errno.ENXIO:
+            raise
 
-    def __init__(self, stack: ExitStack) -> None:
-        self.fd = os.memfd_create("snapshot")
-        stack.callback(os.close, self.fd)
-        self.path = f"/proc/{os.getpid()}/fd/{self.fd}"
 
-    def data_ranges(self) -> Iterator[tuple[int, int]]:
-        end = 0
-        try:
-            while True:
-                start = os.lseek(self.fd, end, os.SEEK_DATA)
-                end = os.lseek(self.fd, start, os.SEEK_HOLE)
-                yield start, end
-        except OSError as error:
-            if error.errno != errno.ENXIO:
-                raise
-
-    def write_over(self, target: int) -> None:
-        for start, end in self.data_ranges():
-            os.lseek(target, start, os.SEEK_SET)
-            while start < end:
-                start += os.sendfile(target, self.fd, start, end - start)
+def write_over(diff: int, target: int) -> None:
+    for start, end in data_ranges(diff):
+        os.lseek(target, start, os.SEEK_SET)
+        while start < end:
+            start += os.sendfile(target, diff, start, end - start)
 
 
 class ProbeParent:
     """Each snapshot has a memory file of its own, because earlier children map theirs."""
+
+    has_disk = False
 
     def __init__(self, firecracker: Firecracker, vm: Process, way: Way, stack: ExitStack) -> None:
         self.probe = vm.probe
@@ -114,7 +120,7 @@ class ProbeParent:
         pause_ms = watch.lap("snapshot")
         self._vm.send("PATCH", "/vm", state="Resumed")
         if copy is not None:
-            self._diff.write_over(copy)
+            write_over(self._diff.fd, copy)
             watch.lap("merge")
         restored = self._restore(children, memory)
         self._vm.await_reply()
@@ -129,7 +135,3 @@ class ProbeParent:
             child.await_reply()
         watch.lap("restore")
         return Children([child.probe for child in children], None, watch.laps)
-
-
-def copy_file(source: Path, target: Path) -> None:
-    first_line("cp", "--reflink=auto", source, target)

@@ -27,6 +27,7 @@ class Process(HttpClient):
         command = [*wrapper, *LIMIT_FILES, program, *OPTIONS]
         pipe = subprocess.PIPE
         process = spawn(stack, command, stdin=pipe, stdout=pipe, cwd=self.directory)
+        self.pid = process.pid
         assert process.stdin and process.stdout
         self.probe = Probe(f"Firecracker's {role}", process.stdout.fileno(), process.stdin.fileno())
 

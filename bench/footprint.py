@@ -1,25 +1,23 @@
-"""The host's memory that a Linux child takes: how far the host's free memory falls."""
+"""What Linux children cost the host: how far its free memory falls, and their CPU when idle."""
 
+import os
 import re
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from firecracker import Firecracker
-from linux import MEMORY_MIB, FirecrackerLinux, VmforkLinux, build_root
+from linux import MEMORY_MIB, Linux, build_root
+from linux_peers import prepare
 from scenarios import Plan, Sample, Series
-from vmfork import Networked, Vmfork
+from vmfork import Vmfork
 
 from vmm import Vmm, first_line
 
 NAME = "memory"
+TITLE = f"for each Linux child of {MEMORY_MIB} MiB that has run a command; and all of them idle"
+
 PAGE_KIB = 4
-
-
-def title(plan: Plan) -> str:
-    return f"for each of {plan.linux_children} Linux children of {MEMORY_MIB} MiB, after one exec"
 
 
 def used_kib(work: Path) -> dict[str, int]:
@@ -45,30 +43,46 @@ def used_kib(work: Path) -> dict[str, int]:
     return {"total": total, **parts, "other": total - sum(parts.values())}
 
 
-def cost_of_each(parent: VmforkLinux | FirecrackerLinux, count: int, work: Path) -> Sample:
-    before = used_kib(work)
-    parent.add_children(count)
-    after = used_kib(work)
-    return Sample({f"{part}_mib": (after[part] - before[part]) / 1024 / count for part in after})
+def await_steady(plan: Plan, work: Path) -> dict[str, int]:
+    """The kernel frees namespaces late."""
+    time.sleep(plan.idle_s / 4)
+    return used_kib(work)
+
+
+def cpu_ns() -> dict[Path, int]:
+    """Of every thread in the lab but this program's."""
+    times = {}
+    for path in Path("/proc").glob("[0-9]*/task/*/schedstat"):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if path.parts[2] != str(os.getpid()):
+                times[path] = int(path.read_text().split()[0])
+    return times
+
+
+def play(parent: Linux, plan: Plan, work: Path) -> Sample:
+    parent.boot()
+    # The first child pays for what all of them share, such as a snapshot's page cache.
+    parent.add_children(1)
+    before = await_steady(plan, work)
+    parent.add_children(plan.linux_children)
+    after = await_steady(plan, work)
+    each = 1024 * plan.linux_children
+    figures = {f"{part}_mib": (after[part] - before[part]) / each for part in after}
+
+    # Time for the guests to finish what follows a start, such as writing back their journals.
+    time.sleep(2 * plan.idle_s)
+    began, first = time.perf_counter(), cpu_ns()
+    time.sleep(plan.idle_s)
+    elapsed_s, last = time.perf_counter() - began, cpu_ns()
+    used_ms = sum(ns - first.get(thread, 0) for thread, ns in last.items()) / 1e6
+    return Sample(figures | {"idle_ms_per_s": used_ms / elapsed_s})
 
 
 def measure(vmfork: Vmfork, peers: list[Vmm], plan: Plan, work: Path) -> dict[str, Series]:
-    root = build_root()
-    boots: dict[str, Callable[[ExitStack], VmforkLinux | FirecrackerLinux]] = {
-        vmfork.name: partial(VmforkLinux, vmfork, root),
-    }
-    for peer in peers:
-        if isinstance(peer, Firecracker):
-            boots[peer.name] = partial(FirecrackerLinux, peer, root)
-    # Last, because the kernel frees namespaces late.
-    boots[Networked.name] = partial(VmforkLinux, vmfork, root, networked=True)
-
     results = {}
-    for name, boot in boots.items():
-        print(f"{NAME}: {plan.linux_children} children with {name}", file=sys.stderr)
+    for vmm in vmfork, *peers:
+        print(f"{NAME}: {plan.linux_children} children with {vmm.name}", file=sys.stderr)
         with ExitStack() as stack:
-            parent = boot(stack)
-            # The first child pays for what all of them share, such as a snapshot's page cache.
-            warm_up = cost_of_each(parent, 1, work)
-            results[name] = Series([cost_of_each(parent, plan.linux_children, work)], warm_up)
+            parent = prepare(vmm, build_root(), stack, lends=True)
+            results[vmm.name] = Series([play(parent, plan, work)])
     return results

@@ -1,17 +1,18 @@
-"""Hibernating an idle guest, and waking it from a cold page cache, beside Firecracker."""
+"""Hibernating an idle guest, and waking it from a cold page cache."""
 
-import os
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from firecracker import Firecracker, MemoryFile
+from firecracker import Firecracker
+from qemu import Qemu
 from rounds import check_count
 from scenarios import IDLE_BLOCKS, Plan, Sample, Series
 from vmfork import Vmfork
 
-from vmm import Probe, Stopwatch, Vmm, built, first_line
+from vmm import MemoryFile, Probe, Stopwatch, Vmm, drop_cache, first_line
 
 NAME = "hibernate"
 TITLE = "an idle guest is saved, and woken from a cold page cache"
@@ -21,7 +22,7 @@ class VmforkSleeper:
     def __init__(self, vmfork: Vmfork, plan: Plan, stack: ExitStack) -> None:
         self._vmfork = vmfork
         self._stack = stack
-        self._vm, self.probe = vmfork.start_probe(built("vmfork-probe"), plan.memory_mib, stack)
+        self._vm, self.probe = vmfork.start_probe(plan.memory_mib, stack)
 
     def hibernate(self) -> None:
         self._vmfork.call("vm.hibernate", vm=self._vm)
@@ -42,7 +43,7 @@ class FirecrackerSleeper:
         self._firecracker = firecracker
         self._state = MemoryFile(stack)
         self._current = stack.enter_context(ExitStack())
-        self._vm = firecracker.start_probe(built("vmfork-probe"), plan.memory_mib, self._current)
+        self._vm = firecracker.start_probe(plan.memory_mib, self._current)
         self._memory = self._vm.directory / "saved"
         self.probe = self._vm.probe
 
@@ -55,8 +56,7 @@ class FirecrackerSleeper:
             saved = self._vm.directory / "saved"
             self._vm = self._firecracker.start("child", self._current)
             self._memory = saved.rename(self._vm.directory / "memory")
-        with self._memory.open() as memory:
-            os.posix_fadvise(memory.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        drop_cache(self._memory)
 
     def wake(self) -> Probe:
         self.probe = self._vm.probe
@@ -66,9 +66,38 @@ class FirecrackerSleeper:
         return self.probe
 
 
-def play(
-    sleeper: VmforkSleeper | FirecrackerSleeper, number: int, plan: Plan, work: Path
-) -> Sample:
+class QemuSleeper:
+    """Its RAM is a shared file, as vmfork's is. The next process starts ahead of the wake."""
+
+    def __init__(self, qemu: Qemu, plan: Plan, stack: ExitStack) -> None:
+        self._state = MemoryFile(stack)
+        self._memory = qemu.make_directory(stack) / "memory"
+        self._start = partial(qemu.start_probe, plan.memory_mib, self._memory, shared=True)
+        self._current = stack.enter_context(ExitStack())
+        self._vm = self._start(self._current)
+        self.probe = self._vm.probe
+
+    def hibernate(self) -> None:
+        self._vm.save(self._state)
+        first_line("sync", self._memory)
+
+    def prepare(self) -> None:
+        self._current.close()
+        self._vm = self._start(self._current, incoming=True)
+        drop_cache(self._memory)
+
+    def wake(self) -> Probe:
+        self.probe = self._vm.probe
+        self._vm.begin_load(self._state)
+        self._vm.finish_load()
+        self.probe.send("ping")
+        return self.probe
+
+
+Sleeper = VmforkSleeper | FirecrackerSleeper | QemuSleeper
+
+
+def play(sleeper: Sleeper, number: int, plan: Plan, work: Path) -> Sample:
     # This also makes all of the fill resident again.
     sleeper.probe.do("verify")
     check_count(sleeper.probe, number)
@@ -92,12 +121,12 @@ def play(
 
 def measure(vmfork: Vmfork, peers: list[Vmm], plan: Plan, work: Path) -> dict[str, Series]:
     with ExitStack() as stack:
-        sleepers: dict[str, VmforkSleeper | FirecrackerSleeper] = {
-            vmfork.name: VmforkSleeper(vmfork, plan, stack)
-        }
+        sleepers: dict[str, Sleeper] = {vmfork.name: VmforkSleeper(vmfork, plan, stack)}
         for peer in peers:
             if isinstance(peer, Firecracker):
                 sleepers[peer.name] = FirecrackerSleeper(peer, plan, stack)
+            elif isinstance(peer, Qemu):
+                sleepers[peer.name] = QemuSleeper(peer, plan, stack)
         print(f"{NAME}: {plan.samples + 1} rounds with {' and '.join(sleepers)}", file=sys.stderr)
 
         samples: dict[str, list[Sample]] = {name: [] for name in sleepers}

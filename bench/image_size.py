@@ -69,8 +69,7 @@ def measure(vmfork: Vmfork, _: list[Vmm], plan: Plan, work: Path) -> dict[str, S
     print(f"{NAME}: {plan.samples + 1} rounds, after the conversions", file=sys.stderr)
     samples: dict[str, list[Sample]] = {}
     with ExitStack() as stack:
-        for megabytes in plan.small_image_mb, plan.large_image_mb:
-            name = f"{megabytes}-mb"
+        for name, megabytes in ("small", plan.small_image_mb), ("large", plan.large_image_mb):
             write_layout(work / name, megabytes)
             vmfork.call("image.pull", image=f"oci:{work / name}", tag=name)
             vmfork.call_later(stack, "image.remove", image=name)

@@ -6,17 +6,13 @@ import re
 import subprocess
 from pathlib import Path
 
-import footprint
-import image_size
-import sandboxes
-import tcp
+from catalogue import NEED_LINUX
 from linux import build_root
 from report import Report
 
 from vmm import BenchError
 
 BENCH = Path(__file__).resolve().parent
-NEED_LINUX = {footprint.NAME, tcp.NAME, image_size.NAME, *sandboxes.TITLES}
 
 
 def choose_host(scenario: str) -> str:

@@ -5,28 +5,16 @@ import os
 import platform
 import re
 from dataclasses import asdict, dataclass
-from fractions import Fraction
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-import calls
-import crowd
-import footprint
-import hibernation
-import image_size
-import sandboxes
-import tcp
-from scenarios import FULL, SCENARIOS, Plan, Results, Sample, Series
-from targets import Verdict, judge
+from catalogue import TITLES
+from scenarios import FULL, Plan, Results, Sample, Series
+from table import format_table
+from targets import MAIN, MORE, judge
 
 from vmm import Vmm, first_line
-
-TITLES = (
-    {name: scenario.title for name, scenario in SCENARIOS.items()}
-    | {module.NAME: module.TITLE for module in (hibernation, tcp, image_size, calls, crowd)}
-    | sandboxes.TITLES
-)
 
 
 @dataclass
@@ -74,19 +62,13 @@ def parse_series(described: dict[str, Any]) -> Series:
     return Series([Sample(**row) for row in described["samples"]], warm_up and Sample(**warm_up))
 
 
-def format_ratio(ratio: float | Fraction) -> str:
-    if not 0 < ratio < 0.5:
-        return f"{float(ratio):.2f}"
-    inverse = float(1 / ratio)
-    return f"1/{inverse:.0f}" if inverse >= 100 else f"1/{inverse:.3g}"
-
-
 @dataclass
 class Report:
     machine: Machine
     plan: Plan
     results: Results
-    peer: str | None
+    # Ratios are to the first.
+    peers: list[str]
     # The scenarios that ran on an emulated host, and those that this host cannot run.
     emulated: list[str]
     left_out: list[str]
@@ -98,7 +80,7 @@ class Report:
             for name, sides in data["scenarios"].items()
         }
         machine, plan = Machine(**data["machine"]), Plan(**data["plan"])
-        return cls(machine, plan, results, data["peer"], data["emulated"], data["left_out"])
+        return cls(machine, plan, results, data["peers"], data["emulated"], data["left_out"])
 
     def add(self, other: "Report") -> None:
         self.results |= other.results
@@ -109,7 +91,8 @@ class Report:
         return {
             "machine": asdict(self.machine),
             "plan": asdict(self.plan),
-            "peer": self.peer,
+            "peer": self.peers[0] if self.peers else None,
+            "peers": self.peers,
             "emulated": self.emulated,
             "left_out": self.left_out,
             "notes": self._notes(),
@@ -119,39 +102,43 @@ class Report:
             },
             "targets": [
                 {
-                    **asdict(verdict.target),
+                    "title": verdict.target.title,
+                    "scenario": verdict.target.figure.scenario,
+                    "figure": verdict.target.figure.name,
                     "limit": verdict.target.limit and float(verdict.target.limit),
                     "value": verdict.value,
                     "baseline": verdict.baseline,
-                    "comparison": verdict.comparison,
+                    "peers": verdict.peers,
                     "ratio": verdict.ratio,
                     "met": verdict.met,
                 }
-                for verdict in judge(self.results, self.peer)
+                for verdict in judge(MAIN + MORE, self.results, self.peers)
             ],
         }
 
-    def as_text(self) -> str:
-        machine, plan = self.machine, self.plan
-        lines = [
+    def describe(self) -> list[str]:
+        machine = self.machine
+        return [
             f"{machine.cpu}, {machine.cores} cores, {machine.memory_gib} GiB; "
-            f"Linux {machine.linux}, {machine.kvm} KVM; store on {machine.filesystem}",
-            ", ".join(f"{name} {version}" for name, version in machine.versions.items()),
+            f"Linux {machine.linux}, {machine.kvm} KVM; store on {machine.filesystem}.",
+            ", ".join(f"{name} {version}" for name, version in machine.versions.items()) + ".",
+        ]
+
+    def as_text(self) -> str:
+        plan = self.plan
+        lines = [
+            *self.describe(),
             f"Guest: {plan.memory_mib} MiB, {plan.resident_mib} MiB resident. "
             f"A fan-out has {plan.fan_out} children. Phases are in ms.",
             *self._notes(),
         ]
         for name, sides in self.results.items():
-            heading = f"{name}{self._label(name)}: "
-            if name == footprint.NAME:
-                lines += ["", heading + footprint.title(plan), *format_footprint(sides)]
-                continue
-            lines += ["", heading + TITLES[name]]
+            lines += ["", f"{name}{self._label(name)}: {TITLES[name]}"]
             for vmm, series in sides.items():
                 lines += format_series(vmm, series)
-        if verdicts := judge(self.results, self.peer):
-            lines += ["", f"{'targets':35}{'vmfork':>9}{'baseline':>10}{'ratio':>8}{'limit':>7}"]
-            lines += (format_verdict(row) + self._label(row.target.scenario) for row in verdicts)
+        for targets in MORE, MAIN:
+            if verdicts := judge(targets, self.results, self.peers):
+                lines += ["", *format_table(verdicts, self.peers, self.emulated)]
         return "\n".join(lines)
 
     def _label(self, scenario: str) -> str:
@@ -159,11 +146,11 @@ class Report:
 
     def _notes(self) -> list[str]:
         notes = [f"{name} is left out: this lab's KVM cannot run Linux." for name in self.left_out]
-        if set(self.emulated) - {footprint.NAME}:
+        if self.emulated:
             notes.append("Where times are emulated, only ratios mean anything.")
         if self.plan.memory_mib != FULL.memory_mib:
             notes.append("This is a smoke run: the targets are meant for the full-size guest.")
-        if self.peer == "qemu":
+        if self.peers == ["qemu"]:
             notes.append("The targets are meant for Firecracker as the peer: see --firecracker.")
         return notes
 
@@ -184,28 +171,5 @@ def format_series(vmm: str, series: Series) -> list[str]:
     return lines
 
 
-def format_footprint(sides: dict[str, Series]) -> list[str]:
-    columns = [
-        (title, sample.figures)
-        for vmm, series in sides.items()
-        for title, sample in ((vmm, series.samples[0]), ("warm-up", series.warm_up))
-        if sample
-    ]
-    lines = [" " * 35 + "".join(f"{title:>12}" for title, _ in columns)]
-    for name in columns[0][1]:
-        lines.append(f"    {name:31}" + "".join(f"{row[name]:12.2f}" for _, row in columns))
-    return lines
-
-
 def format_cell(value: float | None) -> str:
     return " " * 9 if value is None else f"{value:9.{2 if abs(value) < 10 else 1}f}"
-
-
-def format_verdict(verdict: Verdict) -> str:
-    limit = verdict.target.limit
-    outcome = {True: "met", False: "MISSED", None: ""}[verdict.met]
-    return (
-        f"  {verdict.target.title:33}{format_cell(verdict.value)} {format_cell(verdict.baseline)}"
-        f"{format_ratio(verdict.ratio):>8}{format_ratio(limit) if limit else 'none':>7}"
-        f"  {outcome:6}  {verdict.comparison}"
-    )

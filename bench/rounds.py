@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scenarios import SCENARIOS, Beside, Plan, Round, Scenario, Series
-from vmfork import Networked, Unjailed, Vmfork
+from vmfork import Unconnected, Unjailed, Vmfork
 
 from vmm import BenchError, Probe, Vmm, Way, first_line
 
@@ -42,16 +42,14 @@ class Side:
     shares. Only then is it checked, because reading all its RAM can make it take its own copy.
     """
 
-    def __init__(
-        self, vmm: Vmm, scenario: Scenario, plan: Plan, kernel: str, stack: ExitStack
-    ) -> None:
+    def __init__(self, vmm: Vmm, scenario: Scenario, plan: Plan, stack: ExitStack) -> None:
         self.series = Series()
         self._scenario = scenario
         self._plan = plan
         self._stack = stack
-        self._keeps_all = scenario.way != Way.OWN and vmm.shares_ram and not scenario.fans_out
+        self._keeps_all = scenario.way in (Way.BORROWED, Way.RESTORED) and not scenario.fans_out
         self._broods: list[Brood] = []
-        self._parent = vmm.boot(kernel, plan.memory_mib, scenario.way, stack)
+        self._parent = vmm.boot(plan.memory_mib, scenario.way, stack)
         self._parent.probe.do("fill", plan.resident_mib, 0)
 
     def play(self, number: int, total: int, work: Path) -> None:
@@ -59,7 +57,7 @@ class Side:
         own = self._stack.enter_context(ExitStack())
         check_count(parent.probe, number - 1)
         request = parent.prepare(self._plan.fan_out if scenario.fans_out else 1, own)
-        this = Round(self._plan, number, parent.probe, request)
+        this = Round(self._plan, number, parent.probe, parent.has_disk, request)
         first_line("sync", "--file-system", work)
         scenario.play(this)
         if number == 1 and scenario.way != Way.OWN:
@@ -84,16 +82,15 @@ class Side:
 def choose_sides(
     scenario: Scenario, vmfork: Vmfork, peers: list[Vmm], work: Path, stack: ExitStack
 ) -> list[Vmm]:
-    if scenario.beside == Beside.NETWORKED:
-        return [vmfork, Networked(vmfork)]
+    if scenario.beside == Beside.UNCONNECTED:
+        return [vmfork, Unconnected(vmfork)]
     if scenario.beside == Beside.UNJAILED:
         return [vmfork, Unjailed(work, stack)]
-    able = [peer for peer in peers if peer.shares_ram or not scenario.fans_out]
-    return [vmfork, *able] if scenario.beside == Beside.PEER else [vmfork]
+    return [vmfork, *peers] if scenario.beside == Beside.PEER else [vmfork]
 
 
 def measure(
-    vmfork: Vmfork, peers: list[Vmm], name: str, plan: Plan, kernel: str, work: Path
+    name: str, vmfork: Vmfork, peers: list[Vmm], plan: Plan, work: Path
 ) -> dict[str, Series]:
     scenario = SCENARIOS[name]
     total = scenario.samples(plan) + (scenario.way != Way.OWN)
@@ -102,7 +99,7 @@ def measure(
         vmms = choose_sides(scenario, vmfork, peers, work, stack)
         names = " and ".join(vmm.name for vmm in vmms)
         print(f"{name}: {total} rounds with {names}", file=sys.stderr)
-        sides = {vmm.name: Side(vmm, scenario, plan, kernel, stack) for vmm in vmms}
+        sides = {vmm.name: Side(vmm, scenario, plan, stack) for vmm in vmms}
         order = list(sides.values())
         for number in range(1, total + 1):
             for side in order:

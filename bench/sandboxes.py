@@ -14,7 +14,8 @@ from pathlib import Path
 
 from firecracker import Firecracker
 from http_client import HttpClient
-from linux import COMMAND, MEMORY_MIB, OUTPUT, FirecrackerLinux, build_root
+from linux import COMMAND, MEMORY_MIB, OUTPUT, build_root
+from linux_peers import FirecrackerLinux
 from scenarios import Plan, Sample, Series
 from vmfork import Vmfork
 
@@ -146,7 +147,8 @@ def measure(
         }
         for peer in peers:
             if isinstance(peer, Firecracker):
-                guest = FirecrackerLinux(peer, build_root(), stack, networked=True)
+                guest = FirecrackerLinux(peer, build_root(), stack)
+                guest.boot()
                 sides[peer.name] = guest.prepare_child
         print(f"{name}: {rounds} rounds with {', '.join(sides)}", file=sys.stderr)
 

@@ -11,6 +11,8 @@ from vmm import FILL_OFFSET, Probe, Request, Stopwatch, Way
 
 BLOCKS_PER_MIB = 64
 LOAD_MIB_PER_S = 16
+# Of the load's blocks, every so many go to a disk too.
+DISK_INTERVAL = 4
 IDLE_BLOCKS = 4
 ROUND_MIB = 16
 WRITTEN_MIB = 1, 16, 256
@@ -20,6 +22,8 @@ WRITTEN_MIB = 1, 16, 256
 class Plan:
     memory_mib: int
     resident_mib: int
+    small_mib: int
+    large_mib: int
     samples: int
     rounds: int
     fan_out: int
@@ -34,6 +38,8 @@ class Plan:
     lead_s: float
     # How long the guest goes on watching after the child's answer, for the faults that follow.
     tail_s: float
+    rewrite_s: float
+    idle_s: float
 
     @property
     def working_set_mib(self) -> int:
@@ -44,6 +50,8 @@ class Plan:
 FULL = Plan(
     memory_mib=2048,
     resident_mib=1024,
+    small_mib=1024,
+    large_mib=16384,
     samples=10,
     rounds=50,
     fan_out=100,
@@ -56,10 +64,14 @@ FULL = Plan(
     large_image_mb=2000,
     lead_s=1,
     tail_s=0.25,
+    rewrite_s=120,
+    idle_s=20,
 )
 QUICK = Plan(
     memory_mib=64,
     resident_mib=32,
+    small_mib=64,
+    large_mib=1024,
     samples=2,
     rounds=3,
     fan_out=4,
@@ -72,6 +84,8 @@ QUICK = Plan(
     large_image_mb=10,
     lead_s=0.1,
     tail_s=0.05,
+    rewrite_s=0.2,
+    idle_s=0.5,
 )
 
 
@@ -99,6 +113,7 @@ class Round:
     # From 1. It also seeds the guest's writes.
     number: int
     parent: Probe
+    has_disk: bool
     request: Request
     sample: Sample = field(default_factory=Sample)
     children: list[Probe] = field(init=False)
@@ -123,7 +138,7 @@ class Round:
     def start_load(self) -> None:
         before = self.parent.number("written")
         watch = Stopwatch()
-        self.parent.do("load", LOAD_MIB_PER_S, self.number)
+        self.parent.do("load", LOAD_MIB_PER_S, self.number, DISK_INTERVAL * self.has_disk)
         time.sleep(self.plan.lead_s)
         mib = (self.parent.number("written") - before) / BLOCKS_PER_MIB
         self.sample.figures["load_mib_per_s"] = mib / watch.lap("load") * 1000
@@ -217,8 +232,8 @@ class Beside(Enum):
 
     PEER = auto()
     NOTHING = auto()
-    # vmfork again, with a network or without its jail.
-    NETWORKED = auto()
+    # vmfork again, without a network or without its jail.
+    UNCONNECTED = auto()
     UNJAILED = auto()
 
 
@@ -239,7 +254,9 @@ def fewer(plan: Plan) -> int:
 
 SCENARIOS = {
     "busy": Scenario(f"the guest writes {LOAD_MIB_PER_S} MiB/s, scattered", busy, Way.OWN),
-    "watched": Scenario("as busy, and the guest spins to time its own stall", watched, Way.OWN),
+    "watched": Scenario(
+        "as busy, with disk writes; the guest times its own stall", watched, Way.LIVE
+    ),
     "idle": Scenario("the guest is nearly idle", idle, Way.OWN),
     "ageing": Scenario(
         f"rounds of writing {ROUND_MIB} MiB and forking",
@@ -265,19 +282,19 @@ SCENARIOS = {
         fans_out=True,
     ),
     "networked": Scenario(
-        "as written-1, without and with a network",
+        "as written-1, with and without a network",
         partial(written, 1),
         Way.BORROWED,
         lambda plan: 4 * plan.samples,
-        beside=Beside.NETWORKED,
+        beside=Beside.UNCONNECTED,
     ),
     "networked-fan-out": Scenario(
-        "as fan-out, without and with networks",
+        "as fan-out, with and without networks",
         partial(written, 1),
         Way.BORROWED,
         fewer,
         fans_out=True,
-        beside=Beside.NETWORKED,
+        beside=Beside.UNCONNECTED,
     ),
     "jail": Scenario(
         "as written-1, with and without the jail",

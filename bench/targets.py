@@ -1,83 +1,156 @@
-"""The targets, and how a run is held against them."""
+"""The targets, and how a run is held against them. In every figure, less is better."""
 
 from dataclasses import dataclass
 from fractions import Fraction
 from statistics import median
 
+import boot
 import calls
 import crowd
+import floor
 import footprint
 import hibernation
 import image_size
+import rewrite
 import sandboxes
-import tcp
+import size
+import throughput
 from scenarios import WRITTEN_MIB, Results
-from vmfork import Networked, Unjailed
+from vmfork import Unconnected, Unjailed
 
-AGEING_WINDOW = 5
+
+@dataclass(frozen=True)
+class Figure:
+    scenario: str
+    name: str
+    side: str = "vmfork"
+    # Which of its samples, as the bounds of a slice.
+    rounds: tuple[int, int | None] = 0, None
+
+    def value(self, results: Results, side: str | None = None) -> float | None:
+        series = results.get(self.scenario, {}).get(side or self.side)
+        samples = series.samples[slice(*self.rounds)] if series else []
+        return median(sample.figures[self.name] for sample in samples) if samples else None
 
 
 @dataclass(frozen=True)
 class Target:
-    """The most that vmfork's median may be: of the peer's, or in ageing of its early rounds'."""
-
     title: str
-    scenario: str
-    figure: str
-    # None for a figure that is only reported.
+    figure: Figure
+    # The most that it may be, of the first peer's. None for a figure that is only reported.
     limit: Fraction | None
-    # A fixed baseline, in the figure's unit, in place of the peer's.
-    fixed: float | None = None
-    # Or another of vmfork's own figures.
-    against: str | None = None
-    # Or these two sides of the scenario.
-    sides: tuple[str, str] | None = None
+    # What it is held to in place of that.
+    against: Figure | None = None
+    unit: str = "ms"
 
 
-HALF = Fraction(1, 2)
-TARGETS = [
-    Target("pause, as the VMM reports it", "busy", "pause_ms", Fraction(1, 25)),
-    Target("pause, as the guest observes it", "watched", "guest_stall_ms", Fraction(1, 25)),
-    Target("first output, busy guest", "busy", "first_output_ms", Fraction(1, 3)),
-    Target("first output, idle guest", "idle", "first_output_ms", Fraction(1, 20)),
-    Target("ageing of write and fork", "ageing", "round_ms", Fraction(3, 2)),
-    Target("ageing of the fork alone", "ageing", "first_output_ms", Fraction(3, 2)),
+def beside(title: str, figure: Figure, limit: Fraction | None, side: str) -> Target:
+    """Against another side of the same scenario."""
+    return Target(title, figure, limit, Figure(figure.scenario, figure.name, side))
+
+
+def output(scenario: str, side: str = "vmfork") -> Figure:
+    return Figure(scenario, "first_output_ms", side)
+
+
+def pause(mib: int) -> Figure:
+    return Figure(f"written-{mib}", "pause_ms")
+
+
+def io(title: str, name: str, unit: str = "ms") -> Target:
+    return Target(title, Figure(throughput.NAME, name), ONE, unit=unit)
+
+
+def ageing(title: str, name: str) -> Target:
+    """Round 1 is left out: it alone writes to storage that no child shares."""
+    late, early = (Figure("ageing", name, rounds=rounds) for rounds in ((-5, None), (1, 6)))
+    return Target(title, late, Fraction(3, 2), early)
+
+
+def interactive(name: str, title: str) -> list[Target]:
+    direct, pooled = (Figure(name, "interactive_ms", side) for side in ("vmfork", sandboxes.POOLED))
+    return [
+        Target(f"{title}, with no pool", direct, HALF),
+        beside(f"{title} from a pool, against a bare exec", pooled, TWO, sandboxes.BARE),
+    ]
+
+
+ONE, TWO, HALF, THIRD = Fraction(1), Fraction(2), Fraction(1, 2), Fraction(1, 3)
+TENTH_MORE, NINE_TENTHS_AS_FAST = Fraction(11, 10), Fraction(10, 9)
+
+# The whole product.
+MAIN = [
+    Target("Own fork's pause, as the guest sees it", Figure("watched", "guest_stall_ms"), ONE),
+    *(Target(f"Borrowed fork's pause, {mib} MiB written", pause(mib), HALF) for mib in WRITTEN_MIB),
+    Target("That pause at 256 MiB, against 1 MiB", pause(256), Fraction(3), pause(1)),
+    Target("Borrowed fork to first output", output("written-1"), Fraction(1, 4)),
+    Target("100 children to the last output", output("fan-out"), THIRD),
+    Target("Wake to first output, cold cache", output(hibernation.NAME), THIRD),
     *(
-        Target(f"borrowed: pause, {mib} MiB written", f"written-{mib}", "pause_ms", Fraction(1))
-        for mib in WRITTEN_MIB
+        beside(
+            f"{ram.title()} fork of 16 GiB, against 1 GiB",
+            output(size.NAME, f"{ram}-large"),
+            TWO,
+            f"{ram}-small",
+        )
+        for ram in ("own", "borrowed")
     ),
+    Target("Cold boot to first exec", Figure(boot.NAME, "first_exec_ms"), Fraction(9, 10)),
+    io("Disk write", "disk_write_ms_per_mib", "ms/MiB"),
+    io("Disk read", "disk_read_ms_per_mib", "ms/MiB"),
+    io("TCP to the guest", "tcp_in_ms_per_mib", "ms/MiB"),
+    io("TCP from the guest", "tcp_out_ms_per_mib", "ms/MiB"),
+    io("vsock to the guest", "vsock_in_ms_per_mib", "ms/MiB"),
+    io("vsock from the guest", "vsock_out_ms_per_mib", "ms/MiB"),
+    io("Exec round trip", "exec_ms"),
     *(
-        Target(f"borrowed: first output, {mib} MiB", f"written-{mib}", "first_output_ms", HALF)
-        for mib in WRITTEN_MIB
+        Target(f"{title}, {ram} RAM", Figure(rewrite.NAME, name, side), limit, unit=unit)
+        for ram, side in (("own", "vmfork"), ("borrowed", rewrite.BORROWER))
+        for title, name, limit, unit in (
+            ("Rewriting 1 GiB", "ms_per_gib", NINE_TENTHS_AS_FAST, "ms/GiB"),
+            ("What that writes to the store", "stored_mib", None, "MiB"),
+        )
     ),
-    Target("snapshot to first output", "restore", "first_output_ms", HALF),
-    Target("fan-out, to the last output", "fan-out", "first_output_ms", HALF),
-    Target("MiB for each Linux child", footprint.NAME, "total_mib", Fraction(1)),
-    Target("MiB for each Linux child", footprint.NAME, "total_mib", Fraction(1), fixed=5),
-    Target("parent's slowdown, writing", "writing", "slowdown", None),
-    Target("parent's slowdown, reading", "reading", "slowdown", None),
-    Target("hibernating an idle guest", hibernation.NAME, "hibernate_ms", Fraction(1, 20)),
-    Target("wake to first output, cold", hibernation.NAME, "first_output_ms", HALF),
-    # A network that is a tenth of the whole.
-    Target("first output with a network", "networked", "first_output_ms", Fraction(10, 9)),
-    Target("fan-out with networks", "networked-fan-out", "first_output_ms", None),
-    Target("first output in the jail", "jail", "first_output_ms", Fraction(11, 10)),
-    Target("fan-out in the jail", "jail-fan-out", "first_output_ms", Fraction(11, 10)),
-    Target("the last fork of a crowd", crowd.NAME, "first_output_ms", Fraction(3, 2)),
-    Target("TCP round trip", tcp.NAME, "round_trip_ms", Fraction(1)),
-    Target("TCP to the guest, ms a MiB", tcp.NAME, "upload_ms_per_mib", Fraction(1)),
-    Target("TCP from the guest, ms a MiB", tcp.NAME, "download_ms_per_mib", Fraction(1)),
-    Target("start of a large cached image", image_size.NAME, "first_output_ms", Fraction(11, 10)),
+    Target("Memory for each VM", Figure(footprint.NAME, "total_mib"), ONE, unit="MiB"),
+    Target("CPU of 30 idle guests", Figure(footprint.NAME, "idle_ms_per_s"), ONE, unit="ms/s"),
     Target(
-        "a call that does nothing, in us", calls.NAME, "idle_us", Fraction(3), against="bare_us"
+        "Borrowed fork to first output, against the floor",
+        output("written-1"),
+        None,
+        Figure(floor.NAME, "first_instruction_ms", floor.SIDE),
     ),
-    Target("the same, beside a snapshot", calls.NAME, "busy_us", Fraction(2), against="idle_us"),
+]
+
+MORE = [
+    *interactive(sandboxes.SEQUENCE, "A sandbox"),
+    *interactive(sandboxes.BURST, "20 sandboxes"),
+    Target("Own fork's pause, as the VMM reports it", Figure("busy", "pause_ms"), Fraction(1, 25)),
+    Target("Own fork to first output, busy guest", output("busy"), THIRD),
+    Target("Own fork to first output, idle guest", output("idle"), Fraction(1, 20)),
+    ageing("Writing and forking, late rounds against early", "round_ms"),
+    ageing("The fork alone, late rounds against early", "first_output_ms"),
     *(
-        Target(f"{title}{how}", name, "interactive_ms", limit, sides=sides)
-        for name, title in ((sandboxes.SEQUENCE, "a sandbox"), (sandboxes.BURST, "many at once"))
-        for how, limit, sides in (
-            (", with no pool", HALF, None),
-            (", from a pool", Fraction(2), (sandboxes.POOLED, sandboxes.BARE)),
+        Target(f"Borrowed fork to first output, {mib} MiB written", output(f"written-{mib}"), HALF)
+        for mib in WRITTEN_MIB[1:]
+    ),
+    Target("Snapshot to first output", output("restore"), HALF),
+    *(
+        Target(f"A parent's slowdown after a fork, {how}", Figure(how, "slowdown"), None, unit="times")
+        for how in ("writing", "reading")
+    ),
+    Target("Hibernating an idle guest", Figure(hibernation.NAME, "hibernate_ms"), Fraction(1, 20)),
+    io("TCP round trip", "round_trip_ms"),
+    beside("A fork, against no network", output("networked"), Fraction(10, 9), Unconnected.name),
+    beside("100 children, against no network", output("networked-fan-out"), None, Unconnected.name),
+    beside("A fork, against no jail", output("jail"), TENTH_MORE, Unjailed.name),
+    beside("100 children, against no jail", output("jail-fan-out"), TENTH_MORE, Unjailed.name),
+    beside("The 1,000th fork, against the 10th", output(crowd.NAME, "late"), 3 * HALF, "early"),
+    beside("A 2 GB image, against 50 MB", output(image_size.NAME, "large"), TENTH_MORE, "small"),
+    *(
+        Target(title, Figure(calls.NAME, name), limit, Figure(calls.NAME, against), "µs")
+        for title, name, limit, against in (
+            ("An empty call, against a bare round trip", "idle_us", Fraction(3), "bare_us"),
+            ("That call beside a snapshot, against idle", "busy_us", TWO, "idle_us"),
         )
     ),
 ]
@@ -87,61 +160,31 @@ TARGETS = [
 class Verdict:
     target: Target
     value: float
-    baseline: float
-    comparison: str
+    # By name. Empty for a target that is held against something else.
+    peers: dict[str, float]
+    baseline: float | None
 
     @property
-    def ratio(self) -> float:
-        return self.value / self.baseline
+    def ratio(self) -> float | None:
+        return self.value / self.baseline if self.baseline else None
 
     @property
     def met(self) -> bool | None:
-        return None if self.target.limit is None else self.ratio <= self.target.limit
+        if self.target.limit is None or self.baseline is None:
+            return None
+        return self.value <= self.target.limit * self.baseline
 
 
-def judge(results: Results, peer: str | None) -> list[Verdict]:
+def judge(targets: list[Target], results: Results, peers: list[str]) -> list[Verdict]:
     """Leaves out the targets that this run has no figures for."""
     verdicts = []
-    for target in TARGETS:
-        values = {
-            vmm: [sample.figures[target.figure] for sample in series.samples]
-            for vmm, series in results.get(target.scenario, {}).items()
-        }
-        if values and target.scenario == "ageing":
-            verdicts.append(judge_ageing(target, values["vmfork"]))
-        elif values and target.scenario in (image_size.NAME, crowd.NAME):
-            small, large = map(median, values.values())
-            verdicts.append(Verdict(target, large, small, f"against {next(iter(values))}"))
-        elif values and target.sides:
-            ours, other = (median(values[side]) for side in target.sides)
-            verdicts.append(Verdict(target, ours, other, f"against {target.sides[1]}"))
-        elif values and target.against:
-            samples = results[target.scenario]["vmfork"].samples
-            ours, other = (
-                median(values["vmfork"]),
-                median(s.figures[target.against] for s in samples),
-            )
-            verdicts.append(Verdict(target, ours, other, f"against {target.against}"))
-        elif values and target.fixed:
-            verdicts.append(Verdict(target, median(values["vmfork"]), target.fixed, "fixed"))
-        elif Networked.name in values and target.scenario != footprint.NAME:
-            ours, without = median(values[Networked.name]), median(values["vmfork"])
-            verdicts.append(Verdict(target, ours, without, "against no network"))
-        elif Unjailed.name in values:
-            ours, without = median(values["vmfork"]), median(values[Unjailed.name])
-            verdicts.append(Verdict(target, ours, without, "against no jail"))
-        elif peer in values:
-            ours, theirs = median(values["vmfork"]), median(values[peer])
-            verdicts.append(Verdict(target, ours, theirs, f"against {peer}"))
+    for target in targets:
+        if (value := target.figure.value(results)) is None:
+            continue
+        if target.against:
+            verdicts.append(Verdict(target, value, {}, target.against.value(results)))
+            continue
+        found = {peer: target.figure.value(results, peer) for peer in peers}
+        theirs = {peer: value for peer, value in found.items() if value is not None}
+        verdicts.append(Verdict(target, value, theirs, found[peers[0]] if peers else None))
     return verdicts
-
-
-def judge_ageing(target: Target, rounds: list[float]) -> Verdict:
-    """Round 1 is left out: it alone writes to storage that no child shares."""
-    last = len(rounds)
-    window = min(AGEING_WINDOW, (last - 1) // 2)
-    comparison = (
-        f"rounds {last - window + 1}-{last} against 2-{window + 1}; "
-        f"round {last} alone {rounds[-1]:.1f}, round 2 alone {rounds[1]:.1f}"
-    )
-    return Verdict(target, median(rounds[-window:]), median(rounds[1 : window + 1]), comparison)

@@ -27,7 +27,6 @@ from vmm import (
 
 class Vmfork:
     name = "vmfork"
-    shares_ram = True
     program: str | Path = "vmforkd"
 
     def __init__(self, store: Path, stack: ExitStack) -> None:
@@ -38,17 +37,15 @@ class Vmfork:
         self.version: str = self.call("version")["version"]
         self.kvm: str = self.call("host.doctor")["kvm"]
 
-    def start_probe(
-        self, kernel: str, memory_mib: int, stack: ExitStack, network: str = "none"
-    ) -> tuple[str, Probe]:
-        machine = {"kernel": kernel, "memory": memory_mib << 20, "network": network}
-        vm = self.call("vm.run", no_agent=True, **machine)["id"]
+    def start_probe(self, memory_mib: int, stack: ExitStack, **params: object) -> tuple[str, Probe]:
+        machine = {"kernel": built("vmfork-probe"), "memory": memory_mib << 20}
+        vm = self.call("vm.run", no_agent=True, **machine, **params)["id"]
         self.remove_later([vm], stack)
         self.call("vm.console", vm=vm)
         return vm, self._take_console("parent", stack)
 
-    def boot(self, kernel: str, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
-        return ProbeParent(self, *self.start_probe(kernel, memory_mib, stack), way, stack)
+    def boot(self, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
+        return ProbeParent(self, memory_mib, way, "nat", stack)
 
     def call(self, method: str, **params: object) -> Any:
         self._send(method, **params)
@@ -141,26 +138,31 @@ class Unjailed(Vmfork):
         super().__init__(directory / "store", stack)
 
 
-class Networked:
-    """The same daemon, whose VMs each have a network."""
+class Unconnected:
+    """The same daemon, whose VMs have no network."""
 
-    name = "vmfork-nat"
-    shares_ram = True
+    name = "vmfork-unconnected"
 
     def __init__(self, vmfork: Vmfork) -> None:
         self.version = vmfork.version
         self._vmfork = vmfork
 
-    def boot(self, kernel: str, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
-        vm, probe = self._vmfork.start_probe(kernel, memory_mib, stack, "nat")
-        return ProbeParent(self._vmfork, vm, probe, way, stack)
+    def boot(self, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
+        return ProbeParent(self._vmfork, memory_mib, way, "none", stack)
 
 
 class ProbeParent:
-    def __init__(self, vmfork: Vmfork, vm: str, probe: Probe, way: Way, stack: ExitStack) -> None:
-        self.probe = probe
+    def __init__(
+        self, vmfork: Vmfork, memory_mib: int, way: Way, network: str, stack: ExitStack
+    ) -> None:
+        self.has_disk = way == Way.LIVE
+        params = {"network": network}
+        if self.has_disk:
+            params["rootfs"] = str(vmfork.store.with_name("disk"))
+            first_line("mke2fs", "-qFt", "ext4", params["rootfs"], f"{memory_mib}M")
+            stack.callback(os.unlink, params["rootfs"])
+        self._vm, self.probe = vmfork.start_probe(memory_mib, stack, **params)
         self._vmfork = vmfork
-        self._vm = vm
         self._way = way
         self._stack = stack
         self._snapshot = ""
@@ -174,7 +176,7 @@ class ProbeParent:
         return partial(self._restore, count, stack)
 
     def _fork(self, count: int, stack: ExitStack) -> Children:
-        ram = "own" if self._way == Way.OWN else "borrowed"
+        ram = "borrowed" if self._way == Way.BORROWED else "own"
         result = self._vmfork.call("vm.fork", vm=self._vm, ram=ram, count=count)
         watch = Stopwatch()
         probes = self._vmfork.ping_children(result["children"], stack)

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any, Protocol
 
 # For any one step. Long, because an emulated host takes minutes over a GiB.
@@ -79,6 +80,8 @@ class Way(Enum):
     BORROWED = auto()
     # From one snapshot, which is taken ahead of the first request.
     RESTORED = auto()
+    # Own, and with a disk. A peer has none, and takes a diff as for BORROWED.
+    LIVE = auto()
 
 
 @dataclass
@@ -95,6 +98,7 @@ Request = Callable[[], Children]
 
 class Parent(Protocol):
     probe: Probe
+    has_disk: bool
 
     def prepare(self, count: int, stack: ExitStack) -> Request:
         """Does what may be done ahead of a request for `count` children."""
@@ -103,10 +107,8 @@ class Parent(Protocol):
 class Vmm(Protocol):
     name: str
     version: str
-    # Whether its children can share RAM. If not, few of them fit on a host.
-    shares_ram: bool
 
-    def boot(self, kernel: str, memory_mib: int, way: Way, stack: ExitStack) -> Parent: ...
+    def boot(self, memory_mib: int, way: Way, stack: ExitStack) -> Parent: ...
 
 
 class Stopwatch:
@@ -119,6 +121,15 @@ class Stopwatch:
         previous, self._last = self._last, time.perf_counter()
         self.laps[name] = (self._last - previous) * 1000
         return self.laps[name]
+
+
+class MemoryFile:
+    """A peer may sync whatever it writes, which costs nothing in a file that has no disk."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self.fd = os.memfd_create("snapshot")
+        stack.callback(os.close, self.fd)
+        self.path = f"/proc/{os.getpid()}/fd/{self.fd}"
 
 
 class JsonLines:
@@ -175,3 +186,12 @@ def first_line(*command: object) -> str:
     if result.returncode:
         raise BenchError(f"{' '.join(words)} exited with status {result.returncode}")
     return result.stdout.partition("\n")[0]
+
+
+def copy_file(source: Path, target: Path) -> None:
+    first_line("cp", "--reflink=auto", source, target)
+
+
+def drop_cache(path: Path) -> None:
+    with path.open() as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -1,0 +1,61 @@
+/*
+ * bench-floor MIB: the least that starting a VM can take. Makes one with that much RAM and a vCPU,
+ * runs one instruction, and prints the microseconds from KVM_CREATE_VM on.
+ */
+#include <err.h>
+#include <fcntl.h>
+#include <linux/kvm.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+#include "base/util.h"
+
+#define HLT 0xf4
+
+#define call(fd, request, argument) check(ioctl(fd, request, argument), #request)
+
+static int check(int result, const char *what)
+{
+	if (result < 0)
+		err(EXIT_FAILURE, "%s", what);
+	return result;
+}
+
+static void *map(uint64_t size, int flags, int fd)
+{
+	void *at = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, fd, 0);
+	if (at == MAP_FAILED)
+		err(EXIT_FAILURE, "mmap");
+	return at;
+}
+
+int main(int argc, char **argv)
+{
+	uint64_t size = argc == 2 ? strtoul(argv[1], NULL, 10) * MIB : 0;
+	if (size == 0)
+		errx(EXIT_FAILURE, "usage: bench-floor MIB");
+
+	int kvm = check(open("/dev/kvm", O_RDWR | O_CLOEXEC), "/dev/kvm");
+	uint8_t *ram = map(size, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+	struct kvm_userspace_memory_region slot = { .memory_size = size,
+						    .userspace_addr = (uintptr_t)ram };
+	struct kvm_sregs sregs;
+	ram[0] = HLT;
+
+	uint64_t began = now_ns();
+	int vm = call(kvm, KVM_CREATE_VM, 0);
+	call(vm, KVM_SET_USER_MEMORY_REGION, &slot);
+	int vcpu = call(vm, KVM_CREATE_VCPU, 0);
+	const struct kvm_run *run = map(sizeof(*run), MAP_SHARED, vcpu);
+	call(vcpu, KVM_GET_SREGS, &sregs);
+	sregs.cs.base = sregs.cs.selector = 0;
+	call(vcpu, KVM_SET_SREGS, &sregs);
+	call(vcpu, KVM_SET_REGS, &(struct kvm_regs){ .rflags = 2 });
+	call(vcpu, KVM_RUN, 0);
+	uint64_t elapsed = now_ns() - began;
+
+	if (run->exit_reason != KVM_EXIT_HLT)
+		errx(EXIT_FAILURE, "the guest exited for reason %u", run->exit_reason);
+	printf("%.1f\n", (double)elapsed / 1000);
+	return EXIT_SUCCESS;
+}
