@@ -102,6 +102,8 @@ def play(sleeper: Sleeper, number: int, plan: Plan, work: Path) -> Sample:
     sleeper.probe.do("verify")
     check_count(sleeper.probe, number)
     first_line("sync", "--file-system", work)
+    # A virtual disk's allowance may be spent, after the GiBs that have just been moved.
+    time.sleep(3 * plan.lead_s)
     sleeper.probe.do("write", IDLE_BLOCKS, number)
     time.sleep(plan.lead_s)
 
