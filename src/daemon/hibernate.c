@@ -126,7 +126,6 @@ static void fall_asleep(struct vm *vm, int dir)
 	jail_end(&vmm);
 	(void)unlinkat(dir, FILE_CONTROL, 0);
 	store_for_each(dir, release_cache, &dir, &ignored);
-	spare_expect(vm);
 }
 
 /* While the state file stands the guest must not run, so then the VM stays hibernated. */
@@ -255,8 +254,11 @@ static void *wake_for_packet(void *argument)
 void hibernate_await_traffic(struct vm *vm)
 {
 	struct error err;
-	if (vm->run.state == VM_HIBERNATED && !vm->run.was_paused &&
-	    network_await_packet(vm, wake_for_packet, &err) < 0)
+	if (vm->run.state != VM_HIBERNATED)
+		return;
+
+	spare_expect(vm);
+	if (!vm->run.was_paused && network_await_packet(vm, wake_for_packet, &err) < 0)
 		vm_log(vm, "will not wake for a packet: %s", err.message);
 }
 

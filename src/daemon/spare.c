@@ -111,6 +111,9 @@ int spare_take(struct daemon *daemon, const struct spec *spec, struct new_vmm *v
 	pthread_mutex_lock(&spares.lock);
 	struct spare *spare = LIST_FIRST(&spares.list);
 	*vmm = spare && same_shape(spare->shape, shape) ? take(spare) : NO_NEW_VMM;
+	/* Clones announce their successors themselves, and a wake does not. */
+	if (!demand_is_recent(&spares.demand))
+		pthread_cond_signal(&spares.changed);
 	pthread_mutex_unlock(&spares.lock);
 
 	if (!process_has_exited(&vmm->process))
