@@ -19,7 +19,7 @@ from linux_peers import FirecrackerLinux
 from scenarios import Plan, Sample, Series
 from vmfork import Vmfork
 
-from vmm import DEADLINE_S, BenchError, Stopwatch, Vmm, spawn
+from vmm import DEADLINE_S, BenchError, Stopwatch, Vmm, await_idle_host, spawn
 
 SEQUENCE, BURST = "sandbox", "sandbox-burst"
 TITLES = {
@@ -120,7 +120,7 @@ def play(side: Side, count: int, plan: Plan) -> list[Sample]:
     """Every job's clock starts at the same instant."""
     with ExitStack() as stack, ThreadPoolExecutor(count) as threads:
         jobs = [side(stack) for _ in range(count)]
-        time.sleep(plan.lead_s / 2)
+        time.sleep(plan.tail_s)
         began: list[float] = []
         barrier = threading.Barrier(count, lambda: began.append(time.perf_counter()))
 
@@ -156,6 +156,7 @@ def measure(
         for number in range(rounds):
             for side, series in results.items():
                 service.settle()
+                await_idle_host()
                 samples = play(sides[side], count, plan)
                 if number:
                     series.samples += samples

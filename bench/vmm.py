@@ -19,6 +19,7 @@ from typing import Any, Protocol
 
 # For any one step. Long, because an emulated host takes minutes over a GiB.
 DEADLINE_S = 300
+SETTLE_S = 20
 # Where the probe's fill starts. What is below is its own.
 FILL_OFFSET = 16 << 20
 
@@ -163,6 +164,21 @@ def await_readable(fd: int) -> bool:
     poll = select.poll()
     poll.register(fd, select.POLLIN)
     return bool(poll.poll(DEADLINE_S * 1000))
+
+
+def await_idle_host() -> None:
+    """What one side does in the background is not to fall into another's turn."""
+
+    def ticks() -> list[int]:
+        return list(map(int, Path("/proc/stat").read_text().split()[1:9]))
+
+    deadline = time.monotonic() + SETTLE_S
+    while time.monotonic() < deadline:
+        before = ticks()
+        time.sleep(0.3)
+        user, nice, system, *_ = (now - then for now, then in zip(ticks(), before, strict=True))
+        if user + nice + system < 0.3 * os.sysconf("SC_CLK_TCK") / 2:
+            return
 
 
 def built(name: str) -> str:

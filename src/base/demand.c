@@ -5,29 +5,47 @@
 
 #include "base/io.h"
 
-#define BURST_GAP_NS (250 * NS_PER_MS)
 #define MAX_FORECAST 128
 #define LOOK_MS 5
 #define MAX_LOOKS 50
 
-bool demand_is_recent(const struct demand *demand)
+static uint32_t size_of(struct peak peak)
 {
-	return now_ns() < demand->last_at + DEMAND_KEPT_NS;
+	return now_ns() < peak.at + DEMAND_KEPT_NS ? peak.size : 0;
 }
 
-void demand_note(struct demand *demand)
+static void raise_to(struct peak *peak, uint32_t size)
 {
-	if (now_ns() > demand->last_at + BURST_GAP_NS) {
-		demand->previous = demand_is_recent(demand) ? demand->burst : 0;
-		demand->burst = 0;
-	}
-	demand->burst = MIN(demand->burst + 1, MAX_FORECAST);
+	if (size >= size_of(*peak))
+		*peak = (struct peak){ size, now_ns() };
+}
+
+void demand_begin(struct demand *demand)
+{
+	demand->in_progress++;
+	demand->burst = MIN(MAX(demand->burst, demand->in_progress), MAX_FORECAST);
 	demand->last_at = now_ns();
 }
 
-uint32_t demand_forecast(const struct demand *demand, uint32_t usual)
+void demand_end(struct demand *demand)
 {
-	return MAX(usual, demand_is_recent(demand) ? MIN(demand->burst, demand->previous) : 0);
+	demand->last_at = now_ns();
+	if (--demand->in_progress > 0)
+		return;
+	uint32_t largest = size_of(demand->largest);
+	raise_to(&demand->repeated, MIN(demand->burst, largest));
+	raise_to(&demand->largest, demand->burst);
+	demand->burst = 0;
+}
+
+bool demand_is_recent(const struct demand *demand)
+{
+	return demand->last_at && now_ns() < demand->last_at + DEMAND_KEPT_NS;
+}
+
+uint32_t demand_forecast(const struct demand *demand)
+{
+	return size_of(demand->repeated) ?: 1;
 }
 
 /* The fourth field is RUNNING/ALL threads, and this one is running. */

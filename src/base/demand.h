@@ -1,25 +1,31 @@
 /*
- * How much of something to make ahead of need, and when. Needs come in bursts, such as a fan-out,
- * and one that has been repeated is expected again. The caller does the locking.
+ * How much of something to make ahead of need, and when. A burst is as many needs as overlap, as in
+ * a fan-out, and one that has been repeated is expected again. The caller does the locking.
  */
 #pragma once
 
 #include "base/util.h"
 
-/* What was made for a burst is given up this long after the last need. */
-#define DEMAND_KEPT_NS (30 * NS_PER_S)
+/* For how long a burst is remembered. */
+#define DEMAND_KEPT_NS (60 * NS_PER_S)
 
 struct demand {
-	uint32_t burst;
-	uint32_t previous;
+	uint32_t in_progress;
+	uint32_t burst; /* The most that have been, since none were. */
 	uint64_t last_at;
+	struct peak {
+		uint32_t size;
+		uint64_t at;
+	} largest, repeated;
 };
 
-void demand_note(struct demand *demand);
+void demand_begin(struct demand *demand);
+void demand_end(struct demand *demand);
+
 bool demand_is_recent(const struct demand *demand);
 
-/* At least `usual`. */
-uint32_t demand_forecast(const struct demand *demand, uint32_t usual);
+/* At least 1. */
+uint32_t demand_forecast(const struct demand *demand);
 
 /* Waits a moment, and longer while no CPU is idle: whoever had the need wants them more. */
 void demand_give_way(void);

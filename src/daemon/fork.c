@@ -9,6 +9,7 @@
 #include "daemon/network_spec.h"
 #include "daemon/parallel.h"
 #include "daemon/restart.h"
+#include "daemon/spare.h"
 #include "daemon/stack.h"
 #include "store/file_copy.h"
 
@@ -31,6 +32,7 @@ void fork_drop(struct fork *fork)
 		close_fd(&fork->children[i].identity_stream);
 		launch_drop(&fork->children[i].launch);
 		vm_release(&fork->vms[i]);
+		spare_end_clone(fork->spec.has_network);
 	}
 	spec_free(&fork->spec);
 	free(fork->children);
@@ -62,6 +64,7 @@ static int add_child(struct fork *fork, const struct call *call, const char *nam
 
 	struct child *child = &fork->children[fork->count];
 	fork->vms[fork->count++] = vm;
+	spare_begin_clone();
 	child->identity_stream = -1;
 	return launch_init(&child->launch, vm, &fork->spec, false, err);
 }

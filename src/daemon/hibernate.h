@@ -18,7 +18,8 @@ int hibernate(struct vm *vm, const uint64_t *if_activity, struct error *err);
 /* Leaves it running. Does nothing unless it is hibernated. */
 int hibernate_wake(struct vm *vm, struct error *err);
 
-/* If it is hibernated, and was running before, has it woken by the next packet. */
+/* If it is hibernated, and was running before, has it woken by the next packet. A VMM is kept ready
+ * for any sleeper. */
 void hibernate_await_traffic(struct vm *vm);
 
 /* For a starting daemon: marks it hibernated if it is, or undoes an interrupted change. */

@@ -13,6 +13,7 @@
 #include "daemon/run_files.h"
 #include "daemon/run_params.h"
 #include "daemon/snapshot.h"
+#include "daemon/spare.h"
 #include "daemon/stack.h"
 #include "daemon/volumes.h"
 
@@ -91,7 +92,7 @@ static int run_new(struct call *call, struct launch *launch, struct vm *vm, stru
 	return launch_start_init(launch, err);
 }
 
-static int run_restored(struct call *call, struct launch *launch, struct vm *vm, struct error *err)
+static int restore(struct call *call, struct launch *launch, struct vm *vm, struct error *err)
 {
 	auto_snapshot struct snapshot snapshot = NO_SNAPSHOT;
 	if (snapshot_open(&snapshot, &call->daemon->store, param_text(call, "from"), err) < 0)
@@ -121,6 +122,14 @@ static int run_restored(struct call *call, struct launch *launch, struct vm *vm,
 	if (spec.agent)
 		monitor_learn_working_set(vm, NULL, &launch->run, spec.memory, 0);
 	return run_files_copy_in(call, launch, err);
+}
+
+static int run_restored(struct call *call, struct launch *launch, struct vm *vm, struct error *err)
+{
+	spare_begin_clone();
+	int result = restore(call, launch, vm, err);
+	spare_end_clone(launch->spec.has_network);
+	return result;
 }
 
 static bool replay(struct call *call)

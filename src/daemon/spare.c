@@ -6,6 +6,7 @@
 #include "daemon/host.h"
 #include "daemon/jail.h"
 #include "daemon/vmm_client.h"
+#include "net/pool.h"
 
 /* How soon a spare lets go of files that have been removed. */
 #define CHECK_NS (NS_PER_S / 2)
@@ -237,7 +238,7 @@ static void *keep(void *daemon)
 			continue;
 		else if (spares.is_over || !order.shape.cpus)
 			break;
-		else if (count < demand_forecast(&spares.demand, 1) && !order.has_failed)
+		else if (count < demand_forecast(&spares.demand) && !order.has_failed)
 			add_one(&order);
 		else
 			thread_wait_until(&spares.changed, &spares.lock,
@@ -263,8 +264,6 @@ void spare_expect(struct vm *vm)
 		model.pid = vm->run.vmm.pid;
 
 	pthread_mutex_lock(&spares.lock);
-	if (is_clone)
-		demand_note(&spares.demand);
 	/* Clones are likelier than a wake, while they keep coming. */
 	if (is_clone || !spares.has_keeper || !demand_is_recent(&spares.demand)) {
 		close_fd(&spares.news.dir);
@@ -274,6 +273,27 @@ void spare_expect(struct vm *vm)
 		spares.has_keeper = thread_start(keep, vm->daemon, &ignored) == 0;
 	pthread_mutex_unlock(&spares.lock);
 	pthread_cond_signal(&spares.changed);
+}
+
+void spare_begin_clone(void)
+{
+	pthread_mutex_lock(&spares.lock);
+	demand_begin(&spares.demand);
+	pthread_mutex_unlock(&spares.lock);
+}
+
+void spare_end_clone(bool has_network)
+{
+	pthread_mutex_lock(&spares.lock);
+	demand_end(&spares.demand);
+	struct demand demand = spares.demand;
+	pthread_mutex_unlock(&spares.lock);
+
+	if (demand.in_progress > 0)
+		return;
+	pthread_cond_signal(&spares.changed);
+	if (has_network)
+		pool_expect(demand_forecast(&demand), demand.repeated.at + DEMAND_KEPT_NS);
 }
 
 void spare_shut_down(void)

@@ -24,5 +24,9 @@ int spare_take(struct daemon *daemon, const struct spec *spec, struct new_vmm *v
  */
 void spare_expect(struct vm *vm);
 
+/* Around the making of each clone, whatever comes of it. */
+void spare_begin_clone(void);
+void spare_end_clone(bool has_network);
+
 /* Ends the spares. The caller holds the exit gate for writing. */
 void spare_shut_down(void);

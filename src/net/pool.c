@@ -23,7 +23,8 @@ static struct {
 	uint32_t next;
 	uint32_t users;
 	uint32_t spares;
-	struct demand demand;
+	uint32_t expected;
+	uint64_t expected_until;
 	bool has_keeper;
 	bool keeper_is_making;
 	bool refill_failed;
@@ -180,15 +181,16 @@ static void *keep(void *unused)
 	(void)unused;
 	pthread_mutex_lock(&pool.lock);
 	while (pool.users || now_ns() < pool.changed_at + LINGER_NS) {
+		uint32_t wanted = MAX(SPARES, now_ns() < pool.expected_until ? pool.expected : 0);
+
 		if (!pool.users)
 			thread_wait_until(&pool.changed, &pool.lock, pool.changed_at + LINGER_NS);
-		else if (pool.spares < demand_forecast(&pool.demand, SPARES) && !pool.refill_failed)
+		else if (pool.spares < wanted && !pool.refill_failed)
 			add_spare();
 		else if (pool.spares <= SPARES)
 			pthread_cond_wait(&pool.changed, &pool.lock);
-		else if (demand_is_recent(&pool.demand))
-			thread_wait_until(&pool.changed, &pool.lock,
-					  pool.demand.last_at + DEMAND_KEPT_NS);
+		else if (pool.spares <= wanted)
+			thread_wait_until(&pool.changed, &pool.lock, pool.expected_until);
 		else
 			drop_spare();
 	}
@@ -246,15 +248,20 @@ static struct link *obtain(uint32_t wanted, struct error *err)
 
 struct link *pool_take(uint32_t wanted, struct error *err)
 {
-	pthread_mutex_lock(&pool.lock);
-	demand_note(&pool.demand);
-	pthread_mutex_unlock(&pool.lock);
-
 	count_users(1);
 	struct link *link = obtain(wanted, err);
 	if (!link)
 		count_users(-1);
 	return link;
+}
+
+void pool_expect(uint32_t count, uint64_t until)
+{
+	pthread_mutex_lock(&pool.lock);
+	pool.expected = count;
+	pool.expected_until = until;
+	pthread_mutex_unlock(&pool.lock);
+	pthread_cond_broadcast(&pool.changed);
 }
 
 struct link *pool_adopt(int tap, uint32_t address, struct error *err)

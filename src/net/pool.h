@@ -15,6 +15,9 @@ struct range pool_subnet(void);
 /* A link at the address `wanted` if that is free, else at any. Returns NULL on failure. */
 struct link *pool_take(uint32_t wanted, struct error *err);
 
+/* Has that many kept ready, if any link is in use, up to a now_ns() time. */
+void pool_expect(uint32_t count, uint64_t until);
+
 /* The same for the link of a VMM that outlived its daemon. Takes `tap`. */
 struct link *pool_adopt(int tap, uint32_t address, struct error *err);
 

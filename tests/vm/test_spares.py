@@ -9,7 +9,7 @@ from harness import KIB, MIB, private_memory, read_proc, wait_for
 from model import start_modelled
 from probe import Probe, start_probe
 
-# Longer than what the daemon takes for one burst.
+# Time enough for the daemon to make a spare.
 PAUSE = 0.3
 
 
