@@ -1,13 +1,12 @@
 #include "base/demand.h"
 
 #include <fcntl.h>
-#include <poll.h>
 
 #include "base/io.h"
 
 #define MAX_FORECAST 128
-#define LOOK_MS 5
-#define MAX_LOOKS 50
+#define FIRST_LOOK_NS (5 * NS_PER_MS)
+#define PATIENCE_NS (3 * NS_PER_S)
 
 static uint32_t size_of(struct peak peak)
 {
@@ -57,11 +56,16 @@ static bool has_idle_cpu(int loadavg)
 	return !running || strtol(running, NULL, 10) <= sysconf(_SC_NPROCESSORS_ONLN);
 }
 
-void demand_give_way(void)
+void demand_give_way(pthread_cond_t *changed, pthread_mutex_t *lock, const bool *is_over)
 {
 	auto_fd int loadavg = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
-	int looks = 0;
-	do
-		poll(NULL, 0, LOOK_MS);
-	while (++looks < MAX_LOOKS && !has_idle_cpu(loadavg));
+	uint64_t began = now_ns();
+
+	for (uint64_t wait = FIRST_LOOK_NS; wait < PATIENCE_NS && !*is_over;
+	     wait += FIRST_LOOK_NS + wait / 8) {
+		while (now_ns() < began + wait && !*is_over)
+			thread_wait_until(changed, lock, began + wait);
+		if (has_idle_cpu(loadavg))
+			return;
+	}
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/thread.h"
 #include "base/util.h"
 
 /* For how long a burst is remembered. */
@@ -27,5 +28,8 @@ bool demand_is_recent(const struct demand *demand);
 /* At least 1. */
 uint32_t demand_forecast(const struct demand *demand);
 
-/* Waits a moment, and longer while no CPU is idle: whoever had the need wants them more. */
-void demand_give_way(void);
+/*
+ * Waits a moment, and up to some seconds while no CPU is idle: whoever had the need wants them
+ * more. It waits on `changed`, and stops early once `*is_over`.
+ */
+void demand_give_way(pthread_cond_t *changed, pthread_mutex_t *lock, const bool *is_over);

@@ -205,10 +205,15 @@ static int prepare(const struct order *order, struct new_vmm *vmm, struct error 
 static void add_one(struct order *order)
 {
 	struct error ignored; /* The next clone meets the same failure, and reports it. */
-	struct spare *spare = malloc(sizeof(*spare));
 
+	demand_give_way(&spares.changed, &spares.lock, &spares.is_over);
+	if (spares.is_over)
+		return;
+	if (spares.news.shape.cpus)
+		take_news(order);
+
+	struct spare *spare = malloc(sizeof(*spare));
 	pthread_mutex_unlock(&spares.lock);
-	demand_give_way();
 	order->has_failed = !spare || prepare(order, &spare->vmm, &ignored) < 0;
 	pthread_mutex_lock(&spares.lock);
 

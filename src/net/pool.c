@@ -22,6 +22,7 @@ static struct {
 	links; /* A link is here, with its address, from before it joins the host. */
 	uint32_t next;
 	uint32_t users;
+	bool is_unused; /* There are no users. */
 	uint32_t spares;
 	uint32_t expected;
 	uint64_t expected_until;
@@ -121,9 +122,10 @@ static void add_spare(void)
 	struct error
 		ignored; /* The VM that finds no spare meets the same failure, and reports it. */
 
-	pthread_mutex_unlock(&pool.lock);
-	demand_give_way();
-	pthread_mutex_lock(&pool.lock);
+	demand_give_way(&pool.changed, &pool.lock, &pool.is_unused);
+	if (pool.is_unused)
+		return;
+
 	pool.keeper_is_making = true;
 	pthread_mutex_unlock(&pool.lock);
 	struct link *link = link_create(&ignored);
@@ -206,6 +208,7 @@ static void count_users(int change)
 
 	pthread_mutex_lock(&pool.lock);
 	pool.users += (uint32_t)change;
+	pool.is_unused = !pool.users;
 	pool.refill_failed = false;
 	pool.changed_at = now_ns();
 	if (!pool.has_keeper)
