@@ -135,7 +135,9 @@ MORE = [
     ),
     Target("Snapshot to first output", output("restore"), HALF),
     *(
-        Target(f"A parent's slowdown after a fork, {how}", Figure(how, "slowdown"), None, unit="times")
+        Target(
+            f"A parent's slowdown after a fork, {how}", Figure(how, "slowdown"), None, unit="times"
+        )
         for how in ("writing", "reading")
     ),
     Target("Hibernating an idle guest", Figure(hibernation.NAME, "hibernate_ms"), Fraction(1, 20)),

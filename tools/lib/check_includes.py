@@ -44,7 +44,9 @@ def includes_of(path: Path) -> list[Path]:
 
 
 def main() -> None:
-    sources = (path for top in ("src", "include", "guest", "tools") for path in Path(top).rglob("*.[ch]"))
+    sources = (
+        path for top in ("src", "include", "guest", "tools") for path in Path(top).rglob("*.[ch]")
+    )
     graph = {path: includes_of(path) for path in sorted(sources)}
     problems = []
 
