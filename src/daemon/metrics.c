@@ -2,6 +2,7 @@
 
 #include "daemon/call.h"
 #include "daemon/server.h"
+#include "daemon/spare.h"
 
 #define MAX_SERIES 128
 
@@ -138,6 +139,7 @@ static void print_gauges(FILE *out, struct daemon *daemon)
 	print_gauge(out, "vmfork_store_free_bytes", "", available, "What is free of that.");
 	print_gauge(out, "vmfork_connections", "", server_count_clients(),
 		    "Connections to the socket.");
+	print_gauge(out, "vmfork_spare_vmms", "", spare_count(), "VMMs that are ready for a VM.");
 	print_gauge(out, "vmfork_build_info", "{version=\"" VMFORK_VERSION "\"}", 1,
 		    "The daemon's version.");
 }

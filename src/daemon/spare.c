@@ -168,13 +168,16 @@ static void turn_to_sleepers(struct order *order)
 /* Returns whether there was one to discard. Otherwise it has counted them. */
 static bool discard_one(const struct order *order, uint32_t *count)
 {
-	bool is_quiet = !demand_is_recent(&spares.demand);
+	/* Of many, those that are a layer behind are still worth more than it takes to remake them.
+	 */
+	bool wants_one = demand_forecast(&spares.demand) == 1;
 	struct spare *spare;
 
 	*count = 0;
 	LIST_FOREACH (spare, &spares.list, link) {
 		if (spares.is_over || !same_shape(spare->shape, order->shape) ||
-		    is_stale(spare->vmm.primer) || (is_quiet && (*count > 0 || spare->vmm.primer)))
+		    is_stale(spare->vmm.primer) ||
+		    (wants_one && (*count > 0 || spare->vmm.primer != order->primer)))
 			break;
 		++*count;
 	}
@@ -299,6 +302,18 @@ void spare_end_clone(bool has_network)
 	pthread_cond_signal(&spares.changed);
 	if (has_network)
 		pool_expect(demand_forecast(&demand), demand.repeated.at + DEMAND_KEPT_NS);
+}
+
+size_t spare_count(void)
+{
+	const struct spare *spare;
+	size_t count = 0;
+
+	pthread_mutex_lock(&spares.lock);
+	LIST_FOREACH (spare, &spares.list, link)
+		count++;
+	pthread_mutex_unlock(&spares.lock);
+	return count;
 }
 
 void spare_shut_down(void)

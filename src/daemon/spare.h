@@ -28,5 +28,7 @@ void spare_expect(struct vm *vm);
 void spare_begin_clone(void);
 void spare_end_clone(bool has_network);
 
+size_t spare_count(void);
+
 /* Ends the spares. The caller holds the exit gate for writing. */
 void spare_shut_down(void);

@@ -14,10 +14,13 @@ PAUSE = 0.3
 
 
 def spares(store):
+    """Their pids, or none while any is still being made."""
     daemon = store.call("version")["pid"]
     lists = map(read_proc, Path(f"/proc/{daemon}/task").glob("*/children"))
     pids = map(int, " ".join(lists).split())
-    return {pid for pid in pids if read_proc(f"/proc/{pid}/comm") == "vmfork-spare\n"}
+    found = {pid for pid in pids if read_proc(f"/proc/{pid}/comm") == "vmfork-spare\n"}
+    is_ready = f"\nvmfork_spare_vmms {len(found)}\n" in store.call("metrics")["text"]
+    return found if is_ready else set()
 
 
 def mapped_inodes(store, pid):
@@ -77,9 +80,7 @@ def test_it_lets_go_of_ram_that_has_been_removed(store, probe):
     child = probe.fork("--ram", "borrowed")
     await_spare_like(child)
     store.clear()
-    wait_for(
-        lambda: not any(mapped_inodes(store, pid) for pid in spares(store)), "it to let go", 20
-    )
+    wait_for(lambda: not store.processes(["vmfork-spare"]), "it to let go", 20)
 
 
 @pytest.mark.probe
@@ -87,9 +88,8 @@ def test_it_lets_go_of_ram_that_has_been_removed(store, probe):
 def test_a_fan_out_that_is_repeated_finds_a_vmm_for_each_child(store):
     parent = start_probe(store)
     parent.children(count=6)
-    wait_for(lambda: spares(store), "a spare")
     time.sleep(PAUSE)
-    assert len(spares(store)) == 1
+    assert len(wait_for(lambda: spares(store), "a spare")) == 1
 
     parent.children(count=6)
     ready = wait_for(lambda: len(pids := spares(store)) == 6 and pids, "six spares")
