@@ -27,7 +27,7 @@ struct spare {
 /* The VM that spares are to resemble. */
 struct model {
 	struct shape shape; /* Zero for none. */
-	int dir;	    /* Of a running borrower, or -1. */
+	int dir;	    /* Of a running borrower, or negative. */
 	pid_t pid;	    /* If it is Linux, fresh from a snapshot; or 0. */
 	uint64_t address;
 };
@@ -267,7 +267,7 @@ void spare_expect(struct vm *vm)
 	bool is_clone = vm_is_live(vm);
 
 	if (is_clone && vm->run.ram == RAM_BORROWED)
-		model.dir = MAX(vm_open_dir(vm, &ignored), -1);
+		model.dir = vm_open_dir(vm, &ignored);
 	if (is_clone && vm->snapshot[0] && vm->spec.agent)
 		model.pid = vm->run.vmm.pid;
 

@@ -140,7 +140,7 @@ int channel_succeed(struct channel *channel, struct error *err)
 int channel_run(json_t *params, uint64_t deadline, struct error *err)
 {
 	auto_channel struct channel channel = NEW_CHANNEL;
-	uint64_t left_ms = (deadline - MIN(now_ns(), deadline)) / NS_PER_MS + 1;
+	uint64_t now = now_ns(), left_ms = (deadline - MIN(now, deadline)) / NS_PER_MS + 1;
 
 	channel.deadline = deadline;
 	auto_json json_t *started =

@@ -303,7 +303,8 @@ def test_a_chain_of_200_forks_stays_right_and_bounded(own_store, scratch, ram):
     vm, model = start_modelled(own_store, scratch, memory=memory, start=24 * MIB)
     start_load(vm, 8)
     generator, history = random.Random(5), collections.defaultdict(list)
-    files_at_first = open_files(daemon)
+    # The base, layers that hold as much again and one more, and the disk.
+    most = used + 3 * memory + 2 * DISK_SIZE
 
     for generation in range(200):
         model.scatter(vm, generator.choice([1, 30, 300]), generation)
@@ -316,8 +317,9 @@ def test_a_chain_of_200_forks_stays_right_and_bounded(own_store, scratch, ram):
         if generation % 10 == 9:
             model.check(vm)
             own_store.wait_until_tidy()
-            history["store"].append(own_store.used() - used)
+            wait_for(lambda: own_store.used() < most, "a spare VMM to let go of former files", 20)
         history["VMM's files"].append(open_files(vm.pid))
+        history["daemon's files"].append(open_files(daemon))
         history["VMM's mappings"].append(mapping_count(vm.pid))
         history["daemon's mappings"].append(mapping_count(daemon))
         history["layers"].append(len(vm.layers()))
@@ -326,12 +328,8 @@ def test_a_chain_of_200_forks_stays_right_and_bounded(own_store, scratch, ram):
     assert vm.number("written") > 0
     assert max(history["layers"]) <= LAYERS_MAX
     assert max(history["VMM's mappings"]) < history["VMM's mappings"][0] + 3 * LAYER_RUNS_MAX
-    # The base, layers that hold as much again and one more, and the disk.
-    assert max(history["store"]) < 3 * memory + 2 * DISK_SIZE
     # These vary with what is on its way out, but one leak for each fork would add 200.
-    for what in ("VMM's files", "daemon's mappings"):
+    for what in ("VMM's files", "daemon's files", "daemon's mappings"):
         assert max(history[what]) < history[what][0] + 50, what
     vm.remove()
     own_store.wait_until_empty(used)
-    # Until now, spare VMMs had the daemon hold the files that they mapped.
-    wait_for(lambda: open_files(daemon) < files_at_first + 50, "the daemon to close its files")
