@@ -104,7 +104,7 @@ static struct new_vmm take(struct spare *spare)
 	return vmm;
 }
 
-int spare_take(struct daemon *daemon, const struct spec *spec, struct new_vmm *vmm,
+int spare_take(const struct daemon *daemon, const struct spec *spec, struct new_vmm *vmm,
 	       struct error *err)
 {
 	struct shape shape = shape_of(spec);

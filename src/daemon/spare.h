@@ -17,7 +17,7 @@ struct new_vmm {
 };
 
 /* A spare that has the CPUs and memory of `spec`, or else one that starts now. */
-int spare_take(struct daemon *daemon, const struct spec *spec, struct new_vmm *vmm,
+int spare_take(const struct daemon *daemon, const struct spec *spec, struct new_vmm *vmm,
 	       struct error *err);
 
 /* Has spares like `vm`, a new clone or a sleeper, made in the background, in place of any others.
