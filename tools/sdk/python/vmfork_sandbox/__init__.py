@@ -15,7 +15,7 @@ from .records import (
 )
 from .sandbox import Sandbox, Session
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Chunk",
     "Client",
