@@ -32,8 +32,8 @@ endforeach
 # Each folder lists its sources. The programs are defined here, so that they are built side by
 # side: they find one another beside their own executable.
 foreach folder : [
-  'src/base', 'src/memory', 'src/snapshot', 'src/machine', 'src/devices', 'src/vmm',
-  'src/store', 'src/convert', 'src/image', 'src/net', 'src/daemon', 'src/lib', 'tools/vmctl',
+  'src/base', 'src/wire', 'src/memory', 'src/snapshot', 'src/machine', 'src/devices', 'src/vmm',
+  'src/store', 'src/convert', 'src/image', 'src/net', 'src/service', 'src/daemon', 'src/lib', 'tools/vmctl',
   'guest/agent', 'guest/probe',
 ]
   subdir(folder)
@@ -48,7 +48,8 @@ helper = {'install': true, 'install_dir': libexecdir}
 common = {'include_directories': includes, 'c_args': hardening}
 program = common + {'pie': true, 'link_args': ['-Wl,-z,relro,-z,now']}
 
-base = static_library('base', base_sources, gnu_symbol_visibility: 'hidden', pic: true, kwargs: common)
+base = static_library('base', base_sources, wire_sources,
+  gnu_symbol_visibility: 'hidden', pic: true, kwargs: common)
 snapshot = static_library('snapshot', snapshot_sources, dependencies: xxhash, pic: true, kwargs: common)
 
 # Static, because its jail has no files, and one starts for every VM: that saves time and private pages.
@@ -63,7 +64,7 @@ daemon_libraries = {
   'link_with': [snapshot, base],
   'dependencies': [threads, jansson, libcap, liburing, nettle, xxhash, zstd, networking],
 }
-vmforkd = executable('vmforkd', store_sources, image_sources, net_sources, daemon_sources,
+vmforkd = executable('vmforkd', store_sources, image_sources, net_sources, service_sources, daemon_sources,
   kwargs: program + helper + daemon_libraries)
 
 vmctl_dependencies = [threads, jansson]

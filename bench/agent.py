@@ -1,4 +1,4 @@
-"""The host's side of src/base/agent_protocol.h, as far as the benchmark needs it."""
+"""The host's side of src/wire/agent_protocol.h, as far as the benchmark needs it."""
 
 import os
 import socket
@@ -86,7 +86,7 @@ def drain(stream: socket.socket, size: int) -> None:
 
 
 def make_initramfs(agent: Path) -> bytes:
-    """As src/daemon/boot_files.c does."""
+    """As src/daemon/host/boot_files.c does."""
     archive = b""
     for name, mode, data in (PATH[1:], 0o100755, agent.read_bytes()), ("TRAILER!!!", 0, b""):
         numbers = 1, mode, 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(name) + 1, 0

@@ -23,7 +23,7 @@ from vmfork import Vmfork
 
 from vmm import DEADLINE_S, BenchError, MemoryFile, Stopwatch, Vmm, built, copy_file
 
-# Those of src/base/guest_network.h.
+# Those of src/wire/guest_network.h.
 ADDRESS, GATEWAY = "192.0.0.2", "192.0.0.1/30"
 MAC, GATEWAY_MAC = "02:76:6d:66:6b:02", "02:76:6d:66:6b:01"
 TAP = "peer0"
@@ -33,7 +33,7 @@ ADD_TAP = f"""
     ip link set {TAP} address {GATEWAY_MAC} up
 """
 WITH_TAP = "unshare", "--net", "sh", "-ec", f'{ADD_TAP} exec "$@"', "-"
-# That of src/daemon/boot_files.c.
+# That of src/daemon/host/boot_files.c.
 CMDLINE = f"console=ttyS0 loglevel=4 panic=-1 reboot=panic_warm pci=off rdinit={agent.PATH}"
 
 Connect = Callable[[], socket.socket]

@@ -1,9 +1,9 @@
 /* The life of one command's process: its start, its time limit and its end. */
 #pragma once
 
-#include "base/frame.h"
 #include "child.h"
 #include "loop.h"
+#include "wire/frame.h"
 
 struct command {
 	/* The owner zeroes the rest and sets these. on_start(), if any, follows a good execve(). */

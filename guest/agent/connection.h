@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include "base/frame.h"
 #include "buffer.h"
 #include "loop.h"
+#include "wire/frame.h"
 
 enum connection_state {
 	CONNECTION_OPEN,

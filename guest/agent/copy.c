@@ -4,11 +4,11 @@
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
 
-#include "base/file_tree.h"
 #include "base/util.h"
 #include "child.h"
 #include "support.h"
 #include "user.h"
+#include "wire/file_tree.h"
 
 /* The agent keeps the connection, unwatched, so that a clone can cut the copy short. */
 struct copy {

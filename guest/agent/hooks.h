@@ -1,7 +1,7 @@
 /* Runs the executables in /etc/vmfork/on-fork.d, one after another. */
 #pragma once
 
-#include "base/frame.h"
+#include "wire/frame.h"
 
 /*
  * Calls `done`, perhaps at once, when all have run for this AGENT_CLONED request. A new call

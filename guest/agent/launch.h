@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/frame.h"
+#include "wire/frame.h"
 
 /*
  * `stdio` become descriptors 0 to 2; -1 is /dev/null. If the command cannot run, this writes why

@@ -1,4 +1,4 @@
-/* The guest's init and agent, which serves base/agent_protocol.h from a single thread. */
+/* The guest's init and agent, which serves wire/agent_protocol.h from a single thread. */
 #include <string.h>
 
 #include "base/util.h"

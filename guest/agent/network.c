@@ -7,11 +7,11 @@
 #include <net/if_arp.h>
 #include <net/route.h>
 
-#include "base/guest_network.h"
 #include "base/io.h"
 #include "base/util.h"
 #include "log.h"
 #include "support.h"
+#include "wire/guest_network.h"
 
 #define INTERFACE "eth0"
 #define RESOLV_CONF "/etc/resolv.conf"

@@ -1,4 +1,4 @@
-/* The guest's interfaces, set up once: base/guest_network.h is the same in every clone. */
+/* The guest's interfaces, set up once: wire/guest_network.h is the same in every clone. */
 #pragma once
 
 #include "base/error.h"

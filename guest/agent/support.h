@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <sys/ioctl.h>
 
-#include "base/frame.h"
+#include "wire/frame.h"
 
 #define RUN_DIR "/run/vmfork"
 #define COMMAND_DIR RUN_DIR "/bin"

@@ -3,10 +3,6 @@ base_sources = files(
   'demand.c',
   'error.c',
   'file_replace.c',
-  'file_tree_receive.c',
-  'file_tree_send.c',
-  'file_tree_wire.c',
-  'frame.c',
   'image_ref.c',
   'io.c',
   'json.c',
@@ -19,12 +15,4 @@ base_sources = files(
   'thread.c',
   'tool.c',
   'units.c',
-)
-
-socket_tables = custom_target(
-  input: ['../../tools/lib/socket_tables.py', '../../docs/socket.yaml'],
-  output: ['socket_tables.h', 'socket.json'],
-  command: [python, '@INPUT@', '@OUTPUT@'],
-  install: true,
-  install_dir: [false, get_option('datadir') / 'vmfork'],
 )

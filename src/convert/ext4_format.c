@@ -3,7 +3,7 @@
 #include <sys/statfs.h>
 
 #include "base/util.h"
-#include "base/vmm_protocol.h"
+#include "wire/vmm_protocol.h"
 
 #define INODE_SIZE 256
 #define BLOCKS_PER_GROUP (8 * EXT4_BLOCK)

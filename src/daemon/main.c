@@ -12,16 +12,16 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "base/daemon_protocol.h"
 #include "base/io.h"
-#include "daemon/cgroup.h"
-#include "daemon/events.h"
-#include "daemon/network.h"
-#include "daemon/privileges.h"
-#include "daemon/recover.h"
-#include "daemon/server.h"
-#include "daemon/space.h"
+#include "daemon/api/server.h"
+#include "daemon/host/cgroup.h"
+#include "daemon/host/privileges.h"
+#include "daemon/ops/recover.h"
+#include "daemon/vm/events.h"
+#include "daemon/vm/network.h"
+#include "daemon/watch/space.h"
 #include "net/pool.h"
+#include "wire/daemon_protocol.h"
 
 #define USAGE                                                                                      \
 	"Usage: vmforkd --store DIR [OPTION...]\n"                                                 \

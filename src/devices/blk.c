@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/bitmap.h"
-#include "base/vmm_protocol.h"
+#include "wire/vmm_protocol.h"
 
 #define SECTOR_SIZE 512
 #define MAX_REQUEST_SIZE GIB

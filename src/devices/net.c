@@ -4,9 +4,9 @@
 #include <linux/virtio_ids.h>
 #include <sys/ioctl.h>
 
-#include "base/guest_network.h"
 #include "base/util.h"
 #include "memory/full_store.h"
+#include "wire/guest_network.h"
 
 #define QUEUE_RX 0
 #define QUEUE_TX 1

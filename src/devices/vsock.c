@@ -2,9 +2,9 @@
 #include <linux/virtio_ids.h>
 #include <string.h>
 
-#include "base/agent_protocol.h"
 #include "base/util.h"
 #include "devices/vsock_connection.h"
+#include "wire/agent_protocol.h"
 
 #define HOST_CID 2
 #define GUEST_CID 3

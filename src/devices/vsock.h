@@ -1,7 +1,7 @@
 /*
  * virtio-vsock (virtio 1.2, section 5.10), streams only. The host makes connections by handing
  * over a unix socket. The guest can reach nothing but the two ports that the VMM serves itself
- * (base/agent_protocol.h).
+ * (wire/agent_protocol.h).
  *
  * Saving does not disturb a connection. In a restored VM, those that had a socket are "inherited":
  * open but silent, until vsock_reset_inherited(). That lets the agent learn that it is a clone

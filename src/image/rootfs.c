@@ -6,9 +6,9 @@
 #include "base/io.h"
 #include "base/tool.h"
 #include "base/util.h"
-#include "base/vmm_protocol.h"
 #include "store/file_copy.h"
 #include "store/file_usage.h"
+#include "wire/vmm_protocol.h"
 
 #define DEFAULT_DISK_SIZE (4 * GIB)
 #define EXT4_MAGIC 0xef53

@@ -8,10 +8,10 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "base/daemon_protocol.h"
 #include "base/io.h"
 #include "base/util.h"
 #include "lib/store.h"
+#include "wire/daemon_protocol.h"
 
 #define DAEMON_PROGRAM "vmforkd"
 

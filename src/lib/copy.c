@@ -2,9 +2,9 @@
 
 #include <fcntl.h>
 
-#include "base/file_tree.h"
 #include "base/io.h"
 #include "base/util.h"
+#include "wire/file_tree.h"
 
 #define DEFAULT_STALL_MS 300000
 

@@ -1,7 +1,7 @@
 /* One file of a guest, read or written piece by piece: a copy with no file on the host. */
-#include "base/file_tree_wire.h"
 #include "base/util.h"
 #include "lib/copy.h"
+#include "wire/file_tree_wire.h"
 
 #define MAX_LINKS 40
 #define DEFAULT_MODE 0644

@@ -5,12 +5,12 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include "base/daemon_protocol.h"
 #include "base/io.h"
 #include "base/util.h"
 #include "lib/events.h"
 #include "lib/result.h"
 #include "lib/store.h"
+#include "wire/daemon_protocol.h"
 
 #define MAX_REPLY (256 * MIB)
 #define FIRST_REPLY_BUFFER (4 * KIB)

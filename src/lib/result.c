@@ -1,7 +1,7 @@
 #include "lib/result.h"
 
-#include "base/daemon_protocol.h"
 #include "base/util.h"
+#include "wire/daemon_protocol.h"
 
 struct vmfork_result {
 	json_t *json;

@@ -2,9 +2,9 @@
 
 #include <sys/epoll.h>
 
-#include "base/daemon_protocol.h"
 #include "base/util.h"
 #include "lib/events.h"
+#include "wire/daemon_protocol.h"
 
 static const char *nonempty_env(const char *name)
 {

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "base/agent_protocol.h"
 #include "base/util.h"
 #include "lib/api.h"
+#include "wire/agent_protocol.h"
 
 #define HEADER_SIZE sizeof(struct agent_frame_header)
 #define MAX_FRAME (HEADER_SIZE + AGENT_MAX_PAYLOAD)

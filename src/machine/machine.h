@@ -8,9 +8,9 @@
 #include <pthread.h>
 #include <stdbool.h>
 
-#include "base/vmm_protocol.h"
 #include "memory/guest_memory.h"
 #include "snapshot/state.h"
+#include "wire/vmm_protocol.h"
 
 #ifndef KVM_PRE_FAULT_MEMORY
 struct kvm_pre_fault_memory {

@@ -10,7 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/vmm_protocol.h"
+#include "wire/vmm_protocol.h"
 
 #define MEMORY_HOLE_START UINT64_C(0xc0000000)
 #define MEMORY_HOLE_END UINT64_C(0x100000000)

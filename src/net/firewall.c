@@ -2,10 +2,10 @@
 
 #include <pthread.h>
 
-#include "base/guest_network.h"
 #include "base/util.h"
 #include "net/link.h"
 #include "net/nft.h"
+#include "wire/guest_network.h"
 
 #define ANY_VM "\"" LINK_NAME_PREFIX "*\""
 

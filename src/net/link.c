@@ -14,11 +14,11 @@
 #include <linux/if_tun.h>
 #include <linux/virtio_net.h>
 
-#include "base/guest_network.h"
 #include "base/io.h"
 #include "base/util.h"
 #include "net/netlink.h"
 #include "net/nft.h"
+#include "wire/guest_network.h"
 
 #define TAP "tap0"
 #define UPLINK "uplink"

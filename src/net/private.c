@@ -3,9 +3,9 @@
 #include <arpa/inet.h>
 #include <pthread.h>
 
-#include "base/guest_network.h"
 #include "base/util.h"
 #include "net/firewall.h"
+#include "wire/guest_network.h"
 
 struct private_member {
 	struct firewall_member place;

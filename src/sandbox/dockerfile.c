@@ -1,8 +1,8 @@
 #include "sandbox/dockerfile.h"
 
-#include "base/agent_protocol.h"
 #include "base/text_file.h"
 #include "sandbox/dockerfile_plan.h"
+#include "wire/agent_protocol.h"
 
 #define MAX_INSTRUCTIONS 1024
 #define MAX_VARIABLES 1024

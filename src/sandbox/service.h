@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/name.h"
 #include "base/thread.h"
+#include "service/allocated.h"
 
 /* From the command line. Fixed before the first thread starts. */
 struct settings {
@@ -25,25 +26,6 @@ struct settings {
 };
 
 extern struct settings settings;
-
-static inline __attribute__((returns_nonnull)) void *allocated(void *pointer)
-{
-	if (!pointer)
-		abort();
-	return pointer;
-}
-
-static inline void unlock_at_end(pthread_mutex_t **mutex)
-{
-	pthread_mutex_unlock(*mutex);
-}
-
-/* Holds a mutex to the end of the block. */
-/* NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration. */
-#define hold(mutex)                                                                                \
-	__attribute__((cleanup(unlock_at_end), unused)) pthread_mutex_t *held_ =                   \
-		(pthread_mutex_lock(mutex), (mutex))
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The time of day, which unlike now_ns() means the same after a reboot. */
 static inline json_int_t date_ms(void)

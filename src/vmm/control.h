@@ -1,4 +1,4 @@
-/* Serves base/vmm_protocol.h, on a loop of its own that keeps turning while the VM is paused. */
+/* Serves wire/vmm_protocol.h, on a loop of its own that keeps turning while the VM is paused. */
 #pragma once
 
 #include "vmm/remap.h"

@@ -3,9 +3,9 @@
 #include <sys/stat.h>
 #include <vmfork.h>
 
-#include "base/file_tree.h"
-#include "daemon/agent_client.h"
+#include "daemon/vm/agent_client.h"
 #include "fuzz.h"
+#include "wire/file_tree.h"
 
 /* A byte of type and a piece for each frame. Type 255 stands for the piece alone, as it is. */
 static void send_frames(int socket, struct input input)

@@ -1,5 +1,5 @@
 /* The description of a VM in an export or a snapshot, and what the daemon derives from it. */
-#include "daemon/agent_client.h"
+#include "daemon/vm/agent_client.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -20,8 +20,8 @@ instrumented = {
 # With another compiler they are still declared, for the linter, but have nothing to link with.
 fuzzed = []
 if meson.get_compiler('c').get_id() == 'clang'
-  fuzzed = static_library('fuzzed', base_sources, memory_sources, snapshot_sources, machine_sources,
-    devices_sources, store_sources, image_sources, net_sources, daemon_sources, lib_sources,
+  fuzzed = static_library('fuzzed', base_sources, wire_sources, memory_sources, snapshot_sources, machine_sources,
+    devices_sources, store_sources, image_sources, net_sources, service_sources, daemon_sources, lib_sources,
     kwargs: instrumented)
 endif
 if get_option('sandbox')

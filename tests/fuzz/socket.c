@@ -2,16 +2,16 @@
  * What a client sends, through the daemon's server and its checks of parameters. No method is run.
  * Every answer must be one line of JSON with an error that says something.
  */
-#include "daemon/params.h"
-#include "daemon/server.h"
+#include "daemon/api/params.h"
+#include "daemon/api/server.h"
 #include "fuzz.h"
 
-int __real_params_check(json_t *params, const struct param *table, struct error *err);
-int __wrap_params_check(json_t *params, const struct param *table, struct error *err);
+int __real_params_check(const char *method, json_t *params, struct error *err);
+int __wrap_params_check(const char *method, json_t *params, struct error *err);
 
-int __wrap_params_check(json_t *params, const struct param *table, struct error *err)
+int __wrap_params_check(const char *method, json_t *params, struct error *err)
 {
-	if (accepted(__real_params_check(params, table, err), err))
+	if (accepted(__real_params_check(method, params, err), err))
 		return error_set(err, ECANCELED, "the request is valid");
 	return error_result(err);
 }

@@ -10,8 +10,8 @@
 #include <sys/mman.h>
 
 #include "base/bitmap.h"
-#include "base/vmm_protocol.h"
 #include "devices/virtio.h"
+#include "wire/vmm_protocol.h"
 
 #include <cmocka.h>
 

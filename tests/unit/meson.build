@@ -7,7 +7,7 @@ sanitized = {
   'dependencies': [cmocka, threads, jansson, liburing, xxhash, yaml],
   'build_by_default': false,
 }
-sanitized_base = static_library('sanitized_base', base_sources, kwargs: sanitized)
+sanitized_base = static_library('sanitized_base', base_sources, wire_sources, kwargs: sanitized)
 sanitized_lib = static_library('sanitized_lib', lib_sources, kwargs: sanitized)
 
 vmctl_dir = '../../tools/vmctl/'

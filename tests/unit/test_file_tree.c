@@ -13,10 +13,10 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "base/file_tree.h"
-#include "base/file_tree_wire.h"
 #include "base/io.h"
 #include "base/util.h"
+#include "wire/file_tree.h"
+#include "wire/file_tree_wire.h"
 
 #define NOBODY 65534
 

@@ -10,11 +10,11 @@
 
 #include <cmocka.h>
 
-#include "base/daemon_protocol.h"
-#include "base/file_tree.h"
 #include "base/io.h"
 #include "base/util.h"
 #include "lib/store.h"
+#include "wire/daemon_protocol.h"
+#include "wire/file_tree.h"
 
 #define OK "{\"result\":{}}\n"
 

@@ -9,10 +9,10 @@
 
 #include <cmocka.h>
 
-#include "base/frame.h"
 #include "base/io.h"
 #include "base/util.h"
 #include "vmfork.h"
+#include "wire/frame.h"
 
 static struct vmfork_stream *stream;
 static int agent;

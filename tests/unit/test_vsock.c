@@ -2,9 +2,9 @@
 
 #include <sys/socket.h>
 
-#include "base/agent_protocol.h"
 #include "base/io.h"
 #include "devices/vsock_connection.h"
+#include "wire/agent_protocol.h"
 
 #define RX MIB
 #define TX (2 * MIB)

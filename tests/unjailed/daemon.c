@@ -6,8 +6,8 @@
 #include <signal.h>
 #include <sys/syscall.h>
 
-#include "daemon/cgroup.h"
-#include "daemon/jail.h"
+#include "daemon/host/cgroup.h"
+#include "daemon/host/jail.h"
 
 __typeof__(jail_spawn) __wrap_jail_spawn;
 __typeof__(cgroup_init) __wrap_cgroup_init;

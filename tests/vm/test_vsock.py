@@ -7,7 +7,7 @@ import struct
 import pytest
 from harness import KIB, LONG, MIB, WAYS_TO_CLONE
 
-# From src/base/agent_protocol.h.
+# From src/wire/agent_protocol.h.
 STDIN, STDOUT, STDIN_ACK, EXIT = 48, 64, 66, 67
 MAX_PAYLOAD, STDIN_WINDOW = 64 * KIB, 256 * KIB
 

@@ -8,9 +8,11 @@ import re
 import sys
 from pathlib import Path
 
-# What each folder may include besides itself, src/base and the system's headers.
+# What each folder may include besides itself, src/base, src/wire and the system's headers.
 MAY_INCLUDE = {
     "src/base": "",
+    "src/wire": "",
+    "src/service": "",
     "src/memory": "",
     "src/snapshot": "",
     "src/machine": "src/memory src/snapshot",
@@ -20,9 +22,9 @@ MAY_INCLUDE = {
     "src/convert": "",
     "src/image": "src/store src/convert",
     "src/net": "",
-    "src/daemon": "src/store src/image src/net src/snapshot",
+    "src/daemon": "src/service src/store src/image src/net src/snapshot",
     "src/lib": "include",
-    "src/sandbox": "include",
+    "src/sandbox": "include src/service",
     "tools/vmctl": "include",
     "tools/vmctl/compose": "include tools/vmctl",
     "guest/agent": "",
@@ -43,6 +45,11 @@ def includes_of(path: Path) -> list[Path]:
     return found
 
 
+def folder_of(path: Path) -> str:
+    """The nearest folder above it that is in the table."""
+    return next((str(each) for each in path.parents if str(each) in MAY_INCLUDE), str(path.parent))
+
+
 def main() -> None:
     sources = (
         path for top in ("src", "include", "guest", "tools") for path in Path(top).rglob("*.[ch]")
@@ -51,15 +58,16 @@ def main() -> None:
     problems = []
 
     for path, headers in graph.items():
-        folder = str(path.parent)
+        folder = folder_of(path)
         if folder not in MAY_INCLUDE:
             problems.append(f"{path}: {folder} is not in the table of {sys.argv[0]}")
             continue
         allowed = {folder, "src/base", *MAY_INCLUDE[folder].split()}
+        allowed |= set() if folder == "src/base" else {"src/wire"}
         problems += (
             f"{path}: {folder} may not include {header}"
             for header in headers
-            if str(header.parent) not in allowed
+            if folder_of(header) not in allowed
         )
     try:
         graphlib.TopologicalSorter(graph).prepare()

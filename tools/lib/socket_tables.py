@@ -9,7 +9,7 @@ import yaml
 
 Schema = dict[str, Any]
 
-# The constants of src/daemon/params.h, by a schema's type and format.
+# The constants of src/daemon/api/params.h, by a schema's type and format.
 KINDS = {
     "boolean": "FLAG",
     "integer": "INTEGER",
@@ -62,10 +62,11 @@ def header(api: Schema) -> str:
     lines += (f"#define RPC_{name} ({error['code']})" for name, error in errors.items())
     pairs = (f"{{ RPC_{name}, {errno} }}" for name in errors for errno in errors[name]["x-errno"])
     lines.append(f"#define RPC_ERRORS {', '.join(pairs)}")
+    methods = []
     for method in api["methods"]:
         rows = [param(p["name"], p["schema"], p.get("required", False)) for p in method["params"]]
-        symbol = method["name"].replace(".", "_")
-        lines.append(f'#define API_{symbol} .name = "{method["name"]}", .params = {table(rows)}')
+        methods.append(f'{{ "{method["name"]}", {table(rows)} }}')
+    lines.append(f"#define API_METHODS {', '.join(methods)}")
     return "\n".join([*lines, "/* NOLINTEND */", ""])
 
 

@@ -1,0 +1,184 @@
+/* snapshot.export and snapshot.import: a snapshot as one file, with flat RAM. */
+#include <fcntl.h>
+
+#include "base/peer_output.h"
+#include "daemon/api/call.h"
+#include "daemon/ops/limit_spec.h"
+#include "daemon/ops/snapshot.h"
+#include "snapshot/state.h"
+#include "store/archive.h"
+#include "store/file_copy.h"
+
+/* What travels of a snapshot's description, or NULL if `from` lacks any of it. */
+static json_t *portable_origin(json_t *from)
+{
+	json_int_t created_ns;
+	const char *vm, *vm_name;
+	json_t *spec, *working_set;
+
+	if (json_unpack(from, "{sI ss ss so so}", "created_ns", &created_ns, "vm", &vm, "vm_name",
+			&vm_name, "spec", &spec, "working_set", &working_set) < 0)
+		return NULL;
+	return json_pack("{sI ss ss sO sO}", "created_ns", created_ns, "vm", vm, "vm_name", vm_name,
+			 "spec", spec, "working_set", working_set);
+}
+
+static int add_ram(struct archive *archive, const struct frozen *frozen, const struct store *store,
+		   struct error *err)
+{
+	if (frozen->map.count == 0)
+		return archive_add(archive, frozen->base, err);
+
+	auto_staging struct staging staging = NO_STAGING;
+	if (staging_create(&staging, store, err) < 0)
+		return error_result(err);
+	auto_fd int flat = file_create_scattered(staging.dir, FILE_RAM, frozen->size, err);
+	if (flat < 0 || frozen_flatten(frozen, store, flat, err) < 0)
+		return error_result(err);
+	return archive_add(archive, flat, err);
+}
+
+static int export(struct call *call, const struct snapshot *snapshot, int fd, struct error *err)
+{
+	auto_archive struct archive archive = { 0 };
+	auto_frozen struct frozen frozen = NO_FROZEN;
+	auto_json json_t *origin = portable_origin(snapshot->record);
+	auto_free char *text = json_dumps(origin, JSON_COMPACT);
+	if (!text)
+		return error_set(err, EBADMSG, "its description is incomplete");
+
+	auto_fd int state = snapshot_check(snapshot, &frozen, err);
+	if (state < 0 || archive_create(&archive, fd, call->socket, text, err) < 0 ||
+	    archive_add(&archive, state, err) < 0 ||
+	    add_ram(&archive, &frozen, &call->daemon->store, err) < 0)
+		return error_result(err);
+
+	struct spec_files files = spec_files(&snapshot->spec);
+	for (const char *const *name = files.names; *name; name++) {
+		auto_fd int file = snapshot_open_file(snapshot, *name, err);
+		if (file < 0)
+			return snapshot_blame(snapshot, err);
+		if (archive_add(&archive, file, err) < 0)
+			return error_result(err);
+	}
+	return archive_end(&archive, err);
+}
+
+int method_export(struct call *call, struct error *err)
+{
+	const char *name = param_text(call, "name"), *path = param_text(call, "path");
+	auto_snapshot struct snapshot snapshot = NO_SNAPSHOT;
+	auto_peer_output struct peer_output output = NO_PEER_OUTPUT;
+
+	if (snapshot_open(&snapshot, &call->daemon->store, name, err) < 0)
+		return error_result(err);
+	if (peer_output_open(&output, call->peer, path, err) < 0 ||
+	    export(call, &snapshot, output.fd, err) < 0 || peer_output_commit(&output, err) < 0)
+		return error_wrap(err, "cannot export %s to %s", name, path);
+
+	call->result = json_pack("{ss ss sI}", "name", name, "path", path, "bytes",
+				 (json_int_t)lseek(output.fd, 0, SEEK_END));
+	return 0;
+}
+
+static int extract(struct archive *archive, const struct spec *spec, const struct staging *staging,
+		   struct error *err)
+{
+	const struct store *store = staging->store;
+	if (archive_extract(archive, store, staging->dir, FILE_STATE, 0, STATE_MAX_SIZE, err) < 0 ||
+	    archive_extract(archive, store, staging->dir, FILE_RAM, spec->memory, spec->memory,
+			    err) < 0)
+		return error_result(err);
+
+	struct spec_files files = spec_files(spec);
+	for (size_t i = 0; files.names[i]; i++) {
+		uint64_t size = files.sizes[i];
+		if (archive_extract(archive, store, staging->dir, files.names[i], size,
+				    size ? size : VM_MAX_BOOT_FILE, err) < 0)
+			return error_result(err);
+	}
+	return archive_check_end(archive, err);
+}
+
+/* Only a VMM can tell whether this host can run a state. It loads it, and never runs the guest. */
+static int try_state(struct daemon *daemon, const struct spec *spec, int dir, struct error *err)
+{
+	auto_acquired struct vm *vm = registry_reserve(daemon, NULL, err);
+	auto_launch struct launch launch = NO_LAUNCH;
+	if (!vm || launch_init(&launch, vm, spec, false, err) < 0)
+		return error_result(err);
+	launch.spec.has_network = false;
+
+	for (size_t i = 0; i < VM_MAX_DISKS; i++) {
+		auto_fd int disk = file_create(launch.dir, disk_name(i), spec->disks[i].size, err);
+		if (disk < 0)
+			return disk;
+	}
+	if (launch_spawn(&launch, err) < 0 || launch_empty_ram(&launch, RAM_BORROWED, err) < 0)
+		return error_result(err);
+	auto_fd int state = openat(dir, FILE_STATE, O_RDONLY | O_CLOEXEC);
+	if (state < 0)
+		return error_errno(err, "opening its state file");
+	return launch_restore(&launch, state, err);
+}
+
+/* What the file's author would have the guest allowed to do on this host is not for them to say. */
+static void drop_privileges(json_t *spec)
+{
+	json_object_del(spec, "allow");
+	json_object_del(spec, "ports");
+	json_object_del(spec, "allow_fork");
+	limit_spec_copy(spec, NULL);
+}
+
+static int import(struct call *call, int fd, const char *name, struct error *err)
+{
+	auto_archive struct archive archive = { 0 };
+	auto_free char *text = archive_open(&archive, fd, call->socket, err);
+	if (!text)
+		return error_result(err);
+
+	auto_json json_t *described = json_loads(text, 0, NULL);
+	auto_json json_t *origin = portable_origin(described);
+	if (!origin)
+		return error_set(err, EBADMSG, "it is damaged: its description is invalid");
+
+	drop_privileges(json_object_get(origin, "spec"));
+
+	auto_spec struct spec spec = { 0 };
+	auto_staging struct staging staging = NO_STAGING;
+	if (spec_parse(&spec, json_object_get(origin, "spec"), err) < 0 ||
+	    staging_create(&staging, &call->daemon->store, err) < 0 ||
+	    extract(&archive, &spec, &staging, err) < 0 ||
+	    try_state(call->daemon, &spec, staging.dir, err) < 0)
+		return error_result(err);
+
+	if (call->key)
+		json_object_set_new(origin, "key", json_string(call->key));
+	if (frozen_make(staging.dir, false, err) < 0 || snapshot_seal(staging.dir, origin, err) < 0)
+		return error_result(err);
+	return snapshot_commit(&staging, name, err);
+}
+
+int method_import(struct call *call, struct error *err)
+{
+	const char *name = param_text(call, "name"), *path = param_text(call, "path");
+	const struct store *store = &call->daemon->store;
+	auto_snapshot struct snapshot snapshot = NO_SNAPSHOT;
+
+	if (snapshot_open(&snapshot, store, name, err) < 0 ||
+	    !snapshot_made_by(&snapshot, call->key)) {
+		snapshot_close(&snapshot);
+		if (snapshot_check_name(store, name, err) < 0)
+			return error_result(err);
+		auto_fd int fd = peer_open(call->peer, path, "export", err);
+		if (fd < 0)
+			return fd;
+		if (import(call, fd, name, err) < 0)
+			return error_wrap(err, "cannot import %s", path);
+		if (snapshot_open(&snapshot, store, name, err) < 0)
+			return error_result(err);
+	}
+	call->result = snapshot_describe(&snapshot);
+	return 0;
+}

@@ -1,0 +1,84 @@
+/* Methods that get, list and remove images. */
+#include "daemon/api/pull.h"
+#include "daemon/vm/volumes.h"
+
+int method_image_pull(struct call *call, struct error *err)
+{
+	struct image image;
+	int is_new = pull_image(call, "always", &image, err);
+	auto_json json_t *found =
+		is_new < 0 ? NULL : images_describe(&call->daemon->store, image.id.text, err);
+	if (!found)
+		return error_result(err);
+
+	call->result = json_incref(json_array_get(found, 0));
+	json_object_set_new(call->result, "new", json_boolean(is_new));
+	return call->result ? 0 : error_set(err, ENOENT, "the image has been removed meanwhile");
+}
+
+int method_image_pulls(struct call *call, struct error *err)
+{
+	(void)err;
+	call->result = json_pack("{so}", "pulls", pulls_describe());
+	return 0;
+}
+
+int method_image_list(struct call *call, struct error *err)
+{
+	json_t *images = images_describe(&call->daemon->store, NULL, err);
+	if (!images)
+		return error_result(err);
+	call->result = json_pack("{so}", "images", images);
+	return 0;
+}
+
+int method_image_remove(struct call *call, struct error *err)
+{
+	struct image image;
+	if (images_find(&call->daemon->store, param_text(call, "image"), &image, err) < 0)
+		return error_result(err);
+	int deleted = images_remove(call->daemon, &image, err);
+	if (deleted < 0)
+		return deleted;
+	call->result = json_pack("{ss ss? sb}", "id", image.id.text, "name",
+				 image.name[0] ? image.name : NULL, "deleted", deleted);
+	return 0;
+}
+
+static bool is_used(const json_t *vms, const char *id)
+{
+	for (size_t i = 0; i < json_array_size(vms); i++)
+		if (strcmp(json_text(json_array_get(vms, i), "image_id"), id) == 0)
+			return true;
+	return false;
+}
+
+int method_prune(struct call *call, struct error *err)
+{
+	const struct store *store = &call->daemon->store;
+	auto_json json_t *vms = lifecycle_list(call->daemon, true, err);
+	auto_json json_t *images = vms ? images_describe(store, NULL, err) : NULL;
+	if (!images)
+		return error_result(err);
+
+	call->result = json_pack("{s[] s[]}", "images", "volumes");
+	for (size_t i = 0; i < json_array_size(images); i++) {
+		const json_t *described = json_array_get(images, i);
+		struct image image = { 0 };
+		copy_text(image.id.text, json_text(described, "id"));
+
+		if (is_used(vms, image.id.text))
+			continue;
+		if (!param_flag(call, "all") &&
+		    json_array_size(json_object_get(described, "names")))
+			images_trim(call->daemon, image.id.text);
+		else if (images_remove(call->daemon, &image, err) >= 0)
+			json_array_append_new(json_object_get(call->result, "images"),
+					      json_string(image.id.text));
+		else if (err->code != ENOENT)
+			return error_result(err);
+	}
+	if (!param_flag(call, "volumes"))
+		return 0;
+	return volumes_remove_all(store, json_object_get(call->result, "volumes"), err);
+}

@@ -1,0 +1,205 @@
+#include "daemon/api/pull.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/file_replace.h"
+#include "daemon/host/host.h"
+#include "image/disk.h"
+#include "store/file_copy.h"
+#include "store/file_usage.h"
+
+struct pull {
+	const char *name;
+	const char *phase;
+	int dir; /* What is in it measures the phase's progress. */
+	LIST_ENTRY(pull) link;
+};
+
+static LIST_HEAD(, pull) pulls;
+static pthread_mutex_t pulls_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void begin_phase(struct pull *pull, const char *phase, int dir)
+{
+	pthread_mutex_lock(&pulls_lock);
+	if (!pull->phase)
+		LIST_INSERT_HEAD(&pulls, pull, link);
+	pull->phase = phase;
+	pull->dir = dir;
+	pthread_mutex_unlock(&pulls_lock);
+}
+
+static void end_phases(struct pull *pull)
+{
+	pthread_mutex_lock(&pulls_lock);
+	if (pull->phase)
+		LIST_REMOVE(pull, link);
+	pthread_mutex_unlock(&pulls_lock);
+}
+
+json_t *pulls_describe(void)
+{
+	const struct pull *pull;
+	json_t *list = json_array();
+
+	pthread_mutex_lock(&pulls_lock);
+	LIST_FOREACH (pull, &pulls, link)
+		json_array_append_new(list, json_pack("{ss ss sI}", "image", pull->name, "phase",
+						      pull->phase, "bytes",
+						      (json_int_t)tree_usage(pull->dir)));
+	pthread_mutex_unlock(&pulls_lock);
+	return list;
+}
+
+static int convert(const struct daemon *daemon, const struct fetch *fetch, struct staging *staging,
+		   struct error *err)
+{
+	char converter[PATH_MAX];
+	(void)snprintf(converter, sizeof(converter), "%s/" PROGRAM_CONVERT, daemon->program_dir);
+
+	auto_fd int disk = file_create_scattered(staging->dir, FILE_DISK, 0, err);
+	if (disk < 0 || image_disk_convert(converter, fetch, disk, err) < 0 ||
+	    store_sync_files(staging->dir, err) < 0 ||
+	    file_replace(staging->dir, FILE_IMAGE_CONFIG, fetch->config_text, true, err) < 0 ||
+	    staging_commit(staging, daemon->store.images, fetch->id.text, err) < 0)
+		return error_result(err);
+	return fsync(daemon->store.images) < 0 ? error_errno(err, "syncing the store") : 0;
+}
+
+/* skopeo resolves its paths, so another user's must be able to walk there. */
+static int lend(const struct staging *scratch, const struct peer *peer, struct error *err)
+{
+	if (peer_is_other(peer) && (fchmod(scratch->store->tmp, 0711) < 0 ||
+				    fchown(scratch->dir, peer->uid, peer->gid) < 0))
+		return error_errno(err, "lending a directory to user %u", peer->uid);
+	return 0;
+}
+
+/* Without `registry_env`, a client with the daemon's rights gets the daemon's environment. */
+static const char **make_environment(const struct call *call)
+{
+	const json_t *given = param(call, "registry_env");
+	size_t count = json_array_size(given);
+	while (!given && !peer_is_other(call->peer) && environ[count])
+		count++;
+
+	const char **env = (const char **)calloc(count + 1, sizeof(*env));
+	for (size_t i = 0; env && i < count; i++)
+		env[i] = given ? json_string_value(json_array_get(given, i)) : environ[i];
+	return env;
+}
+
+/* Returns whether it was new. A registry is first asked for the id, to spare the download. */
+static int fetch_and_convert(const struct call *call, const struct image_ref *ref,
+			     struct image *image, struct error *err)
+{
+	const struct store *store = &call->daemon->store;
+	auto_staging struct staging scratch = NO_STAGING;
+	auto_staging struct staging made = NO_STAGING;
+	if (staging_create(&scratch, store, err) < 0 || lend(&scratch, call->peer, err) < 0)
+		return error_result(err);
+
+	char path[PATH_MAX];
+	(void)snprintf(path, sizeof(path), "%s/tmp/%s", store->path, scratch.name);
+	auto_free const char **env = make_environment(call);
+	auto_fetch struct fetch fetch = {
+		call->peer, &call->socket, env, ref, param_flag(call, "insecure"), path
+	};
+	__attribute__((cleanup(end_phases))) struct pull pull = { ref->name };
+
+	begin_phase(&pull, "fetching", scratch.dir);
+	if ((!ref->file[0] && fetch_config(&fetch, err) < 0) ||
+	    (!images_have(store, fetch.id.text) && fetch_image(&fetch, err) < 0))
+		return error_result(err);
+
+	image->id = fetch.id;
+	auto_claim struct claim claim = registry_claim(call->daemon, image->id.text);
+	if (images_have(store, image->id.text))
+		return false;
+	if (staging_create(&made, store, err) < 0)
+		return error_result(err);
+	begin_phase(&pull, "converting", made.dir);
+	return convert(call->daemon, &fetch, &made, err) < 0 ? error_result(err) : true;
+}
+
+static int take_stamp(const struct peer *peer, const struct image_ref *ref, struct image *image,
+		      struct error *err)
+{
+	struct stat status;
+	if (!ref->file[0])
+		return 0;
+	auto_fd int fd = peer_open(peer, ref->file, "image", err);
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return error_result(err);
+	(void)snprintf(image->stamp, sizeof(image->stamp), "%jx-%jx-%jx.%lx",
+		       (uintmax_t)status.st_ino, (uintmax_t)status.st_size,
+		       (uintmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+	return 0;
+}
+
+/* A file that has changed is read again. One that has gone leaves its image good. */
+static bool is_current(const struct peer *peer, const struct image_ref *ref,
+		       const struct image *image)
+{
+	struct error ignored;
+	struct image now = { 0 };
+	return take_stamp(peer, ref, &now, &ignored) < 0 || strcmp(now.stamp, image->stamp) == 0;
+}
+
+static int name_by_tag(const struct call *call, struct image *image, struct error *err)
+{
+	struct image_ref tag;
+	if (!param(call, "tag"))
+		return 0;
+	if (image_ref_parse(&tag, param_text(call, "tag"), false, err) < 0)
+		return error_result(err);
+	if (tag.file[0] || strchr(tag.name, '@'))
+		return error_set(err, EINVAL, "%s cannot be a tag: write NAME[:TAG]", tag.name);
+	copy_text(image->name, tag.name);
+	image->stamp[0] = '\0';
+	return 0;
+}
+
+static int pull(const struct call *call, const struct image_ref *ref, struct image *image,
+		struct error *err)
+{
+	*image = (struct image){ 0 };
+	copy_text(image->name, ref->name);
+	auto_fd int converter = host_open_program(call->daemon, PROGRAM_CONVERT, err);
+	if (converter < 0 || take_stamp(call->peer, ref, image, err) < 0 ||
+	    name_by_tag(call, image, err) < 0)
+		return error_result(err);
+
+	int is_new = fetch_and_convert(call, ref, image, err);
+	return is_new < 0 || images_name(call->daemon, image, err) < 0 ? error_result(err) : is_new;
+}
+
+int pull_image(const struct call *call, const char *policy, struct image *image, struct error *err)
+{
+	const char *text = param_text(call, "image");
+	struct image_ref ref;
+	if (image_ref_parse(&ref, text, false, err) < 0)
+		return error_result(err);
+	if (param(call, "pull"))
+		policy = param_text(call, "pull");
+
+	char key[sizeof(ref.name) + sizeof("pull ")];
+	(void)snprintf(key, sizeof(key), "pull %s", ref.name);
+	auto_claim struct claim claim =
+		registry_claim(call->daemon, strcmp(policy, "never") == 0 ? NULL : key);
+
+	if (strcmp(policy, "always") != 0) {
+		int found = images_find(&call->daemon->store, text, image, err);
+		if (found < 0 && (err->code != ENOENT || !claim.key))
+			return found;
+		if (found == 0 && (!claim.key || is_current(call->peer, &ref, image))) {
+			if (!param(call, "tag"))
+				return false;
+			return name_by_tag(call, image, err) < 0
+				       ? error_result(err)
+				       : images_name(call->daemon, image, err);
+		}
+	}
+	int result = pull(call, &ref, image, err);
+	return result < 0 ? error_wrap(err, "cannot pull %s", ref.name) : result;
+}

@@ -1,0 +1,42 @@
+/*
+ * The part of the jail that limits a VMM's use of the host. The store has a cgroup, and in it each
+ * VMM has one, named for a random number. The number 0 stands for none, and is safe to pass.
+ */
+#pragma once
+
+#include "daemon/host/daemon.h"
+#include "daemon/host/spec.h"
+
+#define DEFAULT_CGROUP "/sys/fs/cgroup"
+
+enum cgroup_controller {
+	CGROUP_CPU,
+	CGROUP_MEMORY,
+	CGROUP_PIDS,
+	CGROUP_IO,
+	CGROUP_CONTROLLERS
+};
+
+/* Makes the store's cgroup in the directory `parent`. If this fails, VMMs go without. */
+int cgroup_init(const struct store *store, const char *parent, struct error *err);
+
+/* Removes it, unless a VMM lives on. */
+void cgroup_shut_down(void);
+
+/* The first gives its path, or fails with what is missing; the second is about one controller. */
+const char *cgroup_check(struct error *err);
+int cgroup_need(enum cgroup_controller controller, struct error *err);
+
+/* Sets *dir to a descriptor to start a process into, or to -1 if VMMs have no cgroups. */
+int cgroup_create(uint64_t *number, int *dir, struct error *err);
+
+/* Sets those of the spec's limits for which there is a controller. */
+int cgroup_limit(uint64_t number, const struct spec *spec, bool is_new, struct error *err);
+
+bool cgroup_ran_out_of_memory(uint64_t number);
+
+/* Once its VMM has exited. */
+void cgroup_remove(uint64_t number);
+
+/* Removes what an earlier daemon left. No VMM may be starting meanwhile. */
+void cgroup_sweep(struct daemon *daemon);

@@ -1,0 +1,71 @@
+#include "daemon/host/host.h"
+
+#include <cpuid.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/kvm.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#define KVM_DEVICE "/dev/kvm"
+#define CPUID_VMX (1U << 5)
+#define CPUID_SVM (1U << 2)
+
+int host_open_kvm(struct error *err)
+{
+	auto_fd int kvm = open(KVM_DEVICE, O_RDWR | O_CLOEXEC);
+	if (kvm < 0 && errno == EACCES)
+		return error_set(err, ENOTSUP,
+				 "no permission to use " KVM_DEVICE "; join the group kvm, then "
+				 "restart the daemon with `vmctl daemon stop`");
+	if (kvm < 0)
+		return error_set(err, ENOTSUP,
+				 "cannot open " KVM_DEVICE ": %s; turn on virtualization and load "
+				 "kvm_intel or kvm_amd, or use the emulated host of tools/lab",
+				 strerrordesc_np(errno));
+	if (ioctl(kvm, KVM_GET_API_VERSION, 0) != KVM_API_VERSION)
+		return error_set(err, ENOTSUP,
+				 KVM_DEVICE " is not a KVM device; in a container, pass it in from "
+					    "the host");
+	return take_fd(&kvm);
+}
+
+int host_check_hardware(struct error *err)
+{
+	unsigned eax, ebx, ecx, edx;
+	if ((__get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & CPUID_VMX) ||
+	    (__get_cpuid(0x80000001, &eax, &ebx, &ecx, &edx) && ecx & CPUID_SVM))
+		return 0;
+	return error_set(err, ENOTSUP,
+			 "this CPU offers neither VMX nor SVM, so " KVM_DEVICE " is a software "
+			 "hypervisor such as PVM, which cannot run Linux; turn on nested "
+			 "virtualization, or use the emulated host of tools/lab");
+}
+
+int host_check(const struct daemon *daemon, const struct spec *spec, struct error *err)
+{
+	auto_fd int kvm = host_open_kvm(err);
+	if (kvm < 0 || ((spec->agent || !spec->own_kernel) && host_check_hardware(err) < 0))
+		return error_result(err);
+
+	uint64_t total, available;
+	store_space(&daemon->store, &total, &available);
+	if (spec->memory > total)
+		return error_set(
+			err, EINVAL,
+			"%ju MiB of memory cannot fit in the store, which has %ju MiB in all",
+			(uintmax_t)(spec->memory / MIB), (uintmax_t)(total / MIB));
+	return 0;
+}
+
+int host_open_program(const struct daemon *daemon, const char *name, struct error *err)
+{
+	char path[PATH_MAX];
+	(void)snprintf(path, sizeof(path), "%s/%s", daemon->program_dir, name);
+
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return error_set(err, ENOTSUP, "cannot open %s: %s; build or install vmfork again",
+				 path, strerrordesc_np(errno));
+	return fd;
+}

@@ -1,0 +1,152 @@
+/* What a VM is made of. Its children and its snapshots inherit this; it never changes in place. */
+#pragma once
+
+#include "base/address.h"
+#include "base/json.h"
+#include "base/util.h"
+#include "wire/vmm_protocol.h"
+
+/* The files in the directory of a VM or of a snapshot. */
+#define FILE_RAM "ram"
+#define FILE_DISK "disk"
+#define FILE_STATE "state"
+#define FILE_KERNEL "kernel"
+#define FILE_INITRD "initrd"
+
+#define MAX_ALLOW_FORK 65536
+#define MAX_NETWORK_LIST 1024 /* Of ports, and of allowed destinations. */
+#define MAX_TIMEOUT_MS (UINT64_C(366) * 24 * 3600 * 1000)
+
+#define MAX_VOLUMES 256
+
+/* The least that the kernel takes, and rates at which a VM can still be saved. */
+#define MIN_CPU_QUOTA 1000
+#define MIN_IO_BPS (64 * KIB)
+#define MIN_IO_IOPS 10
+
+/* On its use of the host. Zero stands for the default: see limit_spec.h. */
+struct limits {
+	uint64_t cpu_quota; /* In microseconds of each 100 ms. */
+	uint64_t host_memory;
+	uint64_t io_bps;
+	uint64_t io_iops;
+};
+
+struct disk {
+	uint64_t size; /* 0 if there is none. */
+	bool read_only;
+};
+
+struct health_check {
+	json_t *command; /* Or NULL. */
+	uint64_t interval_ns;
+	uint64_t timeout_ns;
+	uint64_t start_period_ns;
+	uint64_t start_interval_ns; /* Or 0. */
+	uint32_t retries;
+};
+
+struct restart_policy {
+	const char *text;
+	bool always;
+	bool on_failure;
+	uint32_t limit; /* Of the latter, or 0. */
+};
+
+struct spec {
+	json_t *json; /* As stored. It owns the pointers below. */
+
+	uint32_t cpus;
+	uint64_t memory;
+	struct limits limits;
+	struct disk disks[VM_MAX_DISKS]; /* The first is the root. */
+	unsigned volume_disk;		 /* Which of them holds the volumes, or 0. */
+	bool agent;
+	bool own_kernel; /* Whether the directory has FILE_KERNEL, and FILE_INITRD. */
+	bool own_initrd;
+
+	/* Any of these may be NULL. */
+	const char *image;
+	const char *image_id;
+	json_t *volumes;
+	const char *append;
+	const char *init;
+	const char *workdir;
+	const char *user;
+	json_t *command;
+	json_t *env;
+	json_t *labels;
+	bool stdin_open; /* For the main command. */
+	bool tty;
+	int stop_signal; /* For the main command alone; or 0. */
+	uint64_t stop_timeout_ms;
+	struct health_check health;
+	struct restart_policy restart;
+
+	/* How many VMs the guests of its family may make between them. */
+	uint32_t allow_fork;
+	const char *family; /* The id of the VM that began it. Set if allow_fork is. */
+
+	bool has_network;
+	json_t *allow; /* Lists of text, or NULL: see spec_destination() and spec_port(). */
+	json_t *ports;
+	json_t *last_ports;	  /* The same, with the host ports that were picked for them. */
+	uint64_t idle_timeout_ns; /* Or 0. */
+};
+
+/* Takes a reference to `json`, which is untrusted. Fails with EBADMSG. */
+int spec_parse(struct spec *spec, json_t *json, struct error *err);
+
+/* The same, for a `spec` that holds one already. On failure it still does. */
+int spec_replace(struct spec *spec, json_t *json, struct error *err);
+
+/* The first two check a list of text, and the others read an item of one that has passed. */
+int spec_check_destinations(const json_t *list, struct error *err);
+int spec_check_ports(const json_t *list, struct error *err);
+struct destination spec_destination(const json_t *list, size_t index);
+struct port spec_port(const json_t *list, size_t index);
+
+struct spec spec_share(const struct spec *spec);
+void spec_free(struct spec *spec);
+#define auto_spec __attribute__((cleanup(spec_free)))
+
+/* The names of the files that a VM of this kind has besides its RAM, then NULL. */
+struct spec_files {
+	const char *names[VM_MAX_DISKS + 3];
+	uint64_t sizes[VM_MAX_DISKS + 3]; /* 0 where the spec does not say. */
+};
+
+struct spec_files spec_files(const struct spec *spec);
+
+/* The file of a disk. */
+const char *disk_name(size_t index);
+
+static inline bool disk_is_writable(const struct disk *disk)
+{
+	return disk->size && !disk->read_only;
+}
+
+struct disk_fds {
+	int list[VM_MAX_DISKS]; /* -1 where there is none. */
+};
+
+#define NO_DISK_FDS ((struct disk_fds){ { [0 ... VM_MAX_DISKS - 1] = -1 } })
+
+static inline void close_disks(struct disk_fds *disks)
+{
+	for (size_t i = 0; i < VM_MAX_DISKS; i++)
+		close_fd(&disks->list[i]);
+}
+
+/* Those after the root, as docs/socket.yaml describes them. */
+json_t *spec_describe_disks(const struct spec *spec);
+
+json_t *spec_describe_limits(const struct spec *spec);
+
+/* Gives `target_dir` those files, or all but the writable disks. The others are hard links. */
+int spec_copy_files(const struct spec *spec, int source_dir, int target_dir, struct error *err);
+int spec_link_constant_files(const struct spec *spec, int source_dir, int target_dir,
+			     struct error *err);
+
+/* no, always, unless-stopped or on-failure[:LIMIT]. */
+bool restart_policy_parse(const char *text, struct restart_policy *policy);

@@ -1,0 +1,56 @@
+/*
+ * The one way to copy a live VM at an instant, for a fork, a snapshot or a change of its RAM's
+ * mode. RAM and disk are copied while the guest runs and its writes are logged; the logged parts
+ * are then copied again, the last of them in a pause that also saves the machine's state. See
+ * docs/architecture.md.
+ */
+#pragma once
+
+#include "daemon/host/phases.h"
+#include "daemon/ops/capture_ram.h"
+
+struct capture {
+	struct vm *vm; /* Acquired by the caller, and live or hibernated. */
+	int vmm;       /* -1 for the latter. */
+	int state;     /* After capture_run(), the state file. */
+	uint64_t pause_ns;
+
+	struct ram_capture ram;
+	bool is_paused;
+	struct disk_fds sources; /* Of the disks that are being copied. */
+	struct disk_fds targets;
+	int bitmap_fd;
+	uint64_t *bitmaps;
+};
+
+#define NO_CAPTURE                                                                                 \
+	((struct capture){ .vmm = -1,                                                              \
+			   .state = -1,                                                            \
+			   .ram = NO_RAM_CAPTURE,                                                  \
+			   .sources = NO_DISK_FDS,                                                 \
+			   .targets = NO_DISK_FDS,                                                 \
+			   .bitmap_fd = -1 })
+
+/* Also sets the VMM to tidying up, which is best left until the children run. */
+void capture_drop(struct capture *capture);
+#define auto_capture __attribute__((cleanup(capture_drop)))
+
+/*
+ * Gives `target_dir` the VM's files but its RAM, with writable disks at their sizes and still
+ * empty. For a change of mode, and for RAM_REST, there is no such directory.
+ */
+int capture_init(struct capture *capture, struct vm *vm, enum ram_goal goal, int target_dir,
+		 struct error *err);
+
+int capture_run(struct capture *capture, struct phases *phases, struct error *err);
+
+/* Its two halves. `prefetch`, unless NULL, is read into the page cache of a copy of RAM. */
+int capture_ahead(struct capture *capture, const struct working_set *prefetch,
+		  struct phases *phases, struct error *err);
+int capture_finish(struct capture *capture, struct phases *phases, struct error *err);
+
+/* The second in steps, for several VMs at once. A thaw is due even if another's has failed. */
+int capture_catch_up(struct capture *capture, struct error *err);
+int capture_freeze(struct capture *capture, struct error *err);
+int capture_thaw(struct capture *capture, struct error *err);
+int capture_conclude(struct capture *capture, struct error *err);

@@ -1,0 +1,307 @@
+#include "daemon/ops/launch.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "daemon/host/boot_files.h"
+#include "daemon/host/cgroup.h"
+#include "daemon/host/jail.h"
+#include "daemon/host/vmm_client.h"
+#include "daemon/ops/monitor.h"
+#include "daemon/ops/spare.h"
+#include "daemon/vm/agent_client.h"
+#include "daemon/vm/network.h"
+#include "store/file_copy.h"
+
+#define BOOT_TIMEOUT_S 180
+
+int launch_init(struct launch *launch, struct vm *vm, const struct spec *spec, bool in_place,
+		struct error *err)
+{
+	*launch = NO_LAUNCH;
+	launch->vm = vm;
+	launch->spec = spec_share(spec);
+
+	if (in_place) {
+		launch->dir = vm_open_dir(vm, err);
+		return MIN(launch->dir, 0);
+	}
+	if (staging_create(&launch->staging, &vm->daemon->store, err) < 0)
+		return error_result(err);
+	launch->dir = take_fd(&launch->staging.dir);
+	return 0;
+}
+
+void launch_drop(struct launch *launch)
+{
+	jail_end(&launch->run.vmm);
+	close_fd(&launch->vmm);
+	primer_unref(&launch->primer);
+	close_fd(&launch->dir);
+	staging_drop(&launch->staging);
+	spec_free(&launch->spec);
+}
+
+static int open_file(int *fd, int dir, const char *name, int flags, struct error *err)
+{
+	*fd = openat(dir, name, flags | O_CLOEXEC, 0600);
+	return *fd < 0 ? error_errno(err, "opening its %s", name) : 0;
+}
+
+static int open_disks(struct disk_fds *disks, const struct spec *spec, int dir, struct error *err)
+{
+	for (size_t i = 0; i < VM_MAX_DISKS; i++) {
+		bool is_writable = disk_is_writable(&spec->disks[i]);
+		if (spec->disks[i].size && open_file(&disks->list[i], dir, disk_name(i),
+						     is_writable ? O_RDWR : O_RDONLY, err) < 0)
+			return error_result(err);
+	}
+	return 0;
+}
+
+/*
+ * The VMM keeps its lock, in case a later daemon should wrongly take it for dead. A lock on a disk
+ * would outlast the VMM: the kernel lets go of a ring's files in the background.
+ */
+static int open_exit_file(int *fd, int dir, struct error *err)
+{
+	if (open_file(fd, dir, FILE_EXIT, O_WRONLY | O_CREAT, err) < 0)
+		return error_result(err);
+	if (flock(*fd, LOCK_EX | LOCK_NB) < 0)
+		return error_set(err, EBUSY, "its disk is in use by another VMM");
+	if (ftruncate(*fd, 0) < 0)
+		return error_errno(err, "emptying its " FILE_EXIT);
+
+	/* So that the VMM can say why it ended, even if that is a full store. */
+	(void)fallocate(*fd, FALLOC_FL_KEEP_SIZE, 0, sizeof(struct vmm_exit));
+	return 0;
+}
+
+int launch_spawn(struct launch *launch, struct error *err)
+{
+	int dir = launch->dir;
+	struct new_vmm vmm;
+	if (spare_take(launch->vm->daemon, &launch->spec, &vmm, err) < 0)
+		return error_result(err);
+	launch->run.vmm = vmm.process;
+	launch->vmm = vmm.socket;
+	launch->primer = vmm.primer;
+	launch->answers_due = vmm.has_answered ? 1 : 2;
+	if (cgroup_limit(vmm.process.cgroup, &launch->spec, true, err) < 0 ||
+	    network_connect(launch->vm, &launch->spec, err) < 0)
+		return error_result(err);
+
+	__attribute__((cleanup(close_disks))) struct disk_fds disks = NO_DISK_FDS;
+	auto_fd int log = -1, exit = -1;
+	if (open_disks(&disks, &launch->spec, dir, err) < 0 ||
+	    open_file(&log, dir, FILE_LOG, O_WRONLY | O_CREAT | O_APPEND, err) < 0 ||
+	    open_exit_file(&exit, dir, err) < 0)
+		return error_result(err);
+
+	auto_fd int listener = unix_listen(dir, FILE_CONTROL, SOCK_SEQPACKET);
+	if (listener < 0)
+		return error_errno(err, "making its control socket");
+
+	struct vmm_call call = { .request.op = VMM_ATTACH };
+	for (size_t i = 0; i < VM_MAX_DISKS; i++)
+		vmm_attach(&call, vmm_fd_of_disk(i), disks.list[i]);
+	vmm_attach(&call, VMM_FD_TAP, network_tap(launch->vm));
+	vmm_attach(&call, VMM_FD_LOG, log);
+	vmm_attach(&call, VMM_FD_EXIT, exit);
+	vmm_attach(&call, VMM_FD_LISTENER, listener);
+	return vmm_send(launch->vmm, &call, err);
+}
+
+/* Collects the answers to VMM_CREATE and VMM_ATTACH. */
+static int await_machine(struct launch *launch, enum ram_mode mode, struct error *err)
+{
+	struct vmm_reply reply = { 0 };
+	for (; launch->answers_due > 0; launch->answers_due--)
+		if (vmm_receive(launch->vmm, &reply, err) < 0)
+			return error_result(err);
+	launch->run.ram = mode;
+	launch->run.ram_address = reply.ram_address;
+	return 0;
+}
+
+int launch_own_ram(struct launch *launch, struct error *err)
+{
+	auto_fd int ram = -1;
+	if (open_file(&ram, launch->dir, FILE_RAM, O_RDWR, err) < 0 ||
+	    await_machine(launch, RAM_OWN, err) < 0)
+		return error_result(err);
+	return vmm_map_ram(launch->vmm, ram, RAM_OWN, err);
+}
+
+int launch_borrow_ram(struct launch *launch, const struct frozen *frozen, struct error *err)
+{
+	if (await_machine(launch, RAM_BORROWED, err) < 0)
+		return error_result(err);
+	return frozen_lend(frozen, launch->primer ? &launch->primer->frozen : NULL, launch->vmm,
+			   err);
+}
+
+int launch_frozen_ram(struct launch *launch, const struct frozen *frozen, enum ram_mode mode,
+		      struct error *err)
+{
+	if (frozen_give(frozen, &launch->vm->daemon->store, launch->dir, mode, err) < 0)
+		return error_result(err);
+	return mode == RAM_OWN ? launch_own_ram(launch, err)
+			       : launch_borrow_ram(launch, frozen, err);
+}
+
+int launch_empty_ram(struct launch *launch, enum ram_mode mode, struct error *err)
+{
+	vm_remove_ram(launch->dir);
+	int ram = file_create(launch->dir, FILE_RAM, launch->spec.memory, err);
+	if (ram < 0)
+		return ram;
+	close(ram);
+	if (mode == RAM_OWN)
+		return launch_own_ram(launch, err);
+
+	auto_frozen struct frozen frozen = NO_FROZEN;
+	if (frozen_make(launch->dir, false, err) < 0 ||
+	    frozen_open(&frozen, launch->dir, launch->spec.memory, err) < 0)
+		return error_result(err);
+	return launch_borrow_ram(launch, &frozen, err);
+}
+
+void launch_prefetch(const struct launch *launch, const struct working_set *set)
+{
+	if (launch->run.ram != RAM_OWN)
+		return;
+	auto_fd int ram = openat(launch->dir, FILE_RAM, O_RDONLY | O_CLOEXEC);
+	working_set_prefetch(set, ram, launch->spec.memory);
+}
+
+int launch_restore(struct launch *launch, int state, struct error *err)
+{
+	struct vmm_call call = { .request = { .op = VMM_RESTORE,
+					      .hold_traffic = launch->spec.agent } };
+	vmm_attach(&call, VMM_FD_STATE, state);
+	launch->run.awaits_identity = launch->is_clone = true;
+	return vmm_call(launch->vmm, &call, NULL, err);
+}
+
+static int load_kernel(struct launch *launch, struct error *err)
+{
+	const struct daemon *daemon = launch->vm->daemon;
+	struct vmm_call call = { .request.op = VMM_BOOT };
+
+	auto_fd int kernel = boot_open_kernel(daemon, &launch->spec, launch->dir, err);
+	if (kernel < 0)
+		return kernel;
+	auto_fd int initramfs = boot_make_initramfs(daemon, &launch->spec, launch->dir, err);
+	if (initramfs < 0 || boot_make_cmdline(&launch->spec, call.request.cmdline, err) < 0)
+		return error_result(err);
+
+	vmm_attach(&call, VMM_FD_KERNEL, kernel);
+	vmm_attach(&call, VMM_FD_INITRD, initramfs);
+	return vmm_call(launch->vmm, &call, NULL, err);
+}
+
+static int await_agent(struct launch *launch, struct error *err)
+{
+	auto_frame struct frame request = agent_boot(launch->vm, &launch->spec);
+	auto_fd int stream = agent_send(launch->vmm, &request, err);
+	if (stream < 0 || agent_await(stream, BOOT_TIMEOUT_S, NULL, err) < 0)
+		return launch_explain(launch, err);
+	monitor_learn_working_set(launch->vm, NULL, &launch->run, launch->spec.memory, 0);
+	return 0;
+}
+
+int launch_boot(struct launch *launch, struct error *err)
+{
+	if (load_kernel(launch, err) < 0 || vmm_do(launch->vmm, VMM_RESUME, NULL, err) < 0)
+		return error_result(err);
+	launch->run.state = VM_RUNNING;
+	return launch->spec.agent ? await_agent(launch, err) : 0;
+}
+
+int launch_start_init(struct launch *launch, struct error *err)
+{
+	if (!launch->spec.agent || !launch->spec.init)
+		return 0;
+
+	auto_frame struct frame request = frame_request(AGENT_START_INIT);
+	frame_add(&request, "path", "%s", launch->spec.init);
+	auto_fd int stream = agent_request(launch->vmm, &request, NULL, err);
+	return stream < 0 ? launch_explain(launch, err) : 0;
+}
+
+int launch_main_command(struct launch *launch, const json_t *options, int *stream, int *exit_status,
+			struct error *err)
+{
+	if (!launch->spec.command)
+		return 0;
+
+	auto_frame struct frame request = agent_exec(&launch->spec, launch->spec.command, options);
+	frame_add(&request, "main", "1");
+	if (launch->spec.stop_signal)
+		frame_add(&request, "stop_signal", "%d", launch->spec.stop_signal);
+	if (!stream)
+		frame_add(&request, "detach", "1");
+
+	auto_fd int started = agent_request(launch->vmm, &request, exit_status, err);
+	if (started < 0)
+		return launch_explain(launch, err);
+	if (stream)
+		*stream = take_fd(&started);
+	return 0;
+}
+
+int launch_explain(struct launch *launch, struct error *err)
+{
+	if (err->code != EHOSTDOWN && err->code != ETIMEDOUT)
+		return error_result(err);
+
+	struct error cause = *err;
+	const char *reason = cause.message;
+	if (err->code == EHOSTDOWN && monitor_await_exit(&launch->run.vmm)) {
+		monitor_read_exit(&launch->run, launch->dir);
+		reason = launch->run.state == VM_FAILED
+				 ? launch->run.error
+				 : "the guest powered off before it was ready";
+	}
+
+	auto_json json_t *tail = vm_log_tail(launch->dir);
+	if (json_string_length(tail) == 0)
+		return error_set(err, cause.code, "%s", reason);
+	return error_set(err, cause.code, "%s; its last console lines:\n%s", reason,
+			 json_string_value(tail));
+}
+
+int launch_record(struct launch *launch, struct error *err)
+{
+	if (network_publish(launch->vm, err) < 0 ||
+	    vm_write_record(launch->vm, &launch->spec, &launch->run, launch->dir, err) < 0)
+		return error_result(err);
+
+	/* A guest that has already finished is still a VM: its watcher will find it stopped. */
+	if (launch->vmm >= 0 && vmm_do(launch->vmm, VMM_DETACH, NULL, err) < 0 &&
+	    err->code != EHOSTDOWN)
+		return error_result(err);
+	return 0;
+}
+
+void launch_hand_over(struct launch *launch)
+{
+	struct vm *vm = launch->vm;
+
+	pthread_mutex_lock(&vm->daemon->lock);
+	struct spec previous = vm->spec;
+	vm->spec = launch->spec;
+	vm->run = launch->run;
+	pthread_mutex_unlock(&vm->daemon->lock);
+
+	launch->spec = previous;
+	launch->run = NEW_RUN;
+	if (vm_is_live(vm))
+		monitor_watch(vm);
+	if (launch->is_clone)
+		spare_expect(vm);
+}

@@ -1,0 +1,71 @@
+/*
+ * Frozen RAM in the directory of a snapshot or of a borrower: the base, its layers and their map.
+ * Relatives hold hard links to the same files, and the last to go frees them.
+ */
+#pragma once
+
+#include "daemon/ram/working_set.h"
+#include "snapshot/layer_map.h"
+#include "store/store.h"
+#include "wire/vmm_protocol.h"
+
+#define FILE_LAYER_MAP "layers"
+#define FILE_NEW_BASE "ram.new"
+
+#define FROZEN_BASE LAYERS_MAX
+
+struct layer_name {
+	char text[16];
+};
+
+struct layer_name layer_name(uint32_t layer);
+
+/* Once it is open, any number of threads may use it. */
+struct frozen {
+	int dir;       /* The caller's. */
+	uint64_t size; /* 0 until it has been opened. */
+	struct layer_map map;
+	int base;
+	int layers[LAYERS_MAX];	      /* Open where map.stored is not 0. */
+	ino_t inodes[LAYERS_MAX + 1]; /* Of those, or 0; and at FROZEN_BASE of the base. */
+};
+
+#define NO_FROZEN ((struct frozen){ .base = -1 })
+void frozen_close(struct frozen *frozen);
+#define auto_frozen __attribute__((cleanup(frozen_close)))
+
+/* Opens the files for reading, having proved that nothing has changed them or can. */
+int frozen_open(struct frozen *frozen, int dir, uint64_t size, struct error *err);
+
+/* Gives `dir` this RAM: hard links to borrow, or a flat file to own. */
+int frozen_give(const struct frozen *frozen, const struct store *store, int dir, enum ram_mode mode,
+		struct error *err);
+
+/* Fills `target`, which is all hole, with the base and the layers' runs. */
+int frozen_flatten(const struct frozen *frozen, const struct store *store, int target,
+		   struct error *err);
+
+bool frozen_is_same(const struct frozen *a, const struct frozen *b);
+
+/* Whether it holds a file that no directory does. */
+bool frozen_is_removed(const struct frozen *frozen);
+
+/* Has a VMM map it, as far as that differs from `had`: what it has mapped, or NULL. */
+int frozen_lend(const struct frozen *frozen, const struct frozen *had, int vmm, struct error *err);
+
+/*
+ * Has the VMM that one file was captured from map that, at its leisure. One that cannot, as before
+ * version 0.3, is none the worse but for the private pages that it keeps.
+ */
+void frozen_lend_later(const struct frozen *frozen, uint32_t layer, int vmm);
+
+void frozen_prefetch(const struct frozen *frozen, const struct working_set *set);
+
+/* Replaces the map in `dir` atomically. */
+int frozen_write_map(int dir, struct layer_map *map, struct error *err);
+
+/* Makes the flat RAM file in `dir`, which nothing will write again, a base with no layers. */
+int frozen_make(int dir, bool durable, struct error *err);
+
+/* Removes the files in `dir` that its map does not name, or with `all` every one but the base. */
+void frozen_sweep(int dir, uint64_t size, bool all);

@@ -1,0 +1,44 @@
+/*
+ * The daemon's side of wire/agent_protocol.h. Each function takes a connection to the VM's VMM. An
+ * agent that hangs up is EHOSTDOWN, and one that refuses is ENOEXEC.
+ */
+#pragma once
+
+#include "daemon/vm/vm.h"
+#include "wire/frame.h"
+
+/* Sends a request, and returns the stream on which the agent will answer. */
+int agent_send(int vmm, const struct frame *request, struct error *err);
+
+/* The same, for a stream that does not keep the VM from being idle. */
+int agent_send_in_background(int vmm, const struct frame *request, struct error *err);
+
+/* Waits for the first answer. On ENOEXEC, sets *exit_status unless that is NULL. */
+int agent_await(int stream, unsigned timeout_s, int *exit_status, struct error *err);
+
+/* The same, and keeps the AGENT_OK in *reply. */
+int agent_receive(int stream, unsigned timeout_s, struct frame *reply, int *exit_status,
+		  struct error *err);
+
+/* Sends a further frame, of text. Gives up on an agent that does not read. */
+int agent_tell(int stream, enum agent_frame_type type, const char *text, struct error *err);
+
+/* agent_send() and agent_await(), with the usual timeout. Returns the stream. */
+int agent_request(int vmm, const struct frame *request, int *exit_status, struct error *err);
+
+/* A request with the fields of AGENT_CLONED, to be sent at once: it carries the time. */
+struct frame agent_identity(enum agent_frame_type type, const struct vm *vm);
+
+/* The same for AGENT_BOOT, with all its fields, and for AGENT_WOKEN. */
+struct frame agent_boot(const struct vm *vm, const struct spec *spec);
+struct frame agent_woken(void);
+
+/*
+ * An AGENT_EXEC request: the VM's defaults, then the `env`, `workdir`, `user`, `timeout_ms`,
+ * `stdin`, `tty`, `rows` and `cols` of `options`. With a `session`, it is AGENT_SESSION.
+ */
+struct frame agent_exec(const struct spec *spec, const json_t *command, const json_t *options);
+
+/* Attaches to the `session` of `options`, with its `rows` and `cols`. Returns the stream. */
+int agent_attach(int vmm, const json_t *options, struct agent_attached *attached, int *exit_status,
+		 struct error *err);

@@ -1,0 +1,13 @@
+/* Whether the host has room for the children of a fork, before any of them is made. */
+#pragma once
+
+#include "daemon/vm/vm.h"
+
+/*
+ * Fails with ENOMEM or ENOSPC if `count` children of an acquired VM could not even start. They grow
+ * as they write, and nothing here foresees that.
+ */
+int capacity_check(const struct vm *parent, size_t count, enum ram_mode mode, struct error *err);
+
+/* A guest that cannot write its RAM is lost, whereas one that stays hibernated is not. */
+int capacity_check_wake(const struct vm *vm, struct error *err);

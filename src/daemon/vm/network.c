@@ -1,0 +1,344 @@
+#include "daemon/vm/network.h"
+
+#include <poll.h>
+#include <xxhash.h>
+
+#include "base/io.h"
+#include "daemon/vm/registry.h"
+#include "net/conntrack.h"
+#include "net/dns.h"
+#include "net/firewall.h"
+#include "net/pool.h"
+#include "net/port.h"
+#include "net/private.h"
+
+#define TAP_QUEUE_LENGTH 1000
+
+struct network {
+	struct vm *vm;
+	struct link *link;
+	struct dns *dns;
+	struct private_member *member; /* Or NULL. */
+	struct watch tap;	       /* In the loop while `woken` is set. */
+	void *(*woken)(void *vm);
+
+	bool has_policy;
+	bool is_published;
+	size_t port_count;
+	struct port *ports;
+	int *reservations;
+};
+
+/* One thread watches every VM's name server, and every sleeper's tap. */
+static struct {
+	int fd;
+	pthread_mutex_t lock; /* Held while a handler runs, and to remove a watch. */
+} loop = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static void *run_loop(void *unused)
+{
+	(void)unused;
+	while (wait_for(loop.fd, POLLIN, NO_DEADLINE) == 0) {
+		uint32_t events;
+		pthread_mutex_lock(&loop.lock);
+		struct watch *watch = loop_next(loop.fd, 0, &events);
+		if (watch)
+			watch->ready(watch, events);
+		pthread_mutex_unlock(&loop.lock);
+	}
+	return NULL;
+}
+
+int network_init(const struct daemon *daemon, const char *subnet, struct error *err)
+{
+	const char *path = daemon->store.path;
+	/* Far from the small numbers that administrators give their groups, and positive. */
+	uint32_t group = (uint32_t)(XXH3_64bits(path, strlen(path)) >> 34 | 1U << 30);
+
+	firewall_init(group);
+	loop.fd = loop_create(err);
+	if (loop.fd < 0 || pool_init(subnet, group, err) < 0)
+		return error_result(err);
+	return thread_start(run_loop, NULL, err);
+}
+
+static void stop_waiting(struct network *network)
+{
+	if (take_ptr(network->woken))
+		loop_remove(loop.fd, &network->tap);
+}
+
+static void on_packet(struct watch *watch, uint32_t events)
+{
+	(void)events;
+	struct error err;
+	struct network *network = container_of(watch, struct network, tap);
+	struct vm *vm = vm_ref(network->vm);
+
+	if (thread_start(network->woken, vm, &err) < 0) {
+		vm_log(vm, "cannot wake: %s", err.message);
+		vm_unref(&vm);
+	}
+	stop_waiting(network);
+}
+
+int network_await_packet(struct vm *vm, void *(*woken)(void *vm), struct error *err)
+{
+	struct network *network = vm->network;
+	if (!network)
+		return 0;
+
+	pthread_mutex_lock(&loop.lock);
+	int result = network->woken ? 0 : loop_add(loop.fd, &network->tap, EPOLLIN, err);
+	network->woken = result == 0 ? woken : NULL;
+	pthread_mutex_unlock(&loop.lock);
+	return result;
+}
+
+void network_stop_waiting(struct vm *vm)
+{
+	pthread_mutex_lock(&loop.lock);
+	if (vm->network)
+		stop_waiting(vm->network);
+	pthread_mutex_unlock(&loop.lock);
+}
+
+int network_tap(const struct vm *vm)
+{
+	return vm->network ? vm->network->link->tap : -1;
+}
+
+void network_drop_packets(const struct vm *vm)
+{
+	char header[64];
+	for (int i = 0; i < TAP_QUEUE_LENGTH && read(network_tap(vm), header, sizeof(header)) > 0;)
+		i++;
+}
+
+static void network_free(struct network **pointer)
+{
+	struct error err;
+	struct network *network = *pointer;
+	if (!network)
+		return;
+
+	pthread_mutex_lock(&loop.lock);
+	stop_waiting(network);
+	dns_stop(loop.fd, &network->dns);
+	pthread_mutex_unlock(&loop.lock);
+
+	uint32_t address = network->link ? network->link->address : 0;
+	if (network->is_published &&
+	    firewall_publish(address, network->ports, network->port_count, false, &err) < 0)
+		vm_log(network->vm, "%s", err.message);
+	if (network->has_policy && firewall_allow(address, NULL, 0, &err) < 0)
+		vm_log(network->vm, "%s", err.message);
+	if (network->member && private_leave(network->member, &err) < 0)
+		vm_log(network->vm, "%s", err.message);
+	for (size_t i = 0; i < network->port_count; i++)
+		close(network->reservations[i]);
+	pool_give_up(&network->link);
+	free(network->ports);
+	free(network->reservations);
+	free(network);
+}
+
+#define auto_network __attribute__((cleanup(network_free)))
+
+static struct network *swap_network(struct vm *vm, struct network *network)
+{
+	pthread_mutex_lock(&vm->daemon->lock);
+	struct network *previous = vm->network;
+	vm->network = network;
+	if (network)
+		vm->address = network->link->address;
+	pthread_mutex_unlock(&vm->daemon->lock);
+	return previous;
+}
+
+void network_disconnect(struct vm *vm)
+{
+	struct network *network = swap_network(vm, NULL);
+	network_free(&network);
+}
+
+static int set_policy(struct network *network, const struct spec *spec, struct error *err)
+{
+	size_t count = json_array_size(spec->allow);
+	if (count == 0 && !network->has_policy)
+		return 0;
+
+	struct destination destinations[MAX_NETWORK_LIST];
+	for (size_t i = 0; i < count; i++)
+		destinations[i] = spec_destination(spec->allow, i);
+	if (firewall_allow(network->link->address, destinations, count, err) < 0)
+		return error_result(err);
+	network->has_policy = count > 0;
+	return 0;
+}
+
+int network_set_policy(struct vm *vm, const struct spec *spec, struct error *err)
+{
+	return vm->network ? set_policy(vm->network, spec, err) : 0;
+}
+
+/* A host port that was picked is kept while it is free. */
+static int reserve_port(const struct spec *spec, size_t index, struct port *port, struct error *err)
+{
+	*port = spec_port(spec->ports, index);
+	if (port->host == 0 && index < json_array_size(spec->last_ports)) {
+		port->host = spec_port(spec->last_ports, index).host;
+		int socket = port_reserve(port, err);
+		if (socket >= 0)
+			return socket;
+		port->host = 0;
+	}
+	return port_reserve(port, err);
+}
+
+/* Returns NULL on failure. Without `needs_all`, a port that cannot be had is only logged. */
+static struct network *reserve_ports(struct vm *vm, const struct spec *spec, bool needs_all,
+				     struct error *err)
+{
+	size_t count = json_array_size(spec->ports);
+	auto_network struct network *network = calloc(1, sizeof(*network));
+	if (!network || !(network->ports = calloc(count + 1, sizeof(*network->ports))) ||
+	    !(network->reservations = calloc(count + 1, sizeof(*network->reservations)))) {
+		error_format_errno(err, "making a network");
+		return NULL;
+	}
+	network->vm = vm;
+
+	for (size_t i = 0; i < count; i++) {
+		struct port port;
+		int socket = reserve_port(spec, i, &port, err);
+		if (socket < 0 && needs_all)
+			return NULL;
+		if (socket < 0) {
+			vm_log(vm, "%s", err->message);
+			continue;
+		}
+		network->ports[network->port_count] = port;
+		network->reservations[network->port_count++] = socket;
+	}
+	return take_ptr(network);
+}
+
+static int join_stack(struct network *network, struct error *err)
+{
+	const struct member *member = &network->vm->member;
+	size_t count = json_array_size(member->aliases);
+	if (!member->stack[0])
+		return 0;
+
+	auto_free const char **names = (const char **)calloc(count + 3, sizeof(*names));
+	if (!names)
+		return error_errno(err, "joining its stack");
+	names[0] = member->service;
+	names[1] = network->vm->name;
+	for (size_t i = 0; i < count; i++)
+		names[i + 2] = json_string_value(json_array_get(member->aliases, i));
+	network->member = private_join(network->link, member->stack, member->index, names, err);
+	return network->member ? 0 : error_result(err);
+}
+
+static int serve_link(struct network *network, const struct spec *spec, struct error *err)
+{
+	const struct link *link = network->link;
+	if (!link)
+		return error_result(err);
+
+	network->tap = (struct watch){ link->tap, on_packet };
+	pthread_mutex_lock(&loop.lock);
+	network->dns = dns_start(loop.fd, link, err);
+	pthread_mutex_unlock(&loop.lock);
+	if (!network->dns || join_stack(network, err) < 0)
+		return error_result(err);
+	return set_policy(network, spec, err);
+}
+
+static int name_ports(struct spec *spec, const struct network *network, struct error *err)
+{
+	auto_json json_t *json = json_copy(spec->json);
+	json_t *ports = json_array();
+
+	for (size_t i = 0; i < network->port_count; i++)
+		json_array_append_new(ports, json_string(port_text(network->ports[i]).text));
+	json_object_set_new(json, "last_ports", ports);
+	return spec_replace(spec, json, err);
+}
+
+int network_connect(struct vm *vm, struct spec *spec, struct error *err)
+{
+	if (vm->network || !spec->has_network)
+		return 0;
+
+	auto_network struct network *network = reserve_ports(vm, spec, true, err);
+	if (!network)
+		return error_result(err);
+	network->link = pool_take(vm->address, err);
+	if (serve_link(network, spec, err) < 0 ||
+	    (network->port_count > 0 && name_ports(spec, network, err) < 0))
+		return error_result(err);
+	swap_network(vm, take_ptr(network));
+	return 0;
+}
+
+static int publish(struct network *network, struct error *err)
+{
+	if (firewall_publish(network->link->address, network->ports, network->port_count, true,
+			     err) < 0)
+		return error_result(err);
+	network->is_published = true;
+	return 0;
+}
+
+void network_resume(struct vm *vm)
+{
+	const struct network *network = vm->network;
+	for (size_t i = 0; network && i < network->port_count; i++)
+		port_opened(&network->ports[i], network->reservations[i]);
+}
+
+int network_publish(struct vm *vm, struct error *err)
+{
+	if (!vm->network || vm->network->is_published || vm->network->port_count == 0)
+		return 0;
+	if (publish(vm->network, err) < 0)
+		return error_result(err);
+	network_resume(vm);
+	return 0;
+}
+
+int network_recover(struct vm *vm, int tap, struct error *err)
+{
+	auto_network struct network *network = reserve_ports(vm, &vm->spec, false, err);
+	if (!network) {
+		close_fd(&tap);
+		return error_result(err);
+	}
+	network->link = tap >= 0 ? pool_adopt(tap, vm->address, err) : pool_take(vm->address, err);
+	if (serve_link(network, &vm->spec, err) < 0 || publish(network, err) < 0)
+		return error_result(err);
+	if (network->link->address != vm->address)
+		conntrack_forget_address(vm->address);
+	swap_network(vm, take_ptr(network));
+	return 0;
+}
+
+void network_describe(const struct vm *vm, json_t *description)
+{
+	const struct network *network = vm->network;
+	json_t *ports = json_array();
+
+	for (size_t i = 0; network && i < network->port_count; i++) {
+		const struct port *port = &network->ports[i];
+		json_array_append_new(ports, json_pack("{ss si si ss}", "ip",
+						       address_text(port->address).text, "host",
+						       port->host, "guest", port->guest, "protocol",
+						       protocol_name(port->protocol)));
+	}
+	json_object_set_new(description, "ip",
+			    network ? json_string(address_text(vm->address).text) : json_null());
+	json_object_set_new(description, "ports", ports);
+}

@@ -1,0 +1,37 @@
+/*
+ * A VM's network: its link, its name server, its policy and its ports. It has one from its start
+ * until it stops, through hibernations and rollbacks. The caller has acquired the VM.
+ */
+#pragma once
+
+#include "daemon/vm/vm.h"
+
+int network_init(const struct daemon *daemon, const char *subnet, struct error *err);
+
+/*
+ * Gives the VM the network that `spec` asks for, unless it has one. Its ports are reserved, and
+ * `spec` is replaced by one that names them, but they lead nowhere until network_publish().
+ */
+int network_connect(struct vm *vm, struct spec *spec, struct error *err);
+int network_publish(struct vm *vm, struct error *err);
+void network_disconnect(struct vm *vm);
+
+/*
+ * For a starting daemon: takes back the `tap` of a VMM, or for -1 makes a new one. A port that has
+ * been taken meanwhile is left out. Once the firewall has recovered, network_resume() is due.
+ */
+int network_recover(struct vm *vm, int tap, struct error *err);
+void network_resume(struct vm *vm);
+
+int network_set_policy(struct vm *vm, const struct spec *spec, struct error *err);
+
+/* The VM's own descriptor, or -1 if it has no network. */
+int network_tap(const struct vm *vm);
+
+/* Has `woken` started on a thread, with a reference to the VM, once a packet waits; or not. */
+int network_await_packet(struct vm *vm, void *(*woken)(void *vm), struct error *err);
+void network_stop_waiting(struct vm *vm);
+void network_drop_packets(const struct vm *vm);
+
+/* Under daemon->lock: adds `ip` and `ports`, as docs/socket.yaml describes them. */
+void network_describe(const struct vm *vm, json_t *description);

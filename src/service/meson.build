@@ -1,0 +1,1 @@
+service_sources = files('name_lock.c', 'prometheus.c')

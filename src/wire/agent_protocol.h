@@ -1,0 +1,183 @@
+/*
+ * What the host and the guest's agent say to each other over vsock. Agents live on inside
+ * snapshots, so nothing here is ever renumbered or redefined; it is only added to.
+ *
+ * The host opens one connection to AGENT_PORT per request. Both sides send frames: a header, then
+ * `size` bytes. Integers are little-endian. The host's first frame is the request, whose payload
+ * is a list of NUL-terminated "key=value" fields. Keys may repeat, numbers are decimal, flags are
+ * "1", unknown keys are ignored, and "version" is always present. The agent's first frame is
+ * AGENT_OK or AGENT_ERROR; it answers a request that it does not know with AGENT_ERROR.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#define AGENT_PROTOCOL_VERSION 1
+#define AGENT_PORT 1024
+
+/* The kernel runs the agent from here, in the initramfs. The root disk is /dev/vda, ext4. */
+#define AGENT_PATH "/vmfork-agent"
+/* Kernel modules in the initramfs, which the agent loads first, in sorted order. */
+#define AGENT_MODULES_DIR "/vmfork-modules"
+
+/* Of a command whose image and caller give none. The agent adds a directory of its own to any. */
+#define AGENT_USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/*
+ * A command for AGENT_EXEC. It joins its standard streams to the TCP port of the guest's loopback
+ * that its argument names, until the server closes.
+ */
+#define AGENT_CONNECT_COMMAND "/run/vmfork/connect"
+
+/*
+ * Ports on the host (CID 2) that the VMM serves itself. These connections carry plain bytes, and
+ * stay open in a clone.
+ *
+ * The agent connects to HOST_PORT_LOG once it listens on AGENT_PORT; the VMM holds the host's
+ * connections back until then. What it writes there is appended to the VM's log.
+ *
+ * Before it powers off because the main command ended, it writes that command's exit status, as
+ * one byte, to HOST_PORT_EXIT_STATUS, and waits for the VMM to close that connection.
+ */
+#define HOST_PORT_LOG 1
+#define HOST_PORT_EXIT_STATUS 2
+
+struct agent_frame_header {
+	uint32_t type;
+	uint32_t size;
+};
+
+#define AGENT_MAX_REQUEST (2U << 20)
+#define AGENT_MAX_PAYLOAD (64U << 10) /* Of every frame but a request. */
+
+/* How much stdin the host may have sent beyond what the agent has acknowledged. */
+#define AGENT_STDIN_WINDOW (256U << 10)
+
+/* How much output a session keeps while it has no client. */
+#define AGENT_SESSION_BACKLOG (1U << 20)
+
+/* The most children that a guest may ask for at once. */
+#define AGENT_MAX_FORK_COUNT 1024
+
+enum agent_frame_type {
+	/*
+	 * The first request after a boot: mount the root disk and take an identity.
+	 * Fields: those of AGENT_CLONED but "time_ns"; the flag "keep_run" (/run is the disk's, not
+	 * a tmpfs); "volume"... (NAME:PATH), which are on the device "volume_disk"; and
+	 * "directory", which is made if it is missing.
+	 */
+	AGENT_BOOT = 1,
+
+	/*
+	 * The first request after a fork, restore or rollback. Every connection accepted before
+	 * this one belongs to the original: the agent closes those and leaves their processes
+	 * running. It replies after it has reseeded the kernel's RNG, set the clock and hostname,
+	 * rewritten /run/vmfork/identity and run the fork hooks. If there are any of those, it
+	 * first sends AGENT_RUNNING_HOOKS.
+	 * Fields: "id", "hostname", "parent" (may be empty), "index", "time_ns" (the wall clock),
+	 * "seed" (64 hex digits), "allow_fork" (0 or 1: whether AGENT_SERVE_FORKS will come;
+	 * without it, as before), and the flag "asked" (a guest asked for this VM).
+	 */
+	AGENT_CLONED = 2,
+
+	/*
+	 * Runs a command. AGENT_OK means that execve() succeeded. Stream frames follow, the last
+	 * being AGENT_EXIT. If the host closes the connection before that, the command and its
+	 * descendants are killed, unless it is the main command.
+	 * Fields: "arg"..., "env"... (K=V; the last wins), "cwd", "user" (USER[:GROUP], names or
+	 * numbers), "timeout_ms", "rows", "cols", "stop_signal" (a shutdown sends it to the main
+	 * command, and ends the rest once that has ended), and the flags "stdin" (or /dev/null),
+	 * "tty", "detach" (the connection ends at AGENT_OK and the command lives on), "main"
+	 * (its output also goes to the log, and the VM shuts down when it ends) and "allow_fork"
+	 * (the vmfork command is on its PATH even if "env" sets that).
+	 */
+	AGENT_EXEC = 3,
+
+	/*
+	 * Copy a file or tree into or out of the guest. See wire/file_tree.h. Fields: "path"; and
+	 * for the first, "user" (who is to own it) and the flag "parents" (made if missing, for
+	 * root) or "own_parents" (the same, for that user).
+	 */
+	AGENT_PUT = 4,
+	AGENT_GET = 5,
+
+	/* Ends every process, flushes the disk and powers off. Field: "grace_ms". */
+	AGENT_SHUTDOWN = 6,
+
+	/*
+	 * As AGENT_EXEC, with the field "session", a name. When its connection closes, here or
+	 * because this is a clone, the command lives on with its stdin open and its output kept.
+	 * The last frame may be AGENT_DETACHED. The name is free once AGENT_EXIT has been sent.
+	 */
+	AGENT_SESSION = 7,
+
+	/*
+	 * Takes over a session. AGENT_OK carries a struct agent_attached; the output that was kept
+	 * follows, and then it goes on as AGENT_SESSION. Fields: "session", "rows", "cols".
+	 */
+	AGENT_ATTACH = 8,
+
+	/*
+	 * Stays open, replacing any earlier one, for this exchange, any number of times:
+	 *   agent: AGENT_FORK_WANTED.
+	 *   host:  AGENT_FORK_BEGIN, once nothing else can clone the VM.
+	 *   agent: AGENT_OK with a u32, the number of children. 0 ends the exchange.
+	 *   host:  AGENT_FORK_END, empty if it has forked, or else with the reason.
+	 *   agent: AGENT_OK, after which others may clone the VM again.
+	 * A child's own AGENT_SERVE_FORKS tells it that the whole fork has succeeded.
+	 */
+	AGENT_SERVE_FORKS = 9,
+
+	/*
+	 * The first request after a hibernation. The agent closes the earlier connections, as for
+	 * AGENT_CLONED, and sets the clock. Field: "time_ns".
+	 */
+	AGENT_WOKEN = 10,
+
+	/* Makes a program PID 1, with the agent beside it. Field: "path". */
+	AGENT_START_INIT = 11,
+
+	AGENT_OK = 32,
+	/* u32: the exit status that fits (125, 126 or 127); then a message, with no NUL. */
+	AGENT_ERROR = 33,
+	AGENT_RUNNING_HOOKS = 34,
+
+	/* From the host, during AGENT_EXEC. */
+	AGENT_STDIN = 48,  /* Bytes; an empty frame is end of file. */
+	AGENT_SIGNAL = 49, /* u32. */
+	AGENT_RESIZE = 50, /* u16 rows, u16 columns. */
+	/* u32: 0. Asks for AGENT_DETACHED once a session has read its input and waits for more. */
+	AGENT_DETACH = 51,
+
+	/* From the agent, during AGENT_EXEC. */
+	AGENT_STDOUT = 64,
+	AGENT_STDERR = 65,
+	AGENT_STDIN_ACK = 66, /* u32: a count of further bytes consumed or discarded. */
+	AGENT_EXIT = 67,      /* A struct agent_exit. */
+	AGENT_DETACHED = 68,  /* u32: AGENT_DETACHED_* flags. */
+
+	/* Types from here to 95 belong to wire/file_tree.h. */
+	AGENT_FILE_TREE_FIRST = 80,
+
+	/* During AGENT_SERVE_FORKS. */
+	AGENT_FORK_WANTED = 96,
+	AGENT_FORK_BEGIN = 97,
+	AGENT_FORK_END = 98,
+};
+
+struct agent_exit {
+	uint32_t status; /* Its own, or 128 + signal. */
+	uint32_t flags;
+};
+
+#define AGENT_EXIT_TIMED_OUT 1U
+
+struct agent_attached {
+	uint64_t dropped; /* Bytes of output that were lost since it last had a client. */
+	uint64_t flags;
+};
+
+#define AGENT_ATTACHED_STDIN 1U
+#define AGENT_ATTACHED_TTY 2U
+
+#define AGENT_DETACHED_TAKEN_OVER 1U

@@ -1,0 +1,9 @@
+wire_sources = files('file_tree_receive.c', 'file_tree_send.c', 'file_tree_wire.c', 'frame.c')
+
+socket_tables = custom_target(
+  input: ['../../tools/lib/socket_tables.py', '../../docs/socket.yaml'],
+  output: ['socket_tables.h', 'socket.json'],
+  command: [python, '@INPUT@', '@OUTPUT@'],
+  install: true,
+  install_dir: [false, get_option('datadir') / 'vmfork'],
+)
