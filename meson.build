@@ -8,6 +8,8 @@ project('vmfork', 'c',
 add_project_arguments(
   '-D_GNU_SOURCE', '-DVMFORK_VERSION="@0@"'.format(meson.project_version()),
   '-Wshadow', '-Wvla', '-Wformat=2', '-Wmissing-prototypes', '-Wno-missing-field-initializers',
+  # An object then names no checkout, so ccache can give it to any.
+  '-fdebug-prefix-map=@0@=.'.format(meson.project_build_root()),
   language: 'c',
 )
 

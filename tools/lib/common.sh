@@ -4,6 +4,8 @@
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 CACHE=${VMFORK_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/vmfork}
 export ROOT CACHE
+# meson compiles through ccache where it finds it.
+export CCACHE_DIR=$CACHE/ccache
 
 say() { printf '==> %s\n' "$*" >&2; }
 

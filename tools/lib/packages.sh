@@ -3,7 +3,7 @@
 # What the project needs from Debian, and how to get it. Needs common.sh.
 
 BUILD_PACKAGES=(
-	gcc libc6-dev make meson ninja-build pkg-config python3-yaml
+	gcc ccache libc6-dev make meson ninja-build pkg-config python3-yaml
 	liburing-dev libcap-dev libjansson-dev libxxhash-dev libzstd-dev libcmocka-dev
 	libnl-route-3-dev libnl-nf-3-dev libnftables-dev
 	libarchive-dev libext2fs-dev comerr-dev libseccomp-dev libyaml-dev nettle-dev
