@@ -51,3 +51,5 @@ foreach name, sources : unit_tests
   test(name, executable('test_' + name, 'test_' + name + '.c', sources,
     link_with: [sanitized_lib, sanitized_base], link_args: sanitizers, kwargs: sanitized), timeout: 120)
 endforeach
+
+test('check_calls', python, args: ['-B', files('test_check_calls.py')])

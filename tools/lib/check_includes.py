@@ -1,6 +1,6 @@
 """Checks that includes point one way, between folders and between headers.
 
-Run from the top of the checkout. docs/architecture.md draws the same table.
+Run from the top of the checkout. The table is in folders.py.
 """
 
 import graphlib
@@ -8,29 +8,8 @@ import re
 import sys
 from pathlib import Path
 
-# What each folder may include besides itself, src/base, src/wire and the system's headers.
-MAY_INCLUDE = {
-    "src/base": "",
-    "src/wire": "",
-    "src/service": "",
-    "src/memory": "",
-    "src/snapshot": "",
-    "src/machine": "src/memory src/snapshot",
-    "src/devices": "src/memory src/snapshot",
-    "src/vmm": "src/machine src/devices src/memory src/snapshot",
-    "src/store": "",
-    "src/convert": "",
-    "src/image": "src/store src/convert",
-    "src/net": "",
-    "src/daemon": "src/service src/store src/image src/net src/snapshot",
-    "src/lib": "include",
-    "src/sandbox": "include src/service",
-    "tools/vmctl": "include",
-    "tools/vmctl/compose": "include tools/vmctl",
-    "guest/agent": "",
-    "guest/probe": "",
-    "include": "",
-}
+from folders import MAY_USE, folder_allows, folder_of
+
 SEARCHED = Path("src"), Path("include"), Path("tools/vmctl")
 
 
@@ -45,29 +24,26 @@ def includes_of(path: Path) -> list[Path]:
     return found
 
 
-def folder_of(path: Path) -> str:
-    """The nearest folder above it that is in the table."""
-    return next((str(each) for each in path.parents if str(each) in MAY_INCLUDE), str(path.parent))
-
-
-def main() -> None:
+def include_graph() -> dict[Path, list[Path]]:
     sources = (
         path for top in ("src", "include", "guest", "tools") for path in Path(top).rglob("*.[ch]")
     )
-    graph = {path: includes_of(path) for path in sorted(sources)}
+    return {path: includes_of(path) for path in sorted(sources)}
+
+
+def main() -> None:
+    graph = include_graph()
     problems = []
 
     for path, headers in graph.items():
         folder = folder_of(path)
-        if folder not in MAY_INCLUDE:
-            problems.append(f"{path}: {folder} is not in the table of {sys.argv[0]}")
+        if folder not in MAY_USE:
+            problems.append(f"{path}: {folder} is not in the table of tools/lib/folders.py")
             continue
-        allowed = {folder, "src/base", *MAY_INCLUDE[folder].split()}
-        allowed |= set() if folder == "src/base" else {"src/wire"}
         problems += (
             f"{path}: {folder} may not include {header}"
             for header in headers
-            if folder_of(header) not in allowed
+            if not folder_allows(path, header)
         )
     try:
         graphlib.TopologicalSorter(graph).prepare()
