@@ -98,7 +98,7 @@ vmctl = executable('vmctl', vmctl_sources, link_with: [libvmfork, base], depende
 
 if get_option('sandbox')
   subdir('src/sandbox')
-  executable('vmfork-sandboxd', sandbox_service_sources, sandbox_parser_sources, link_with: [libvmfork, base],
+  executable('vmfork-sandboxd', sandbox_service_sources, sandbox_parser_sources, service_sources, link_with: [libvmfork, base],
     dependencies: sandbox_libraries, install: true, install_rpath: rpath, kwargs: program)
 endif
 

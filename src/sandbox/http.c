@@ -227,7 +227,7 @@ static void refuse(struct request *request, const struct error *err)
 	if (refusal->status == MHD_HTTP_METHOD_NOT_ALLOWED)
 		http_add_header(request, "Allow", request->allow);
 	if (refusal->status == MHD_HTTP_INTERNAL_SERVER_ERROR)
-		daemon_log("%s: %s", json_text(request->operation, "operationId"), err->message);
+		daemon_log("%s: %s", request->name, err->message);
 }
 
 static enum MHD_Result answer(struct exchange *exchange)

@@ -21,11 +21,12 @@ struct request {
 	int socket;
 
 	/* Set by whoever routes it. */
+	const char *name; /* For the log. */
 	route_fn *run;
 	take_fn *take;
 	uint64_t max_body;
 	struct tenant tenant; /* Its name is empty unless the request counts against it. */
-	const json_t *operation;
+	const struct operation *operation;
 	json_t *params; /* From the path, the query and the headers. */
 	json_t *body;
 	char allow[64]; /* The methods that the path does have. */

@@ -183,7 +183,6 @@ static int start(struct error *err)
 	auto_bytes struct bytes bound = { 0 };
 	int listener;
 
-	routes_init();
 	if (tenants_load(settings.token_file, err) < 0 ||
 	    (listener = listen_on(address, &bound, err)) < 0 || open_store(err) < 0 ||
 	    channels_init(err) < 0 || leases_load(err) < 0 || templates_load(err) < 0 ||

@@ -1,14 +1,15 @@
 openapi = custom_target(
   input: ['../../tools/lib/openapi_tables.py', '../../docs/openapi.yaml'],
   output: ['openapi.h', 'openapi.json'],
-  command: [python, '@INPUT@', '@OUTPUT@'],
+  depend_files: '../../tools/lib/schema_tables.py',
+  command: [python, '-B', '@INPUT@', '@OUTPUT@'],
   install: true,
   install_dir: [false, get_option('datadir') / 'vmfork'],
 )
 
 # These read untrusted text, and need nothing else of the service.
 sandbox_parser_sources = files(
-  'bytes.c', 'dockerfile.c', 'dockerfile_copy.c', 'reply.c', 'schema.c', 'tenants.c', 'words.c',
+  'bytes.c', 'dockerfile.c', 'dockerfile_copy.c', 'formats.c', 'reply.c', 'tenants.c', 'words.c',
 )
 
 sandbox_service_sources = [openapi[0]] + files(

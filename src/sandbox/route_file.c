@@ -55,7 +55,7 @@ int route_read_file(struct request *request, struct error *err)
 	return 0;
 }
 
-int take_file(struct request *request, const char *data, size_t size, struct error *err)
+int take_write_file(struct request *request, const char *data, size_t size, struct error *err)
 {
 	struct vmfork_error *error = NULL;
 	if (open_file(request, VMFORK_FILE_WRITE, err) < 0)

@@ -1,21 +1,21 @@
 #include "sandbox/routes.h"
 
 #include "sandbox/backend.h"
+#include "sandbox/formats.h"
 #include "sandbox/leases.h"
 #include "sandbox/openapi.h"
 #include "sandbox/preview.h"
-#include "sandbox/schema.h"
 
 #define MAX_FILE (64 * GIB)
 #define HEALTH_TIMEOUT_MS 5000
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-static json_t *document;
-
 static int route_describe(struct request *request, struct error *err)
 {
+	struct bytes document = { 0 };
 	(void)err;
-	return http_reply(request, 200, json_incref(document));
+	bytes_format(&document, "%s\n", OPENAPI_JSON);
+	return http_reply_bytes(request, "application/json", &document);
 }
 
 static int route_health(struct request *request, struct error *err)
@@ -27,16 +27,16 @@ static int route_health(struct request *request, struct error *err)
 	return http_reply(request, 200, json_pack("{ss}", "version", VMFORK_VERSION));
 }
 
-/* Each operationId is the name of a function. */
-static const struct {
-	const char *id;
+/* tools/lib/openapi_tables.py makes one of each operation in docs/openapi.yaml. */
+static const struct operation {
+	const char *name, *method, *pattern;
+	const struct field *params; /* In the path, the query and the headers. */
+	const char *const *query_names, *const *header_names; /* Each list ends with NULL. */
+	bool is_public;
 	route_fn *run;
+	const struct field *body; /* If it is JSON. */
+	take_fn *take;		  /* If it is anything else. */
 } operations[] = { OPENAPI_OPERATIONS };
-
-void routes_init(void)
-{
-	document = allocated(json_loads(OPENAPI_JSON, 0, NULL));
-}
 
 json_t *request_lease(const struct request *request, struct error *err)
 {
@@ -79,126 +79,88 @@ static json_t *match(const char *pattern, const char *target)
 	return !*target || *target == '?' ? take_ptr(params) : NULL;
 }
 
-static const json_t *find_path(struct request *request)
+/* Also lists the path's methods in `allow`. */
+static const struct operation *find_operation(struct request *request)
 {
-	const char *pattern;
-	const json_t *path;
+	const char *method = strcmp(request->method, "HEAD") == 0 ? "GET" : request->method;
+	char *end = request->allow;
 
-	json_object_foreach (json_object_get(document, "paths"), pattern, path)
-		if ((request->params = match(pattern, request->target)))
-			return path;
+	for (size_t i = 0; i < ARRAY_SIZE(operations); i++) {
+		auto_json json_t *params = match(operations[i].pattern, request->target);
+		if (params && strcasecmp(operations[i].method, method) == 0) {
+			request->params = take_ptr(params);
+			return &operations[i];
+		}
+		if (params)
+			end = stpcpy(stpcpy(end, request->allow[0] ? ", " : ""),
+				     operations[i].method);
+	}
 	return NULL;
 }
 
-static void find_operation(struct request *request, const json_t *path)
+static int take_parameters(struct request *request, struct error *err)
 {
-	const char *method = strcmp(request->method, "HEAD") == 0 ? "GET" : request->method, *key;
-	const json_t *operation;
-	char *end = request->allow;
+	const struct operation *operation = request->operation;
+	const json_t *value;
+	const char *key;
 
-	json_object_foreach ((json_t *)path, key, operation) {
-		if (!json_is_object(operation))
-			continue;
-		if (strcasecmp(key, method) == 0)
-			request->operation = operation;
-		end = stpcpy(end, end == request->allow ? "" : ", ");
-		for (const char *c = key; *c; c++)
-			*end++ = (char)toupper((unsigned char)*c);
+	for (const char *const *name = operation->query_names; name && *name; name++)
+		json_object_set_new(request->params, *name, http_query(request, *name));
+	for (const char *const *name = operation->header_names; name && *name; name++)
+		json_object_set_new(request->params, *name,
+				    json_string_nocheck(http_header(request, *name)));
+	json_object_foreach (request->params, key, value) {
+		auto_json json_t *valid =
+			json_stringn(json_string_value(value), json_string_length(value));
+		if (!valid)
+			return error_set(err, EINVAL, "the parameter %s is not UTF-8", key);
 	}
+	return schema_check(operation->params, request->params, "parameter", err);
 }
 
-static int take_parameter(struct request *request, const json_t *parameter, struct error *err)
-{
-	const char *name = json_text(parameter, "name");
-	auto_json json_t *given = json_text_is(parameter, "in", "path")
-					  ? json_incref(json_object_get(request->params, name))
-				  : json_text_is(parameter, "in", "query")
-					  ? http_query(request, name)
-					  : json_string_nocheck(http_header(request, name));
-	if (!given)
-		return json_flag(parameter, "required")
-			       ? error_set(err, EINVAL, "the parameter %s is missing", name)
-			       : 0;
-
-	auto_json json_t *valid = json_stringn(json_string_value(given), json_string_length(given));
-	if (!valid)
-		return error_set(err, EINVAL, "the parameter %s is not UTF-8", name);
-	json_t *value = schema_apply(json_object_get(parameter, "schema"), valid, name, err);
-	return value ? json_object_set_new(request->params, name, value) : error_result(err);
-}
-
-static int take_parameters(struct request *request, const json_t *owner, struct error *err)
-{
-	const json_t *list = json_object_get(owner, "parameters");
-	for (size_t i = 0; i < json_array_size(list); i++)
-		if (take_parameter(request, json_array_get(list, i), err) < 0)
-			return error_result(err);
-	return 0;
-}
-
-static int parse_body(struct request *request, const json_t *schema, struct error *err)
+static int run_with_body(struct request *request, struct error *err)
 {
 	const char *text = bytes_text(&request->content);
 	size_t skipped = starts_with(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+	size_t size = request->content.size - skipped;
 	size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
 	json_error_t problem = { 0 };
 
-	auto_json json_t *given =
-		strspn(text + skipped, " \t\r\n") == request->content.size - skipped
-			? json_object()
-			: json_loadb(text + skipped, request->content.size - skipped, flags,
-				     &problem);
+	bool is_blank = strspn(text + skipped, " \t\r\n") == size;
+	request->body =
+		is_blank ? json_object() : json_loadb(text + skipped, size, flags, &problem);
 	bytes_free(&request->content);
-	if (!given)
+	if (!request->body)
 		return error_set(err, EINVAL, "the body is not valid JSON: line %d: %s",
 				 problem.line, problem.text);
-	request->body = schema_apply(schema, given, NULL, err);
-	return request->body ? 0 : error_result(err);
-}
-
-static route_fn *function_of(const json_t *operation)
-{
-	size_t i = 0;
-	while (!json_text_is(operation, "operationId", operations[i].id))
-		i++;
-	return operations[i].run;
-}
-
-static int run_operation(struct request *request, struct error *err)
-{
-	json_t *schema;
-	if (json_unpack((json_t *)request->operation, "{s{s{s{so}}}}", "requestBody", "content",
-			"application/json", "schema", &schema) == 0 &&
-	    parse_body(request, schema, err) < 0)
+	if (!json_is_object(request->body))
+		return error_set(err, EINVAL, "the type of the body must be object");
+	if (schema_check(request->operation->body, request->body, "field", err) < 0)
 		return error_result(err);
-	return function_of(request->operation)(request, err);
+	return request->operation->run(request, err);
 }
 
 int routes_find(struct request *request, struct error *err)
 {
+	request->name = "preview";
 	request->max_body = MAX_BODY;
 	if (preview_is_meant(request))
 		return preview_admit(request, err);
 
-	const json_t *path = find_path(request);
-	find_operation(request, path);
-	if (!json_object_get(request->operation, "security") && authenticate(request, err) < 0)
+	const struct operation *operation = request->operation = find_operation(request);
+	if (!(operation && operation->is_public) && authenticate(request, err) < 0)
 		return error_result(err);
-	if (!path)
+	if (!operation && !request->allow[0])
 		return error_set(err, ENOENT, "no such route: %.200s; /openapi.json lists them",
 				 request->target);
-	if (!request->operation)
+	if (!operation)
 		return error_set(err, EBADRQC, "this route takes %s, not %.20s", request->allow,
 				 request->method);
 
-	request->run = run_operation;
-	if (!json_object_get(request->operation, "requestBody")) {
-		request->max_body = request->tenant.name[0] ? MIB : 0;
-	} else if (function_of(request->operation) == route_write_file) {
-		request->take = take_file;
-		request->max_body = MAX_FILE;
-	}
-	if (take_parameters(request, path, err) < 0)
-		return error_result(err);
-	return take_parameters(request, request->operation, err);
+	request->name = operation->name;
+	request->run = operation->body ? run_with_body : operation->run;
+	request->take = operation->take;
+	if (!operation->body)
+		request->max_body = operation->take ? MAX_FILE : operation->is_public ? 0 : MIB;
+	return take_parameters(request, err);
 }

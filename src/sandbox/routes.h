@@ -6,8 +6,6 @@
 /* Of a body that is held in memory. */
 #define MAX_BODY (32 * MIB)
 
-void routes_init(void);
-
 /* Finds the request's operation and tenant, and checks its parameters. */
 route_fn routes_find;
 
@@ -24,6 +22,6 @@ route_fn route_list_sandboxes, route_create_sandbox, route_get_sandbox, route_de
 route_fn route_exec, route_start_session, route_talk_to_session, route_kill_session;
 /* route_file.c */
 route_fn route_read_file, route_write_file;
-take_fn take_file;
+take_fn take_write_file;
 /* preview.c and metrics.c */
 route_fn route_create_preview, route_metrics;

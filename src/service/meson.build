@@ -1,1 +1,1 @@
-service_sources = files('name_lock.c', 'prometheus.c')
+service_sources = files('name_lock.c', 'prometheus.c', 'schema.c')

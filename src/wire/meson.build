@@ -3,7 +3,8 @@ wire_sources = files('file_tree_receive.c', 'file_tree_send.c', 'file_tree_wire.
 socket_tables = custom_target(
   input: ['../../tools/lib/socket_tables.py', '../../docs/socket.yaml'],
   output: ['socket_tables.h', 'socket.json'],
-  command: [python, '@INPUT@', '@OUTPUT@'],
+  depend_files: '../../tools/lib/schema_tables.py',
+  command: [python, '-B', '@INPUT@', '@OUTPUT@'],
   install: true,
   install_dir: [false, get_option('datadir') / 'vmfork'],
 )

@@ -1,25 +1,19 @@
 /* What tenants and guests send to vmfork-sandboxd: bodies, Dockerfiles, HTTP replies and output. */
 #include "fuzz.h"
 #include "sandbox/dockerfile.h"
+#include "sandbox/formats.h"
 #include "sandbox/openapi.h"
 #include "sandbox/reply.h"
-#include "sandbox/schema.h"
+
+static const struct field *const template_fields = OPENAPI_TEMPLATE_FIELDS;
 
 static void take_template(json_t *given)
 {
-	/* Volatile, or the leak checker finds nothing that still points at it. */
-	static json_t *volatile api;
-	static json_t *schema;
+	auto_json json_t *spec = given;
 	struct error err;
 
-	if (!schema)
-		require(json_unpack(api = json_loads(OPENAPI_JSON, 0, NULL),
-				    "{s{s{s{s{s{s{so}}}}}}}", "paths", "/v1/templates", "post",
-				    "requestBody", "content", "application/json", "schema",
-				    &schema) == 0);
-	auto_json json_t *spec = given ? schema_apply(schema, given, NULL, &err) : NULL;
-	json_decref(given);
-	if (!json_object_get(spec, "dockerfile"))
+	if (!accepted(schema_check(template_fields, spec, "field", &err), &err) ||
+	    !json_object_get(spec, "dockerfile"))
 		return;
 
 	auto_json json_t *process = json_pack("{s{}}", "env");

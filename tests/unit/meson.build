@@ -39,7 +39,7 @@ unit_tests = {
 }
 
 if get_option('sandbox')
-  sanitized_sandbox = static_library('sanitized_sandbox', sandbox_parser_sources,
+  sanitized_sandbox = static_library('sanitized_sandbox', sandbox_parser_sources, service_sources,
     kwargs: sanitized + {'dependencies': sandbox_libraries})
   foreach name : ['dockerfile', 'sandbox_input']
     test(name, executable('test_' + name, 'test_' + name + '.c', link_args: sanitizers,

@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from schema_tables import Schema, Tables
+
+TABLES = Tables(adds_defaults=True)
 
 
 def check(node: Any) -> None:
@@ -16,6 +19,28 @@ def check(node: Any) -> None:
             check(item)
 
 
+def operation(method: str, pattern: str, path: Schema) -> str:
+    """A `struct operation` of the service's router."""
+    described = path[method]
+    name = described["operationId"]
+    parameters = path.get("parameters", []) + described.get("parameters", [])
+    parts = [f'"{name}"', f'"{method.upper()}"', f'"{pattern}"']
+    parts.append(f".params = {TABLES.parameters(parameters)}")
+    for place in ("query", "header"):
+        if names := "".join(f'"{each["name"]}", ' for each in parameters if each["in"] == place):
+            parts.append(f".{place}_names = (const char *const[]){{ {names}NULL }}")
+    if "security" in described:
+        parts.append(".is_public = true")
+
+    parts.append(f".run = route_{name}")
+    content = described.get("requestBody", {}).get("content", {})
+    if "application/json" in content:
+        parts.append(f".body = {TABLES.fields(content['application/json']['schema'])}")
+    elif content:
+        parts.append(f".take = take_{name}")
+    return f"{{ {', '.join(parts)} }}"
+
+
 def main() -> None:
     source, header_path, json_path = map(Path, sys.argv[1:])
     api = yaml.safe_load(source.read_text())
@@ -24,14 +49,22 @@ def main() -> None:
     api["components"] = {key: part for key, part in api["components"].items() if key[:2] != "x-"}
     json_path.write_text(json.dumps(api, indent=1) + "\n")
 
-    paths = api["paths"].values()
-    names = [each["operationId"] for path in paths for each in path.values() if "responses" in each]
-    operations = ", ".join(f'{{ "{name}", route_{name} }}' for name in names)
+    paths = api["paths"]
+    operations = ", \\\n".join(
+        operation(method, pattern, path)
+        for pattern, path in paths.items()
+        for method in path
+        if method != "parameters"
+    )
+    template = paths["/v1/templates"]["post"]["requestBody"]["content"]["application/json"]
     lines = [
         "/* Made from docs/openapi.yaml. */",
         "#pragma once",
+        "/* NOLINTBEGIN */",
         f"#define OPENAPI_OPERATIONS {operations}",
+        f"#define OPENAPI_TEMPLATE_FIELDS {TABLES.fields(template['schema'])}",
         f"#define OPENAPI_JSON {json.dumps(json.dumps(api, separators=(',', ':')))}",
+        "/* NOLINTEND */",
     ]
     header_path.write_text("\n".join([*lines, ""]))
 

@@ -3,56 +3,9 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 import yaml
-
-Schema = dict[str, Any]
-
-# The constants of src/daemon/api/params.h, by a schema's type and format.
-KINDS = {
-    "boolean": "FLAG",
-    "integer": "INTEGER",
-    "integer bytes": "SIZE",
-    "string": "TEXT",
-    "string name": "NAME",
-    "string path": "PATH",
-    "string signal": "SIGNAL",
-    "string restart": "RESTART",
-    "object": "LABELS",
-    "array string": "TEXTS",
-    "array string variable": "ENV",
-    "array string destination": "DESTINATIONS",
-    "array string port": "PORTS",
-    "array object": "OBJECTS",
-}
-BOUNDS = {"min": ("minimum", "minLength", "minItems"), "max": ("maximum", "maxLength", "maxItems")}
-
-
-def kind_of(schema: Schema) -> str:
-    inner = kind_of(schema["items"]) if "items" in schema else schema.get("format", "")
-    return f"{schema['type']} {inner}".strip()
-
-
-def param(name: str, schema: Schema, required: bool) -> str:
-    kind = "CHOICE" if "enum" in schema else KINDS[kind_of(schema)]
-    fields = [f'"{name}"', f"PARAM_{kind}", f".required = {int(required)}"]
-    for field, keywords in BOUNDS.items():
-        fields += (f".{field} = {schema[word]}" for word in keywords if word in schema)
-    if kind == "CHOICE":
-        *first, last = schema["enum"]
-        fields.append(f'.choices = "{", ".join(first)} or {last}"')
-    if kind == "OBJECTS":
-        item = schema["items"]
-        rows = [
-            param(key, each, key in item["required"]) for key, each in item["properties"].items()
-        ]
-        fields.append(f".fields = {table(rows)}")
-    return f"{{ {', '.join(fields)} }}"
-
-
-def table(rows: list[str]) -> str:
-    return "(const struct param[]){ " + ", \\\n\t".join([*rows, "{ NULL }"]) + " }"
+from schema_tables import Schema, Tables
 
 
 def header(api: Schema) -> str:
@@ -62,10 +15,8 @@ def header(api: Schema) -> str:
     lines += (f"#define RPC_{name} ({error['code']})" for name, error in errors.items())
     pairs = (f"{{ RPC_{name}, {errno} }}" for name in errors for errno in errors[name]["x-errno"])
     lines.append(f"#define RPC_ERRORS {', '.join(pairs)}")
-    methods = []
-    for method in api["methods"]:
-        rows = [param(p["name"], p["schema"], p.get("required", False)) for p in method["params"]]
-        methods.append(f'{{ "{method["name"]}", {table(rows)} }}')
+    tables = Tables(adds_defaults=False, map_format="map")
+    methods = (f'{{ "{m["name"]}", {tables.parameters(m["params"])} }}' for m in api["methods"])
     lines.append(f"#define API_METHODS {', '.join(methods)}")
     return "\n".join([*lines, "/* NOLINTEND */", ""])
 
