@@ -9,32 +9,18 @@ openapi = custom_target(
 
 # These read untrusted text, and need nothing else of the service.
 sandbox_parser_sources = files(
-  'bytes.c', 'dockerfile.c', 'dockerfile_copy.c', 'formats.c', 'reply.c', 'tenants.c', 'words.c',
+  'util/bytes.c', 'util/formats.c', 'http/reply.c',
+  'dockerfile/copy.c', 'dockerfile/dockerfile.c', 'dockerfile/words.c',
 )
-
 sandbox_service_sources = [openapi[0]] + files(
-  'backend.c',
-  'build.c',
-  'channel.c',
-  'claim.c',
-  'http.c',
-  'leases.c',
-  'listen.c',
+  'util/backend.c', 'util/channel.c', 'util/metrics.c', 'util/settings.c', 'util/state.c',
+  'model/build.c', 'model/leases.c', 'model/pool.c', 'model/publish.c', 'model/reconcile.c',
+  'model/sandboxes.c', 'model/source.c', 'model/table.c', 'model/template_vm.c', 'model/templates.c',
+  'model/tenants.c',
+  'http/listen.c', 'http/proxy.c', 'http/server.c',
+  'routes/command.c', 'routes/file.c', 'routes/preview.c', 'routes/router.c', 'routes/sandbox.c',
+  'routes/status.c', 'routes/template.c',
   'main.c',
-  'metrics.c',
-  'pool.c',
-  'pool_keeper.c',
-  'preview.c',
-  'proxy.c',
-  'reconcile.c',
-  'route_command.c',
-  'route_file.c',
-  'route_sandbox.c',
-  'route_template.c',
-  'routes.c',
-  'source.c',
-  'state.c',
-  'templates.c',
 )
 sandbox_libraries = [
   threads, jansson, nettle, dependency('libmicrohttpd'), meson.get_compiler('c').find_library('http_parser'),

@@ -1,9 +1,9 @@
 /* What tenants and guests send to vmfork-sandboxd: bodies, Dockerfiles, HTTP replies and output. */
 #include "fuzz.h"
-#include "sandbox/dockerfile.h"
-#include "sandbox/formats.h"
+#include "sandbox/dockerfile/dockerfile.h"
+#include "sandbox/http/reply.h"
 #include "sandbox/openapi.h"
-#include "sandbox/reply.h"
+#include "sandbox/util/formats.h"
 
 static const struct field *const template_fields = OPENAPI_TEMPLATE_FIELDS;
 

@@ -5,8 +5,8 @@
 
 #include <cmocka.h>
 
-#include "sandbox/bytes.h"
-#include "sandbox/dockerfile.h"
+#include "sandbox/dockerfile/dockerfile.h"
+#include "sandbox/util/bytes.h"
 
 static struct error err;
 

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "sandbox/reply.h"
+#include "sandbox/http/reply.h"
 
 #define BAD "\xef\xbf\xbd"
 

@@ -50,17 +50,15 @@ def main() -> None:
     json_path.write_text(json.dumps(api, indent=1) + "\n")
 
     paths = api["paths"]
-    operations = ", \\\n".join(
-        operation(method, pattern, path)
-        for pattern, path in paths.items()
-        for method in path
-        if method != "parameters"
-    )
+    found = [(key, url) for url, path in paths.items() for key in path if key != "parameters"]
+    operations = ", \\\n".join(operation(method, url, paths[url]) for method, url in found)
+    routes = ", ".join(f"route_{paths[url][method]['operationId']}" for method, url in found)
     template = paths["/v1/templates"]["post"]["requestBody"]["content"]["application/json"]
     lines = [
         "/* Made from docs/openapi.yaml. */",
         "#pragma once",
         "/* NOLINTBEGIN */",
+        f"#define OPENAPI_ROUTES {routes}",
         f"#define OPENAPI_OPERATIONS {operations}",
         f"#define OPENAPI_TEMPLATE_FIELDS {TABLES.fields(template['schema'])}",
         f"#define OPENAPI_JSON {json.dumps(json.dumps(api, separators=(',', ':')))}",

@@ -1,0 +1,131 @@
+#include "sandbox/http/reply.h"
+
+/* They must fit in the client's connection, beside its own. */
+#define MAX_HEADERS (24 * KIB)
+
+/* What http_parser's on_headers_complete returns. */
+enum {
+	HAS_BODY,
+	HAS_NO_BODY,
+	HAS_UPGRADED
+};
+
+static int add_to_headers(http_parser *parser, bool is_value, const char *at, size_t size)
+{
+	struct reply *reply = parser->data;
+	if (reply->status) /* A trailer. */
+		return 0;
+	if (is_value != reply->is_in_value)
+		bytes_add(&reply->headers, "", 1);
+	reply->is_in_value = is_value;
+	bytes_add(&reply->headers, at, size);
+	return reply->headers.size > MAX_HEADERS || memchr(at, '\0', size);
+}
+
+static int on_name(http_parser *parser, const char *at, size_t size)
+{
+	return add_to_headers(parser, false, at, size);
+}
+
+static int on_value(http_parser *parser, const char *at, size_t size)
+{
+	return add_to_headers(parser, true, at, size);
+}
+
+static int on_headers_complete(http_parser *parser)
+{
+	struct reply *reply = parser->data;
+	unsigned status = parser->status_code;
+
+	if (status < 100)
+		return -1;
+	if (status < 200 && status != HTTP_STATUS_SWITCHING_PROTOCOLS) {
+		reply->headers.size = 0;
+		reply->is_in_value = false;
+		return HAS_NO_BODY;
+	}
+	reply->status = status;
+	reply->size = parser->flags & F_CONTENTLENGTH ? parser->content_length : UINT64_MAX;
+	if (status == HTTP_STATUS_SWITCHING_PROTOCOLS)
+		return HAS_UPGRADED;
+	if (reply->has_no_body || status == HTTP_STATUS_NO_CONTENT ||
+	    status == HTTP_STATUS_NOT_MODIFIED)
+		return HAS_NO_BODY;
+	return HAS_BODY;
+}
+
+static int on_body(http_parser *parser, const char *at, size_t size)
+{
+	bytes_add(&((struct reply *)parser->data)->body, at, size);
+	return 0;
+}
+
+static int on_message_complete(http_parser *parser)
+{
+	struct reply *reply = parser->data;
+	reply->is_complete = reply->status != 0;
+	if (reply->is_complete)
+		http_parser_pause(parser, true);
+	return 0;
+}
+
+void reply_init(struct reply *reply, bool answers_head)
+{
+	*reply = (struct reply){ .parser.data = reply, .has_no_body = answers_head };
+	http_parser_init(&reply->parser, HTTP_RESPONSE);
+}
+
+void reply_free(struct reply *reply)
+{
+	bytes_free(&reply->headers);
+	bytes_free(&reply->body);
+}
+
+int reply_feed(struct reply *reply, const char *data, size_t size, struct error *err)
+{
+	static const http_parser_settings callbacks = {
+		.on_header_field = on_name,
+		.on_header_value = on_value,
+		.on_headers_complete = on_headers_complete,
+		.on_body = on_body,
+		.on_message_complete = on_message_complete,
+	};
+	size_t used = http_parser_execute(&reply->parser, &callbacks, data, size);
+	enum http_errno problem = HTTP_PARSER_ERRNO(&reply->parser);
+
+	if (reply->status == HTTP_STATUS_SWITCHING_PROTOCOLS)
+		bytes_add(&reply->body, data + used, size - used);
+	if (reply->is_complete || (size > 0 && problem == HPE_OK))
+		return 0;
+	if (size == 0)
+		return error_set(err, EPROTO, "it closed the connection before it had answered");
+	if (reply->headers.size > MAX_HEADERS)
+		return error_set(err, EPROTO, "its headers are over the limit of %u KiB",
+				 (unsigned)(MAX_HEADERS / KIB));
+	return error_set(err, EPROTO, "its answer is not HTTP: %s",
+			 http_errno_description(problem));
+}
+
+static const char *after(const char *text)
+{
+	return text + strlen(text) + 1;
+}
+
+bool reply_next_header(const struct reply *reply, const char **name, const char **value)
+{
+	const char *start = bytes_text(&reply->headers), *end = start + reply->headers.size;
+
+	*name = *name ? after(*value) : start;
+	if (*name >= end || after(*name) > end)
+		return false;
+	*value = after(*name);
+	return true;
+}
+
+const char *reply_header(const struct reply *reply, const char *wanted)
+{
+	for (const char *name = NULL, *value; reply_next_header(reply, &name, &value);)
+		if (strcasecmp(name, wanted) == 0)
+			return value;
+	return NULL;
+}

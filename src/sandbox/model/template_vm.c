@@ -1,0 +1,57 @@
+/* Starts and probes a template's VMs. */
+#include "sandbox/model/templates.h"
+#include "sandbox/util/channel.h"
+
+#define PROBE_TIMEOUT_MS 20000
+
+int template_restore(const struct template *template, const char *name, char id[static NAME_SIZE],
+		     struct error *err)
+{
+	const struct profile *profile = &template->profile;
+	json_t *params =
+		json_pack("{ss ss ss so ss* ss* s{ss ss}}", "from", template->snapshot, "name",
+			  name, "ram", "borrowed", "env", variables_to_list(profile->env),
+			  "workdir", profile->workdir, "user", profile->user, "labels",
+			  "vmfork.tenant", template->tenant, "vmfork.template", template->name);
+	/* The snapshot may be of a sandbox that had a timeout, or older than today's --allow. */
+	json_object_set_new(params, "idle_timeout_ms", json_integer(0));
+	if (strcmp(profile->network, "nat") == 0)
+		json_object_set(params, "allow", settings.allow);
+
+	auto_json json_t *vm = backend_ask("vm.run", params, err);
+	(void)snprintf(id, NAME_SIZE, "%s", json_text(vm, "id"));
+	if (vm || (err->code != ENOENT && err->code != EBADMSG))
+		return vm ? 0 : error_result(err);
+	err->code = EBADMSG;
+	return error_wrap(err, "the template %s is broken, so create it again", template->name);
+}
+
+/*
+ * If the template has no check, any answer of the agent is enough, even that there is no shell.
+ * Running a command also faults in most of what a lease's first command needs.
+ */
+static int run_check(json_t *check, const char *id, struct error *err)
+{
+	json_t *command = json_incref(check) ?: json_pack("[sss]", "/bin/sh", "-c", ":");
+	json_t *params = json_pack("{ss so}", "vm", id, "command", command);
+
+	if (channel_run(params, now_ns() + PROBE_TIMEOUT_MS * NS_PER_MS, err) == 0 ||
+	    (!check && err->code == ENOEXEC))
+		return 0;
+	return error_wrap(err, "its probe failed");
+}
+
+int template_probe(const struct template *template, const char *id, bool pauses, struct error *err)
+{
+	char state[NAME_SIZE];
+	if (backend_vm("vm.inspect", id, PROBE_TIMEOUT_MS, state, err) < 0)
+		return error_result(err);
+	bool is_paused = strcmp(state, "paused") == 0;
+	if (!is_paused && strcmp(state, "running") != 0)
+		return error_set(err, EHOSTDOWN, "it is %s", state);
+
+	if ((is_paused && backend_vm("vm.resume", id, PROBE_TIMEOUT_MS, NULL, err) < 0) ||
+	    run_check(template->ready, id, err) < 0)
+		return error_result(err);
+	return pauses ? backend_vm("vm.pause", id, PROBE_TIMEOUT_MS, NULL, err) : 0;
+}

@@ -1,0 +1,112 @@
+/* Routes that make, look at and end sandboxes. */
+#include "sandbox/model/reconcile.h"
+#include "sandbox/model/sandboxes.h"
+#include "sandbox/routes/routes.h"
+#include "sandbox/util/backend.h"
+
+/* A VM that somebody has removed behind the service's back has no `state`. */
+static json_t *describe(const struct lease *lease, const char *state)
+{
+	return json_pack("{ss ss ss? ss sb so sI so so}", "id", lease->id, "template",
+			 lease->template, "parent", lease->parent, "state",
+			 state[0] ? state : "failed", "from_pool", lease->from_pool, "labels",
+			 json_incref(lease->labels) ?: json_object(), "memory",
+			 lease->profile.memory, "created", json_date(lease->created_ms), "expires",
+			 json_date(lease->expires_ms));
+}
+
+/* Calls a method on the VM, and replies with the sandbox. */
+static int reply_after(struct request *request, unsigned status, const struct lease *lease,
+		       const char *method, struct error *err)
+{
+	char state[NAME_SIZE];
+	int result = backend_vm(method, lease->id, 0, state, err);
+	if (result < 0 && (result != -ENOENT || strcmp(method, "vm.inspect") != 0))
+		return result;
+	return http_reply(request, status, describe(lease, state));
+}
+
+static struct lease **make(const struct request *request, bool *is_repeat, struct error *err)
+{
+	struct sandbox_options options = {
+		.tenant = &request->tenant,
+		.template = json_text_or_null(request->body, "template"),
+		.parent = json_text_or_null(request->params, "id"),
+		.count = json_count(request->body, "count"),
+		.ttl_ms = json_count(request->body, "ttl_ms"),
+		.key = json_text_or_null(request->params, "Idempotency-Key"),
+		.env = json_object_get(request->body, "env"),
+		.labels = json_object_get(request->body, "labels"),
+		.idle_timeout_ms = json_count(request->body, "idle_timeout_ms"),
+	};
+	return sandboxes_make(&options, is_repeat, err);
+}
+
+int route_create_sandbox(struct request *request, struct error *err)
+{
+	bool is_repeat = false;
+	auto_records struct lease **made = make(request, &is_repeat, err);
+	if (is_repeat)
+		return reply_after(request, 201, made[0], "vm.inspect", err);
+	return made ? http_reply(request, 201, describe(made[0], "running")) : error_result(err);
+}
+
+int route_fork(struct request *request, struct error *err)
+{
+	auto_records struct lease **made = make(request, &(bool){ false }, err);
+	if (!made)
+		return error_result(err);
+
+	json_t *ids = json_array();
+	for (struct lease **each = made; *each; each++)
+		json_array_append_new(ids, json_string((*each)->id));
+	return http_reply(request, 201,
+			  json_pack("{sO so}", "id", json_array_get(ids, 0), "children", ids));
+}
+
+int route_list_sandboxes(struct request *request, struct error *err)
+{
+	auto_records struct lease **leases = leases_of(request->tenant.name, NULL);
+	auto_json json_t *states = reconcile_states(err);
+	if (!states)
+		return error_result(err);
+
+	json_t *list = json_array();
+	for (struct lease **each = leases; *each; each++)
+		if (leases_have((*each)->id))
+			json_array_append_new(list,
+					      describe(*each, json_text(states, (*each)->id)));
+	return http_reply(request, 200, json_pack("{so}", "sandboxes", list));
+}
+
+int route_get_sandbox(struct request *request, struct error *err)
+{
+	return reply_after(request, 200, request->lease, "vm.inspect", err);
+}
+
+int route_wake(struct request *request, struct error *err)
+{
+	return reply_after(request, 200, request->lease, "vm.start", err);
+}
+
+/* The lease is written again so that it is as durable as the VM will be. */
+int route_hibernate(struct request *request, struct error *err)
+{
+	auto_record struct lease *lease = leases_renew(request->lease->id, 0, err);
+	return lease ? reply_after(request, 200, lease, "vm.hibernate", err) : error_result(err);
+}
+
+int route_renew(struct request *request, struct error *err)
+{
+	json_int_t ttl_ms =
+		quota_choose_ttl(&request->tenant, json_count(request->body, "ttl_ms"), err);
+	auto_record struct lease *lease =
+		ttl_ms < 0 ? NULL : leases_renew(request->lease->id, ttl_ms, err);
+	return lease ? reply_after(request, 200, lease, "vm.inspect", err) : error_result(err);
+}
+
+int route_delete_sandbox(struct request *request, struct error *err)
+{
+	int result = leases_end(request->lease->id, false, err);
+	return result < 0 ? result : http_reply(request, 204, NULL);
+}
