@@ -11,7 +11,6 @@
 #include "input.h"
 #include "output.h"
 #include "reader.h"
-#include "shutdown.h"
 #include "support.h"
 
 #define DEFAULT_ROWS 24
@@ -34,7 +33,7 @@ struct exec {
 };
 
 static LIST_HEAD(, exec) execs;
-static bool have_main;
+static bool have_main, main_is_delivered;
 static int main_status = -1;
 
 static int open_terminal(struct exec *exec, const struct frame *request, int stdio[3],
@@ -126,7 +125,7 @@ static void on_start(void *owner)
 static void on_main_delivered(void *unused)
 {
 	(void)unused;
-	shutdown_begin(SHUTDOWN_DEFAULT_GRACE_MS);
+	main_is_delivered = true;
 }
 
 static void on_end(void *owner)
@@ -345,4 +344,9 @@ bool exec_stop_main(void)
 int exec_main_status(void)
 {
 	return main_status;
+}
+
+bool exec_main_is_delivered(void)
+{
+	return main_is_delivered;
 }

@@ -37,3 +37,6 @@ bool exec_stop_main(void);
 
 /* The main command's exit status, or -1 if it has none. */
 int exec_main_status(void);
+
+/* Whether the main command has ended, and its client, if any, has taken the output and gone. */
+bool exec_main_is_delivered(void);

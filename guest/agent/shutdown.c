@@ -144,6 +144,8 @@ static void terminate_everything(void)
 
 void shutdown_advance(void)
 {
+	if (exec_main_is_delivered())
+		shutdown_begin(SHUTDOWN_DEFAULT_GRACE_MS);
 	if (phase == AWAITING_MAIN && exec_main_status() >= 0)
 		terminate_everything();
 	if ((phase == TERMINATING || phase == KILLING) && !processes_remain())

@@ -15,5 +15,5 @@ void shutdown_follow_init(void);
 
 bool shutdown_begun(void);
 
-/* To be called after every step of the loop. */
+/* Call after every step of the loop. Begins the shutdown once the main command is over. */
 void shutdown_advance(void);

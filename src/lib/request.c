@@ -7,7 +7,6 @@
 
 #include "base/io.h"
 #include "base/util.h"
-#include "lib/events.h"
 #include "lib/result.h"
 #include "lib/store.h"
 #include "wire/daemon_protocol.h"
@@ -214,7 +213,7 @@ int vmfork_step(struct vmfork_store *store, struct vmfork_error **error)
 	return 0;
 }
 
-static uint64_t first_timeout(const struct vmfork_store *store)
+uint64_t request_first_deadline(const struct vmfork_store *store)
 {
 	uint64_t deadline = VMFORK_NO_DEADLINE;
 	const struct vmfork_request *request;
@@ -223,17 +222,12 @@ static uint64_t first_timeout(const struct vmfork_store *store)
 	return deadline;
 }
 
-uint64_t vmfork_deadline(const struct vmfork_store *store)
-{
-	return MIN(first_timeout(store), events_deadline(store));
-}
-
 int request_await_step(struct vmfork_store *store, uint64_t deadline, struct vmfork_error **error)
 {
 	struct error err;
 	if (check_owner(store, &err) < 0)
 		return error_export(&err, error);
-	if (wait_for(store->epoll, POLLIN, MIN(deadline, first_timeout(store))) < 0 &&
+	if (wait_for(store->epoll, POLLIN, MIN(deadline, request_first_deadline(store))) < 0 &&
 	    errno != ETIMEDOUT) {
 		error_format_errno(&err, "waiting for vmforkd");
 		return error_export(&err, error);

@@ -13,5 +13,8 @@ int request_begin(struct vmfork_store *store, const char *method, json_t *params
 int request_begin_in_background(struct vmfork_store *store, const char *method, json_t *params,
 				struct vmfork_request **request, struct vmfork_error **error);
 
+/* When the first of the requests in flight times out, or VMFORK_NO_DEADLINE. */
+uint64_t request_first_deadline(const struct vmfork_store *store);
+
 /* Blocks until there is a step to take, or until `deadline`, and takes it. */
 int request_await_step(struct vmfork_store *store, uint64_t deadline, struct vmfork_error **error);

@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "lib/events.h"
+#include "lib/request.h"
 #include "wire/daemon_protocol.h"
 
 static const char *nonempty_env(const char *name)
@@ -100,4 +101,9 @@ const char *vmfork_store_socket(const struct vmfork_store *store)
 int vmfork_fd(const struct vmfork_store *store)
 {
 	return store->epoll;
+}
+
+uint64_t vmfork_deadline(const struct vmfork_store *store)
+{
+	return MIN(request_first_deadline(store), events_deadline(store));
 }

@@ -24,6 +24,7 @@ MAY_USE = {
     "src/sandbox": "include src/service",
     "tools/vmctl": "include",
     "tools/vmctl/compose": "include tools/vmctl",
+    "tools/vmctl/main.c": "include tools/vmctl tools/vmctl/compose",
     "guest/agent": "",
     "guest/probe": "",
     "include": "",
@@ -36,8 +37,9 @@ LAYERS = {
 
 
 def folder_of(path: Path) -> str:
-    """The nearest folder above the file that is in the table."""
-    return next((str(each) for each in path.parents if str(each) in MAY_USE), str(path.parent))
+    """The file's entry in the table: the file itself, or else the nearest folder above it."""
+    places = map(str, (path, *path.parents))
+    return next((each for each in places if each in MAY_USE), str(path.parent))
 
 
 def folder_allows(user: Path, used: Path) -> bool:
@@ -49,8 +51,8 @@ def folder_allows(user: Path, used: Path) -> bool:
 def layer_of(path: Path) -> int | None:
     """The position of the file's layer in its folder, or None if the file is in no layer."""
     folder = folder_of(path)
-    layers, name = LAYERS.get(folder, ()), path.relative_to(folder).parts[0]
-    return layers.index(name) if name in layers else None
+    layers = enumerate(LAYERS.get(folder, ()))
+    return next((i for i, name in layers if path.is_relative_to(f"{folder}/{name}")), None)
 
 
 def layer_allows(user: Path, used: Path) -> bool:

@@ -22,15 +22,25 @@ struct command {
 	int (*run)(char **operands);
 	/* Instead of `run`: called for every operand, even after one has FAILED. */
 	int (*run_each)(struct vmfork_store *store, const char *operand);
+	/* Instead of `run`, for a command about the others: it is given main.c's table. */
+	int (*run_on_table)(const struct command *const *commands, char **operands);
 };
 
 struct globals {
 	const char *store;
 	bool json;
 	bool require_reflink;
+	bool help;
 };
 
 extern struct globals globals;
+extern const struct option global_options[];
+
+/* These search a table that ends with NULL. A group is the first word of a two-word name. */
+const struct command *find_command(const struct command *const *commands, const char *name);
+/* The group's first command, or NULL if `word` names no group. */
+const struct command *find_group(const struct command *const *commands, const char *word);
+bool is_in_group(const struct command *command, const char *group);
 
 extern const struct command command_attach, command_console, command_cp, command_daemon_start,
 	command_daemon_stop, command_doctor, command_exec, command_export, command_import,
@@ -41,4 +51,5 @@ extern const struct command command_attach, command_console, command_cp, command
 	command_port_forward, command_pull, command_build, command_images, command_rmi,
 	command_prune, command_compose_up, command_compose_down, command_compose_stop,
 	command_compose_ps, command_compose_logs, command_compose_exec, command_compose_fork,
-	command_compose_config, command_events, command_metrics, command_version, command_complete;
+	command_compose_config, command_events, command_metrics, command_version, command_help,
+	command_complete;

@@ -4,7 +4,7 @@
  */
 #include "base/util.h"
 #include "client.h"
-#include "help.h"
+#include "command.h"
 
 struct position {
 	const struct command *group, *command;
@@ -70,7 +70,7 @@ static void offer_operand(const struct command *command, int index)
 		offer_values(kind);
 }
 
-static void offer_commands(const struct command *group)
+static void offer_commands(const struct command *const *commands, const struct command *group)
 {
 	auto_free char *first =
 		group ? allocated(strndup(group->name, strcspn(group->name, " "))) : NULL;
@@ -80,7 +80,7 @@ static void offer_commands(const struct command *group)
 		if (group && is_in_group(*each, first))
 			offer(name + strlen(first) + 1, SIZE_MAX);
 		else if (!group && (*each)->summary &&
-			 (!find_group(word) || find_group(word) == *each))
+			 (!find_group(commands, word) || find_group(commands, word) == *each))
 			offer(word, SIZE_MAX);
 	}
 }
@@ -96,19 +96,20 @@ static void offer_options(const struct syntax *syntax)
 		}
 }
 
-static void pass_command_word(struct position *at, const char *word)
+static void pass_command_word(const struct command *const *commands, struct position *at,
+			      const char *word)
 {
 	const char *group = at->group ? at->group->name : "";
 	auto_free char *name =
 		format_text("%.*s%s", (int)strcspn(group, " ") + (at->group != NULL), group, word);
-	at->command = find_command(name);
-	at->group = at->command ? at->group : find_group(word);
+	at->command = find_command(commands, name);
+	at->group = at->command ? at->group : find_group(commands, word);
 	at->syntax.options[0] = at->command ? at->command->options
 				: at->group ? at->group->group_options
 					    : NULL;
 }
 
-static void pass(struct position *at, const char *word)
+static void pass(const struct command *const *commands, struct position *at, const char *word)
 {
 	const struct option *option = take_ptr(at->awaiting);
 	if (option && option->text == &globals.store)
@@ -123,15 +124,15 @@ static void pass(struct position *at, const char *word)
 	} else if (at->command) {
 		at->operands++;
 	} else {
-		pass_command_word(at, word);
+		pass_command_word(commands, at, word);
 	}
 }
 
-static int complete(char **words)
+static int complete(const struct command *const *commands, char **words)
 {
 	struct position at = { .syntax.options[1] = global_options };
 	for (; words[1]; words++)
-		pass(&at, *words);
+		pass(commands, &at, *words);
 	typed = *words;
 
 	if (at.awaiting)
@@ -143,7 +144,7 @@ static int complete(char **words)
 	else if (at.command && strcmp(at.command->name, "help"))
 		offer_operand(at.command, at.operands);
 	else
-		offer_commands(at.group);
+		offer_commands(commands, at.group);
 	return 0;
 }
 
@@ -152,5 +153,5 @@ const struct command command_complete = {
 	.operands = "-- WORD...",
 	.min_operands = 1,
 	.max_operands = MANY,
-	.run = complete,
+	.run_on_table = complete,
 };

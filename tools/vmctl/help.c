@@ -14,63 +14,11 @@ static int version(char **operands)
 	return 0;
 }
 
-static int help(char **operands);
-
 const struct command command_version = {
 	.name = "version",
 	.summary = "Print the version",
 	.run = version,
 };
-
-static const struct command command_help = {
-	.name = "help",
-	.operands = "[COMMAND]",
-	.summary = "Describe a command",
-	.max_operands = 2,
-	.run = help,
-};
-
-/* clang-format off */
-const struct command *const commands[] = {
-	&command_run, &command_exec, &command_attach, &command_cp, &command_port,
-	&command_port_forward, &command_fork, &command_pause, &command_resume, &command_hibernate,
-	&command_wake, &command_stop, &command_start, &command_wait, &command_rm,
-	&command_snapshot, &command_snapshots, &command_rmsnapshot, &command_rollback,
-	&command_export, &command_import, &command_update, &command_ps, &command_tree,
-	&command_inspect, &command_stats, &command_logs, &command_console,
-	&command_events, &command_metrics,
-#ifdef WITH_IMAGES
-	&command_pull, &command_build, &command_images, &command_rmi, &command_prune,
-	&command_compose_up, &command_compose_down, &command_compose_stop, &command_compose_ps,
-	&command_compose_logs, &command_compose_exec, &command_compose_fork,
-	&command_compose_config,
-#endif
-	&command_doctor, &command_store_create, &command_daemon_start, &command_daemon_stop,
-	&command_version, &command_help, &command_complete, NULL,
-};
-/* clang-format on */
-
-const struct command *find_command(const char *name)
-{
-	for (size_t i = 0; commands[i]; i++)
-		if (!strcmp(commands[i]->name, name))
-			return commands[i];
-	return NULL;
-}
-
-bool is_in_group(const struct command *command, const char *group)
-{
-	size_t length = strlen(group);
-	return !strncmp(command->name, group, length) && command->name[length] == ' ';
-}
-
-const struct command *find_group(const char *word)
-{
-	for (size_t i = 0; commands[i]; i++)
-		if (is_in_group(commands[i], word))
-			return commands[i];
-	return NULL;
-}
 
 static void print_shared_options(const struct command *command)
 {
@@ -103,13 +51,13 @@ int describe_command(const struct command *command)
 	return 0;
 }
 
-int list_commands(const char *group)
+int list_commands(const struct command *const *commands, const char *group)
 {
 	puts("Usage: vmctl COMMAND [OPTIONS] [ARGUMENTS]\n\nCommands:");
 	for (size_t i = 0; commands[i]; i++)
 		if (commands[i]->summary && (!group || is_in_group(commands[i], group)))
 			printf("  %-14s %s\n", commands[i]->name, commands[i]->summary);
-	print_shared_options(group ? find_group(group) : NULL);
+	print_shared_options(group ? find_group(commands, group) : NULL);
 	return 0;
 }
 
@@ -131,7 +79,7 @@ static json_t *options_to_json(const struct option *options)
 }
 
 /* The manual page is made from this. */
-static int describe_all_in_json(void)
+static int describe_all_in_json(const struct command *const *commands)
 {
 	auto_json json_t *all = allocated(
 		json_pack("{so s[]}", "options", options_to_json(global_options), "commands"));
@@ -149,14 +97,22 @@ static int describe_all_in_json(void)
 	return 0;
 }
 
-static int help(char **operands)
+static int help(const struct command *const *commands, char **operands)
 {
 	if (globals.json && !operands[0])
-		return describe_all_in_json();
-	if (!operands[0] || (!operands[1] && find_group(operands[0])))
-		return list_commands(operands[0]);
+		return describe_all_in_json(commands);
+	if (!operands[0] || (!operands[1] && find_group(commands, operands[0])))
+		return list_commands(commands, operands[0]);
 	auto_free char *name = format_text("%s%s%s", operands[0], operands[1] ? " " : "",
 					   operands[1] ? operands[1] : "");
-	const struct command *command = find_command(name);
+	const struct command *command = find_command(commands, name);
 	return command ? describe_command(command) : unknown_command(name);
 }
+
+const struct command command_help = {
+	.name = "help",
+	.operands = "[COMMAND]",
+	.summary = "Describe a command",
+	.max_operands = 2,
+	.run_on_table = help,
+};

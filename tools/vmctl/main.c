@@ -7,18 +7,27 @@
 #include "client.h"
 #include "help.h"
 
-struct globals globals;
-static bool wants_help, wants_version;
-
-const struct option global_options[] = {
-	{ "store", 0, "DIR", "The store, instead of $VMFORK_STORE or the default",
-	  .text = &globals.store },
-	{ "json", 0, NULL, "Print JSON", .flag = &globals.json },
-	{ "require-reflink", 0, NULL, "Fail rather than copy a VM's memory and disk",
-	  .flag = &globals.require_reflink },
-	{ "help", 'h', NULL, "Describe the command", .flag = &wants_help },
-	{ 0 },
+/* clang-format off */
+static const struct command *const commands[] = {
+	&command_run, &command_exec, &command_attach, &command_cp, &command_port,
+	&command_port_forward, &command_fork, &command_pause, &command_resume, &command_hibernate,
+	&command_wake, &command_stop, &command_start, &command_wait, &command_rm,
+	&command_snapshot, &command_snapshots, &command_rmsnapshot, &command_rollback,
+	&command_export, &command_import, &command_update, &command_ps, &command_tree,
+	&command_inspect, &command_stats, &command_logs, &command_console,
+	&command_events, &command_metrics,
+#ifdef WITH_IMAGES
+	&command_pull, &command_build, &command_images, &command_rmi, &command_prune,
+	&command_compose_up, &command_compose_down, &command_compose_stop, &command_compose_ps,
+	&command_compose_logs, &command_compose_exec, &command_compose_fork,
+	&command_compose_config,
+#endif
+	&command_doctor, &command_store_create, &command_daemon_start, &command_daemon_stop,
+	&command_version, &command_help, &command_complete, NULL,
 };
+/* clang-format on */
+
+static bool wants_version;
 
 static const struct option leading_options[] = {
 	{ "version", 'v', .flag = &wants_version },
@@ -49,7 +58,7 @@ static int run_command(const struct command *command, char **words)
 	int count = options_parse(&syntax, words);
 	if (count < 0)
 		return FAILED;
-	if (wants_help)
+	if (globals.help)
 		return describe_command(command);
 
 	auto_free char *line = usage(command);
@@ -58,6 +67,8 @@ static int run_command(const struct command *command, char **words)
 	if (count > command->max_operands)
 		return fail("unexpected argument \"%s\"; usage: %s", words[command->max_operands],
 			    line);
+	if (command->run_on_table)
+		return command->run_on_table(commands, words);
 	return command->run ? command->run(words) : run_each(command, words);
 }
 
@@ -69,9 +80,9 @@ static int dispatch(char **words, const struct command **command)
 	if (wants_version)
 		return command_version.run(words);
 	if (!words[0])
-		return list_commands(NULL);
+		return list_commands(commands, NULL);
 
-	const struct command *first = find_group(words[0]);
+	const struct command *first = find_group(commands, words[0]);
 	const char *group = first ? *words++ : NULL;
 	if (group) {
 		auto_free char *name = format_text("vmctl %s", group);
@@ -80,12 +91,12 @@ static int dispatch(char **words, const struct command **command)
 			return FAILED;
 	}
 	if (!words[0])
-		return wants_help
-			       ? list_commands(group)
+		return globals.help
+			       ? list_commands(commands, group)
 			       : fail("%s needs a subcommand: see `vmctl help %s`", group, group);
 
 	auto_free char *name = format_text("%s%s%s", group ? group : "", group ? " " : "", *words);
-	*command = find_command(name);
+	*command = find_command(commands, name);
 	return *command ? run_command(*command, words + 1) : unknown_command(name);
 }
 

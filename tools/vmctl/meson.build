@@ -1,6 +1,7 @@
 vmctl_sources = files(
   'attach.c',
   'client.c',
+  'command.c',
   'complete.c',
   'cp.c',
   'daemon.c',
@@ -33,7 +34,9 @@ vmctl_sources = files(
 
 compose_file_sources = files(
   'compose/dotenv.c',
+  'compose/key.c',
   'compose/merge.c',
+  'compose/path.c',
   'compose/project.c',
   'compose/service.c',
   'compose/service_image.c',

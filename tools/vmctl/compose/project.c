@@ -7,6 +7,7 @@
 #include "dotenv.h"
 #include "merge.h"
 #include "output.h"
+#include "path.h"
 #include "service.h"
 #include "variables.h"
 #include "yaml_file.h"
@@ -31,18 +32,6 @@ void project_free(struct project *project)
 	json_decref(project->variables);
 	json_decref(project->model);
 	json_decref(project->services);
-}
-
-char *project_path(const struct project *project, const char *path)
-{
-	const char *home = getenv("HOME");
-	if (home && path[0] == '~' && (!path[1] || path[1] == '/'))
-		return format_text("%s%s", home, path + 1);
-	if (path[0] == '/')
-		return allocated(strdup(path));
-	if (starts_with(path, "./") || !strcmp(path, "."))
-		path += path[1] ? 2 : 1;
-	return format_text("%s%s%s", project->directory, *path ? "/" : "", path);
 }
 
 /* compose.yaml, or one of its other names, with `infix` before the extension. */
@@ -79,7 +68,7 @@ static int find_directory(struct project *project)
 
 static int read_variables(struct project *project)
 {
-	auto_free char *path = project_path(project, ".env");
+	auto_free char *path = path_resolve(project->directory, ".env");
 	project->variables = allocated(json_object());
 	if (!env_files.count && access(path, F_OK) == 0)
 		return dotenv_read(path, NULL, project->variables);

@@ -26,6 +26,3 @@ int project_load(struct project *project, char **names);
 
 /* Whether there is such a service, and the profiles allow it. */
 bool project_enables(const struct project *project, const char *name);
-
-/* A path from a file, made absolute and allocated. */
-char *project_path(const struct project *project, const char *path);

@@ -3,6 +3,7 @@
 
 #include "base/image_ref.h"
 #include "base/util.h"
+#include "path.h"
 #include "service_keys.h"
 #include "variables.h"
 
@@ -13,7 +14,7 @@ int read_image(const struct key *key)
 		return FAILED;
 
 	const char *path = image_ref_path(text);
-	auto_free char *absolute = path ? project_path(key->project, path) : NULL;
+	auto_free char *absolute = path ? path_resolve(key->project->directory, path) : NULL;
 	auto_free char *name =
 		path ? format_text("%.*s%s", (int)(path - text), text, absolute) : NULL;
 	struct image_ref ref;
@@ -73,7 +74,7 @@ void finish_image(const struct key *service)
 
 	const char *written = json_text(build, "context"), *file = json_text(build, "file");
 	if (!strstr(written, "://")) {
-		auto_free char *context = project_path(service->project, written);
+		auto_free char *context = path_resolve(service->project->directory, written);
 		auto_free char *path = format_text("%s/%s", context, file);
 		json_object_set_new(build, "context", json_string(context));
 		if (*file && *file != '/')

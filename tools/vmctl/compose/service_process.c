@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "dotenv.h"
 #include "env.h"
+#include "path.h"
 #include "service_keys.h"
 #include "variables.h"
 
@@ -137,7 +138,7 @@ static int read_env_file(const struct key *key, json_t *item)
 	if (*format && strcmp(format, "raw"))
 		return key_fail(key, ": the format %s is not supported", format);
 
-	auto_free char *path = project_path(key->project, written);
+	auto_free char *path = path_resolve(key->project->directory, written);
 	json_t *into = field_of(key->result, "env_file", json_object);
 	if (!required && access(path, F_OK) < 0)
 		return 0;

@@ -1,5 +1,6 @@
 /* A service's volumes, which live on its VM's disk, and its bind mounts, which are copied. */
 #include "base/util.h"
+#include "path.h"
 #include "service_keys.h"
 
 /* A later mount takes the place of an earlier one at the same target. */
@@ -12,7 +13,7 @@ static void drop_mount(json_t *list, const char *field, const char *target)
 
 static int add_bind(const struct key *key, const char *source, const char *target)
 {
-	auto_free char *path = project_path(key->project, source);
+	auto_free char *path = path_resolve(key->project->directory, source);
 	if (access(path, F_OK) < 0 && errno == ENOENT) {
 		report("warning: %s: %s does not exist, so nothing is copied to %s, and what is "
 		       "written there stays in the VM",
