@@ -11,6 +11,7 @@ base_sources = files(
   'peer.c',
   'peer_output.c',
   'process.c',
+  'spawn.c',
   'text_file.c',
   'thread.c',
   'tool.c',

@@ -1,51 +1,12 @@
 #include "base/tool.h"
 
-#include <fcntl.h>
-#include <grp.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/pidfd.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include "base/util.h"
-
-#define EXIT_CANNOT_RUN 127
-
-static void arrange_fds(const struct tool *tool, int errors)
-{
-	/* Out of the way first, since a source may have the number of a target. */
-	int moved[TOOL_MAX_FDS], end = 3 + (int)tool->fd_count;
-	for (size_t i = 0; i < tool->fd_count; i++)
-		moved[i] = fcntl(tool->fds[i], F_DUPFD_CLOEXEC, end);
-	dup2(tool->output ? *tool->output : errors, STDOUT_FILENO);
-	dup2(errors, STDERR_FILENO);
-	for (size_t i = 0; i < tool->fd_count; i++)
-		dup2(moved[i], 3 + (int)i);
-	/* libnftables does not open its socket close-on-exec. */
-	close_range((unsigned)end, ~0U, 0);
-}
-
-static _Noreturn void become_tool(const struct peer *peer, const struct tool *tool, int errors)
-{
-	sigset_t none;
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
-	arrange_fds(tool, errors);
-
-	if (tool->max_file_size)
-		setrlimit(RLIMIT_FSIZE,
-			  &(struct rlimit){ tool->max_file_size, tool->max_file_size });
-	if (peer_is_other(peer) && (setgroups(peer->group_count, peer->groups) < 0 ||
-				    setgid(peer->gid) < 0 || setuid(peer->uid) < 0))
-		_exit(EXIT_CANNOT_RUN);
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	execvpe(tool->argv[0], (char *const *)tool->argv,
-		tool->env ? (char *const *)tool->env : (char *[]){ NULL });
-	_exit(EXIT_CANNOT_RUN);
-}
 
 static int fail_with_last_line(int errors, struct error *err)
 {
@@ -72,11 +33,23 @@ int tool_run(const struct peer *peer, const struct tool *tool, struct error *err
 {
 	const char *name = tool->argv[0];
 	auto_fd int errors = memfd_create("errors", MFD_CLOEXEC);
-	pid_t pid = errors < 0 ? -1 : fork();
+	struct spawn spawn = {
+		.argv = tool->argv,
+		.env = tool->env ? tool->env : (const char *[]){ NULL },
+		.output = tool->output ? *tool->output : errors,
+		.errors = errors,
+		.fds = tool->fds,
+		.fd_count = tool->fd_count,
+		.user = peer,
+		.max_file_size = tool->max_file_size,
+		.orphan_signal = SIGKILL,
+	};
+	pid_t pid = errors < 0 ? -1 : spawn_start(&spawn);
+	/* EACCES is also what a directory of PATH gives that the user may not search. */
+	if (pid < 0 && (errno == ENOENT || errno == EACCES))
+		return error_set(err, ENOTSUP, "cannot run %s; is it installed?", name);
 	if (pid < 0)
 		return error_errno(err, "starting %s", name);
-	if (pid == 0)
-		become_tool(peer, tool, errors);
 
 	bool abandoned = tool->client && outlives_client(pid, *tool->client);
 	if (abandoned)
@@ -89,7 +62,5 @@ int tool_run(const struct peer *peer, const struct tool *tool, struct error *err
 		return error_set(err, ECONNRESET, "the client has gone");
 	if (WIFSIGNALED(status))
 		return error_set(err, EIO, "%s was killed by signal %d", name, WTERMSIG(status));
-	if (WEXITSTATUS(status) == EXIT_CANNOT_RUN)
-		return error_set(err, ENOTSUP, "cannot run %s; is it installed?", name);
 	return WEXITSTATUS(status) > tool->worst_status ? fail_with_last_line(errors, err) : 0;
 }

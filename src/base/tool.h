@@ -1,11 +1,7 @@
 /* Runs one of the system's programs to its end, with a client's rights. */
 #pragma once
 
-#include <stdint.h>
-
-#include "base/peer.h"
-
-#define TOOL_MAX_FDS 520
+#include "base/spawn.h"
 
 struct tool {
 	const char *const *argv;

@@ -8,7 +8,7 @@
 int image_disk_convert(const char *converter, const struct fetch *fetch, int disk,
 		       struct error *err)
 {
-	_Static_assert(IMAGE_MAX_LAYERS < TOOL_MAX_FDS, "each layer is a descriptor");
+	_Static_assert(IMAGE_MAX_LAYERS < SPAWN_MAX_FDS, "each layer is a descriptor");
 	const json_t *diff_ids = image_config_diff_ids(fetch->config);
 	const char *argv[IMAGE_MAX_LAYERS + 2] = { converter };
 	int fds[IMAGE_MAX_LAYERS + 1] = { disk };

@@ -1,14 +1,13 @@
 /* Reaches a store's daemon, starting it on demand. */
 #include <fcntl.h>
 #include <limits.h>
-#include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/io.h"
+#include "base/spawn.h"
 #include "base/util.h"
 #include "lib/store.h"
 #include "wire/daemon_protocol.h"
@@ -24,37 +23,6 @@ static const char *find_daemon(char path[static PATH_MAX])
 		return DAEMON_PROGRAM;
 	memcpy(slash + 1, DAEMON_PROGRAM, sizeof(DAEMON_PROGRAM));
 	return access(path, X_OK) == 0 ? path : DAEMON_PROGRAM;
-}
-
-/*
- * The daemon outlives the caller, so it gets none of the caller's descriptors, signal settings or
- * terminal. Returns an errno, as posix_spawn() does.
- */
-static int spawn(char *const argv[], int output, pid_t *pid)
-{
-	sigset_t all, none;
-	sigfillset(&all);
-	sigemptyset(&none);
-
-	posix_spawnattr_t attributes;
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigdefault(&attributes, &all);
-	posix_spawnattr_setsigmask(&attributes, &none);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK |
-						      POSIX_SPAWN_SETSID);
-
-	posix_spawn_file_actions_t actions;
-	posix_spawn_file_actions_init(&actions);
-	int code = ENOMEM;
-	if (!posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) &&
-	    !posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO) &&
-	    !posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0) &&
-	    !posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1))
-		code = posix_spawnp(pid, argv[0], &actions, &attributes, argv, environ);
-
-	posix_spawn_file_actions_destroy(&actions);
-	posix_spawnattr_destroy(&attributes);
-	return code;
 }
 
 static int try_connect(const struct vmfork_store *store)
@@ -80,16 +48,14 @@ static int start_and_connect(const struct vmfork_store *store, struct error *err
 		return error_errno(err, "starting vmforkd");
 
 	char path[PATH_MAX];
-	char *argv[] = { (char *)find_daemon(path), "--store", store->dir, "--detach", NULL };
-	pid_t pid;
-	int code = spawn(argv, output, &pid);
-	if (code == ENOENT)
+	const char *argv[] = { find_daemon(path), "--store", store->dir, "--detach", NULL };
+	pid_t pid = spawn_start(&(struct spawn){ argv, (const char *const *)environ, output, output,
+						 .is_detached = true });
+	if (pid < 0 && errno == ENOENT)
 		return error_set(err, ECONNREFUSED,
 				 "vmforkd is neither beside this program nor on PATH: install it");
-	if (code) {
-		errno = code;
+	if (pid < 0)
 		return error_errno(err, "starting %s", argv[0]);
-	}
 
 	/* The caller may reap children itself, so the socket is the verdict and not the status. */
 	(void)TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));

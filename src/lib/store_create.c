@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/loop.h>
-#include <spawn.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "base/spawn.h"
 #include "base/util.h"
 #include "lib/result.h"
 
@@ -44,22 +45,19 @@ static int run_mkfs(int image, struct error *err)
 	if (output < 0)
 		return error_errno(err, "running mkfs.xfs");
 
-	char path[64], sectors[16];
-	(void)snprintf(path, sizeof(path), "/proc/%d/fd/%d", getpid(), image);
+	char sectors[16];
 	(void)snprintf(sectors, sizeof(sectors), "size=%d", SECTOR_SIZE);
-	char *argv[] = { "mkfs.xfs", "-q", "-m", "reflink=1", "-s", sectors, path, NULL };
-	posix_spawn_file_actions_t actions;
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-	posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
-	pid_t pid;
-	int status = 0, code = posix_spawnp(&pid, argv[0], &actions, NULL, argv, environ);
-	posix_spawn_file_actions_destroy(&actions);
-
-	if (code == ENOENT)
+	const char *argv[] = { "mkfs.xfs",	  "-qm", "reflink=1", "-s", sectors,
+			       "/proc/self/fd/3", NULL };
+	pid_t pid = spawn_start(&(struct spawn){ argv, (const char *const *)environ, output, output,
+						 &image, 1, .orphan_signal = SIGKILL });
+	int status = 0;
+	if (pid < 0 && errno == ENOENT)
 		return error_set(err, ENOTSUP, "mkfs.xfs is not on PATH: install xfsprogs");
-	if (code || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
-		return error_set(err, EIO, "running mkfs.xfs: %s", strerror(code ? code : errno));
+	if (pid < 0 || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+		return error_set(err, EIO, "running mkfs.xfs: %s", strerror(errno));
+	if (WIFSIGNALED(status))
+		return error_set(err, EIO, "mkfs.xfs was killed by signal %d", WTERMSIG(status));
 	if (status == 0)
 		return 0;
 	char said[512] = "";

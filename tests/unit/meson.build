@@ -28,6 +28,7 @@ unit_tests = {
   'lib_stream': [],
   'loader': memory_sources + files('../../src/machine/loader.c'),
   'net': device_test_sources,
+  'spawn': [],
   'state': snapshot_sources,
   'units': [],
   'virtq': memory_sources + files('../../src/devices/virtq.c'),

@@ -1,10 +1,10 @@
 /* vmctl build: buildah builds into its own storage, and the result is pulled from there. */
 #include <fcntl.h>
 #include <ftw.h>
-#include <spawn.h>
 #include <sys/wait.h>
 
 #include "base/image_ref.h"
+#include "base/spawn.h"
 #include "base/util.h"
 #include "client.h"
 #include "command.h"
@@ -16,15 +16,13 @@ static struct build build_args;
 
 static int run_buildah(const char *const *argv)
 {
-	pid_t pid;
-	posix_spawn_file_actions_t actions;
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-	int status = posix_spawnp(&pid, argv[0], &actions, NULL, (char *const *)argv, environ);
-	posix_spawn_file_actions_destroy(&actions);
-	if (status != 0)
-		return fail("cannot run buildah: %s; is it installed?", strerror(status));
+	/* A descriptor may be named on the command line, as in -f <(...). */
+	pid_t pid = spawn_start(&(struct spawn){ argv, (const char *const *)environ, STDERR_FILENO,
+						 STDERR_FILENO, .inherits_fds = true });
+	if (pid < 0)
+		return fail("cannot run buildah: %s; is it installed?", strerror(errno));
 
+	int status = -1;
 	while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
 		for (int caught; (caught = signals_next());)
 			kill(pid, caught);
