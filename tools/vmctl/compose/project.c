@@ -31,6 +31,7 @@ void project_free(struct project *project)
 	free(project->directory);
 	json_decref(project->variables);
 	json_decref(project->model);
+	json_decref(project->enabled);
 	json_decref(project->services);
 }
 
@@ -208,12 +209,6 @@ static int add_service(struct project *project, const char *name, json_t *begun)
 	return json_object_set(project->services, name, service);
 }
 
-bool project_enables(const struct project *project, const char *name)
-{
-	const json_t *service = json_object_get(json_object_get(project->model, "services"), name);
-	return service && is_enabled(project, service);
-}
-
 /* Of volumes and networks, all that is supported is to name the driver that is the default. */
 static void warn_of_settings(const struct project *project, const char *section, const char *driver)
 {
@@ -253,17 +248,20 @@ int project_load(struct project *project, char **names)
 	if (read_project(project) < 0 || check_name(project) < 0 || check_top_level(project) < 0)
 		return FAILED;
 
+	const char *name;
+	json_t *service;
+	project->enabled = allocated(json_object());
+	json_object_foreach (json_object_get(project->model, "services"), name, service)
+		if (is_enabled(project, service))
+			json_object_set(project->enabled, name, service);
+
 	auto_json json_t *begun = allocated(json_object());
 	project->services = allocated(json_object());
-	for (char **name = names; *name; name++)
-		if (add_service(project, *name, begun) < 0)
+	for (char **given = names; *given; given++)
+		if (add_service(project, *given, begun) < 0)
 			return FAILED;
-
-	const char *name;
-	const json_t *service;
-	json_object_foreach (*names ? NULL : json_object_get(project->model, "services"), name,
-			     service)
-		if (is_enabled(project, service) && add_service(project, name, begun) < 0)
+	json_object_foreach (*names ? NULL : project->enabled, name, service)
+		if (add_service(project, name, begun) < 0)
 			return FAILED;
 	return 0;
 }

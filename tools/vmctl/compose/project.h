@@ -10,6 +10,7 @@ struct project {
 	char *directory; /* Absolute. Relative paths in the files start here. */
 	json_t *variables;
 	json_t *model;	  /* The files, merged. */
+	json_t *enabled;  /* The services of `model` that the profiles allow. */
 	json_t *services; /* As service.h describes them, each after those that it depends on. */
 };
 
@@ -23,6 +24,3 @@ extern const struct option project_options[];
 int project_identify(struct project *project);
 /* Reads the services `names`, or with none all that the profiles allow, and what they depend on. */
 int project_load(struct project *project, char **names);
-
-/* Whether there is such a service, and the profiles allow it. */
-bool project_enables(const struct project *project, const char *name);

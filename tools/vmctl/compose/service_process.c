@@ -187,7 +187,7 @@ static int read_dependency(const struct key *key, const char *name, json_t *sett
 	int required = key_flag(key, settings, "required", true);
 	if (required < 0 || key_check_fields(key, settings, FIELDS("condition", "required")) < 0)
 		return FAILED;
-	if (!required && !project_enables(key->project, name))
+	if (!required && !json_object_get(key->project->enabled, name))
 		return 0;
 	if (!json_object_get(json_object_get(key->project->model, "services"), name))
 		return key_fail(key, ": there is no service %s", name);
