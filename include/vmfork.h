@@ -55,6 +55,12 @@ void vmfork_error_free(struct vmfork_error *error);
 
 /* A call that finds no daemon starts one, rather than fail with ECONNREFUSED. */
 #define VMFORK_OPEN_START_DAEMON (1U << 0)
+/*
+ * The daemon cancels and undoes a run, a fork, a snapshot or a stack's fork if the caller gives the
+ * call up before it commits: by cancelling it, timing out, closing the store or dying. Without
+ * this, and with a daemon older than 0.4.0, such a call runs to its end.
+ */
+#define VMFORK_OPEN_CANCEL_ON_HANGUP (1U << 1)
 
 struct vmfork_open_options {
 	uint32_t size;
@@ -125,7 +131,8 @@ int vmfork_request_wait(struct vmfork_request *request, struct vmfork_result **r
 			struct vmfork_error **error);
 /*
  * Ends a request that is in flight, with ECANCELED. The daemon gives up a wait, a pull, an import
- * or an export. It completes any other change, which the same `idempotency_key` then finds.
+ * or an export, and what VMFORK_OPEN_CANCEL_ON_HANGUP names. It completes any other change, which
+ * the same `idempotency_key` then finds.
  */
 void vmfork_request_cancel(struct vmfork_request *request);
 /* Cancels it first. */
@@ -380,11 +387,17 @@ struct vmfork_copy_options {
 	uint32_t size;
 	uint32_t flags;
 	uint64_t stall_ms; /* How long the guest may hold the transfer up. Default: 5 minutes. */
+	/*
+	 * Holds the transfer's socket while there is one, and -1 afterwards. To interrupt the copy,
+	 * a signal handler of the copying thread may call shutdown(*socket, SHUT_RDWR).
+	 */
+	volatile int *socket;
 };
 
 /*
  * Copy a file or a tree, as `vmctl cp` does. The store's timeout covers reaching the guest, and not
- * the transfer.
+ * the transfer. A copy that is interrupted fails with ECONNRESET, and the receiving side removes
+ * the files and directories that the copy created. Files that it replaced stay replaced.
  */
 int vmfork_copy_in(struct vmfork_store *store, const char *vm, const char *host_path,
 		   const char *guest_path, const struct vmfork_copy_options *options,

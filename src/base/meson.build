@@ -8,6 +8,7 @@ base_sources = files(
   'json.c',
   'log.c',
   'loop.c',
+  'new_file.c',
   'peer.c',
   'peer_output.c',
   'process.c',

@@ -9,26 +9,25 @@
 static int create(void *context)
 {
 	struct peer_output *output = context;
-	return openat(output->dir, output->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-		      0600);
+	return new_file_open(&output->file, output->dir);
 }
 
-static int move_into_place(void *context)
+static int commit(void *context)
 {
 	struct peer_output *output = context;
-	return renameat(output->dir, output->temporary, output->dir, output->name);
+	return new_file_commit(&output->file, output->fd, output->name);
 }
 
 static int discard(void *context)
 {
-	struct peer_output *output = context;
-	return unlinkat(output->dir, output->temporary, 0);
+	new_file_discard(context);
+	return 0;
 }
 
 void peer_output_drop(struct peer_output *output)
 {
-	if (output->fd >= 0 && output->temporary[0])
-		(void)peer_do(output->peer, discard, output);
+	if (output->file.temporary[0])
+		(void)peer_do(output->peer, discard, &output->file);
 	close_fd(&output->fd);
 	close_fd(&output->dir);
 }
@@ -53,16 +52,16 @@ int peer_output_open(struct peer_output *output, const struct peer *peer, const 
 	    !S_ISREG(status.st_mode))
 		return error_set(err, EINVAL, "it exists, and is not a regular file");
 
-	(void)snprintf(output->temporary, sizeof(output->temporary), ".vmfork-%08x.part",
-		       arc4random());
 	output->fd = peer_do(peer, create, output);
 	return output->fd < 0 ? error_errno(err, "creating it") : 0;
 }
 
 int peer_output_commit(struct peer_output *output, struct error *err)
 {
-	if (fsync(output->fd) < 0 || peer_do(output->peer, move_into_place, output) < 0)
+	if (fsync(output->fd) < 0 || peer_do(output->peer, commit, output) < 0)
 		return error_errno(err, "writing it");
-	output->temporary[0] = '\0';
-	return fsync(output->dir) < 0 ? error_errno(err, "syncing its directory") : 0;
+	/* The file again: a file system need not make one durable while it has no name. */
+	if (fsync(output->fd) < 0 || fsync(output->dir) < 0)
+		return error_errno(err, "syncing its directory");
+	return 0;
 }

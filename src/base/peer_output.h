@@ -1,14 +1,15 @@
 /* A file that is written for a client, with its rights, and that appears whole or not at all. */
 #pragma once
 
+#include "base/new_file.h"
 #include "base/peer.h"
 
 struct peer_output {
 	const struct peer *peer;
 	int dir;
 	int fd;
-	const char *name;   /* Part of the caller's path. */
-	char temporary[32]; /* Empty if there is nothing to remove. */
+	const char *name; /* Part of the caller's path. */
+	struct new_file file;
 };
 
 #define NO_PEER_OUTPUT ((struct peer_output){ .dir = -1, .fd = -1 })

@@ -24,44 +24,43 @@ int copy_connect(struct params *params, struct vmfork_store *store, const char *
 	return socket;
 }
 
-static int open_copy(struct vmfork_store *store, const char *method, const char *vm,
-		     const char *guest_path, const struct vmfork_copy_options *options,
-		     struct vmfork_error **error)
+static int copy(struct vmfork_store *store, bool is_inward, const char *vm, const char *host_path,
+		const char *guest_path, const struct vmfork_copy_options *options,
+		struct vmfork_error **error)
 {
 	struct params params = { 0 };
 	struct vmfork_copy_options ours;
 	params_import_options(&params, &ours, sizeof(ours), options, 0);
 	params_text(&params, "vm", vm);
 	params_text(&params, "path", guest_path);
-	return copy_connect(&params, store, method, ours.stall_ms, error);
+	auto_fd int socket =
+		copy_connect(&params, store, is_inward ? "vm.put" : "vm.get", ours.stall_ms, error);
+	if (socket < 0)
+		return socket;
+
+	struct error err;
+	if (ours.socket)
+		*ours.socket = socket;
+	int result = is_inward ? file_tree_send(socket, host_path, &err)
+			       : file_tree_receive(socket, host_path, guest_path, &err);
+	if (ours.socket)
+		*ours.socket = -1;
+	if (result == 0)
+		return 0;
+	error_prefix(&err, "copying %s %s", is_inward ? "to" : "from", vm);
+	return error_export(&err, error);
 }
 
 int vmfork_copy_in(struct vmfork_store *store, const char *vm, const char *host_path,
 		   const char *guest_path, const struct vmfork_copy_options *options,
 		   struct vmfork_error **error)
 {
-	auto_fd int socket = open_copy(store, "vm.put", vm, guest_path, options, error);
-	if (socket < 0)
-		return socket;
-
-	struct error err;
-	if (file_tree_send(socket, host_path, &err) == 0)
-		return 0;
-	error_prefix(&err, "copying to %s", vm);
-	return error_export(&err, error);
+	return copy(store, true, vm, host_path, guest_path, options, error);
 }
 
 int vmfork_copy_out(struct vmfork_store *store, const char *vm, const char *guest_path,
 		    const char *host_path, const struct vmfork_copy_options *options,
 		    struct vmfork_error **error)
 {
-	auto_fd int socket = open_copy(store, "vm.get", vm, guest_path, options, error);
-	if (socket < 0)
-		return socket;
-
-	struct error err;
-	if (file_tree_receive(socket, host_path, guest_path, &err) == 0)
-		return 0;
-	error_prefix(&err, "copying from %s", vm);
-	return error_export(&err, error);
+	return copy(store, false, vm, host_path, guest_path, options, error);
 }

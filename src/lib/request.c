@@ -238,8 +238,10 @@ int request_await_step(struct vmfork_store *store, uint64_t deadline, struct vmf
 static int encode(struct vmfork_request *request, const char *method, json_t *params,
 		  struct error *err)
 {
-	auto_json json_t *message = json_pack("{ss si ss sO*}", "jsonrpc", "2.0", "id", 1, "method",
-					      method, "params", params);
+	json_t *cancel = request->store->cancel_on_hangup ? json_true() : NULL;
+	auto_json json_t *message =
+		json_pack("{ss si ss sO* sO*}", "jsonrpc", "2.0", "id", 1, "method", method,
+			  "params", params, "cancel_on_hangup", cancel);
 	if (!message)
 		return error_set(err, EINVAL, "the method's name is missing or not UTF-8");
 	request->line = json_dumps(message, JSON_COMPACT);

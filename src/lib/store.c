@@ -42,10 +42,12 @@ static int store_init(struct vmfork_store *store, const struct vmfork_open_optio
 		      struct error *err)
 {
 	struct vmfork_open_options options;
-	if (options_import(&options, sizeof(options), given, VMFORK_OPEN_START_DAEMON, err) < 0 ||
+	uint32_t known = VMFORK_OPEN_START_DAEMON | VMFORK_OPEN_CANCEL_ON_HANGUP;
+	if (options_import(&options, sizeof(options), given, known, err) < 0 ||
 	    find_dir(options.dir, &store->dir, err) < 0)
 		return error_result(err);
 	store->may_start = options.flags & VMFORK_OPEN_START_DAEMON;
+	store->cancel_on_hangup = options.flags & VMFORK_OPEN_CANCEL_ON_HANGUP;
 	store->timeout_ms = options.timeout_ms;
 
 	char *socket_path;

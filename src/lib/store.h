@@ -10,6 +10,7 @@ struct vmfork_store {
 	char *dir;
 	char *socket_path;
 	bool may_start;
+	bool cancel_on_hangup;
 	uint64_t timeout_ms;
 	pid_t owner;
 

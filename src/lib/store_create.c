@@ -1,5 +1,6 @@
 /* Reflinks on any host, from an XFS image on a loop device. */
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <linux/loop.h>
 #include <signal.h>
@@ -65,7 +66,7 @@ static int run_mkfs(int image, struct error *err)
 	return error_set(err, EIO, "mkfs.xfs failed: %.*s", (int)strcspn(said, "\n"), said);
 }
 
-/* The image gets its name only once it is whole. */
+/* Returns an image that has no name yet, and so vanishes if this process dies. */
 static int create_image(const char *path, uint64_t size, struct error *err)
 {
 	if (!size)
@@ -74,14 +75,11 @@ static int create_image(const char *path, uint64_t size, struct error *err)
 	char parent[PATH_MAX];
 	(void)snprintf(parent, sizeof(parent), "%.*s/", (int)(strrchr(path, '/') - path), path);
 	auto_fd int image = open(parent, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-	if (image < 0 || ftruncate(image, (off_t)(size - size % SECTOR_SIZE)) < 0)
+	if (image < 0 || ftruncate(image, (off_t)size) < 0)
 		return error_errno(err, "creating %s, of %ju MiB", path, (uintmax_t)(size / MIB));
 	if (run_mkfs(image, err) < 0)
 		return error_result(err);
-	if (fsync(image) < 0 ||
-	    linkat(AT_FDCWD, fd_path(image, NULL).text, AT_FDCWD, path, AT_SYMLINK_FOLLOW) < 0)
-		return error_errno(err, "creating %s", path);
-	return 0;
+	return fsync(image) < 0 ? error_errno(err, "creating %s", path) : take_fd(&image);
 }
 
 static int open_image(const char *path, struct error *err)
@@ -144,35 +142,56 @@ static int mount_image(const char *path, const char *dir, struct error *err)
 			 path, strerror(errno));
 }
 
-static int create_on(const char *given, uint64_t size, struct vmfork_result **result,
-		     struct error *err)
+/* Does all that others can see, or none of it. `new_image` is -1 if the image exists. */
+static int publish(int new_image, const char *path, const char *dir, struct error *err)
 {
-	auto_free char *dir = realpath(given, NULL);
-	if (!dir)
-		return error_errno(err, "%s", given);
-	if (check_mount_point(dir, err) < 0)
-		return error_result(err);
+	if (new_image >= 0 &&
+	    linkat(AT_FDCWD, fd_path(new_image, NULL).text, AT_FDCWD, path, AT_SYMLINK_FOLLOW) < 0)
+		return error_errno(err, "creating %s", path);
 
-	char image[PATH_MAX + sizeof(".img")];
-	(void)snprintf(image, sizeof(image), "%s.img", dir);
-	struct stat status;
-	bool is_new = lstat(image, &status) < 0;
-	if (is_new && create_image(image, size, err) < 0)
-		return error_result(err);
-	if (mount_image(image, dir, err) < 0) {
-		if (is_new)
-			unlink(image);
-		return error_result(err);
-	}
-
-	auto_json json_t *json = json_pack(
-		"{so? so? sb sI}", "store", json_string(dir), "image", json_string(image),
-		"created", is_new, "size",
-		(json_int_t)(is_new ? size - size % SECTOR_SIZE : (uint64_t)status.st_size));
-	return result ? result_make(json, -1, result, err) : 0;
+	bool made_dir = mkdir(dir, 0700) == 0;
+	int result = made_dir || errno == EEXIST ? mount_image(path, dir, err)
+						 : error_errno(err, "creating %s", dir);
+	if (result < 0 && made_dir)
+		rmdir(dir);
+	if (result < 0 && new_image >= 0)
+		unlink(path);
+	return result;
 }
 
-static int create(const char *dir, uint64_t size, struct vmfork_result **result, struct error *err)
+/* Signals wait for this moment to pass, so that none leaves an image or a directory unmounted. */
+static int publish_uninterrupted(int new_image, const char *path, const char *dir,
+				 struct error *err)
+{
+	sigset_t all, before;
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
+	int result = publish(new_image, path, dir, err);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return result;
+}
+
+/* The real path of a directory that is fit to mount on, or that has yet to be made. */
+static int find_mount_point(const char *given, char dir[static PATH_MAX], struct error *err)
+{
+	struct stat status;
+	if (realpath(given, dir))
+		return check_mount_point(dir, err);
+	if (errno != ENOENT || !*given || lstat(given, &status) == 0)
+		return error_errno(err, "%s", given);
+
+	auto_free char *head = strdup(given);
+	auto_free char *tail = strdup(given);
+	auto_free char *parent = head && tail ? realpath(dirname(head), NULL) : NULL;
+	if (!parent)
+		return error_errno(err, "creating %s", given);
+	if (snprintf(dir, PATH_MAX, "%s/%s", parent[1] ? parent : "", basename(tail)) >= PATH_MAX)
+		return error_set(err, ENAMETOOLONG, "the path %s is too long", given);
+	return 0;
+}
+
+static int create(const char *given, uint64_t size, struct vmfork_result **result,
+		  struct error *err)
 {
 	if (size && size < MIN_SIZE)
 		return error_set(err, EINVAL,
@@ -181,13 +200,22 @@ static int create(const char *dir, uint64_t size, struct vmfork_result **result,
 	if (geteuid() != 0)
 		return error_set(err, EACCES, "mounting a store takes root: run this with sudo");
 
-	bool made_dir = mkdir(dir, 0700) == 0;
-	if (!made_dir && errno != EEXIST)
-		return error_errno(err, "creating %s", dir);
-	int status = create_on(dir, size, result, err);
-	if (status < 0 && made_dir)
-		rmdir(dir);
-	return status;
+	char dir[PATH_MAX], image[PATH_MAX + sizeof(".img")];
+	if (find_mount_point(given, dir, err) < 0)
+		return error_result(err);
+	(void)snprintf(image, sizeof(image), "%s.img", dir);
+
+	struct stat status;
+	bool is_new = lstat(image, &status) < 0;
+	size = is_new ? size - size % SECTOR_SIZE : (uint64_t)status.st_size;
+	auto_fd int new_image = is_new ? create_image(image, size, err) : -1;
+	if ((is_new && new_image < 0) || publish_uninterrupted(new_image, image, dir, err) < 0)
+		return error_result(err);
+
+	auto_json json_t *json =
+		json_pack("{so? so? sb sI}", "store", json_string(dir), "image", json_string(image),
+			  "created", is_new, "size", (json_int_t)size);
+	return result ? result_make(json, -1, result, err) : 0;
 }
 
 int vmfork_store_create(const char *dir, const struct vmfork_store_options *options,

@@ -16,9 +16,13 @@
  *
  * Both functions return 0 or a negative errno, once both sides know the outcome. A failure on
  * either side is the failure of both, with the same message, which holds no control characters.
- * ECONNRESET means that the peer went away, and EPROTO that it broke the protocol. Files that were
- * complete by then stay. The socket remains the caller's to close. Nothing here touches the
- * process's state or raises a signal.
+ * EPROTO means that the peer broke the protocol, and ECONNRESET that the copy was interrupted: the
+ * peer went away, or the socket was shut down. After an interruption the receiver removes the files
+ * and directories that it created; a file that it replaced stays replaced. After any other failure,
+ * the files that were complete stay.
+ *
+ * The socket remains the caller's to close. Nothing here touches the process's state or raises a
+ * signal.
  */
 #pragma once
 

@@ -1,16 +1,15 @@
 /*
  * Extracts what an untrusted sender sends. Every name is one component, used relative to an open
- * directory. Directories are opened without following links, and files and links are made under a
- * fresh name and then renamed, so nothing that exists is ever written through.
+ * directory. Directories are opened without following links, and files and links are made apart and
+ * then named, so nothing that exists is ever written through.
  */
 #include <fcntl.h>
-#include <inttypes.h>
 #include <libgen.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 
 #include "base/io.h"
+#include "base/new_file.h"
 #include "base/util.h"
 #include "wire/file_tree.h"
 #include "wire/file_tree_wire.h"
@@ -87,32 +86,38 @@ static int receive_data(struct file_tree *tree, int fd)
 
 static int make_file(struct file_tree *tree, int dir, const char *name, const struct entry *entry)
 {
-	auto_fd int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	auto_new_file struct new_file file;
+	auto_fd int fd = new_file_open(&file, dir);
 	if (fd < 0)
 		return write_error(tree);
 	if (receive_data(tree, fd) < 0)
 		return error_result(tree->err);
-	if (fchmod(fd, entry->mode) < 0 || futimens(fd, entry->times) < 0 ||
-	    close(take_fd(&fd)) < 0)
+	/* NFS reports a failed write only when a descriptor is closed. */
+	int spare = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	if (spare < 0 || close(spare) < 0 || fchmod(fd, entry->mode) < 0 ||
+	    futimens(fd, entry->times) < 0 || new_file_commit(&file, fd, name) < 0)
 		return write_error(tree);
 	return 0;
 }
 
 static int make_link(struct file_tree *tree, int dir, const char *name, const struct entry *entry)
 {
-	if (symlinkat(entry->target, dir, name) < 0 ||
-	    utimensat(dir, name, entry->times, AT_SYMLINK_NOFOLLOW) < 0)
+	auto_new_file struct new_file link;
+	if (new_file_symlink(&link, dir, entry->target) < 0 ||
+	    utimensat(dir, link.temporary, entry->times, AT_SYMLINK_NOFOLLOW) < 0 ||
+	    new_file_commit(&link, -1, name) < 0)
 		return write_error(tree);
 	return 0;
 }
 
+/* Returns whether there is something to replace. */
 static int check_replaceable(struct file_tree *tree, int dir, const char *name)
 {
 	struct stat old;
 	if (fstatat(dir, name, &old, AT_SYMLINK_NOFOLLOW) < 0)
-		return errno == ENOENT ? 0 : write_error(tree);
+		return errno == ENOENT ? false : write_error(tree);
 	if (S_ISREG(old.st_mode) || S_ISLNK(old.st_mode))
-		return 0;
+		return true;
 
 	bool directory = S_ISDIR(old.st_mode);
 	return error_set(tree->err, directory ? EISDIR : EINVAL,
@@ -123,21 +128,14 @@ static int check_replaceable(struct file_tree *tree, int dir, const char *name)
 static int receive_leaf(struct file_tree *tree, int dir, const char *name,
 			const struct entry *entry)
 {
-	if (check_replaceable(tree, dir, name) < 0)
-		return error_result(tree->err);
+	int exists = check_replaceable(tree, dir, name);
+	if (exists < 0)
+		return exists;
 
-	uint64_t random;
-	char temporary[32];
-	if (getrandom(&random, sizeof(random), GRND_INSECURE) < 0)
-		return write_error(tree);
-	(void)snprintf(temporary, sizeof(temporary), ".vmfork-%016" PRIx64, random);
-
-	int result = entry->type == FILE_TREE_FILE ? make_file(tree, dir, temporary, entry)
-						   : make_link(tree, dir, temporary, entry);
-	if (result == 0 && renameat(dir, temporary, dir, name) < 0)
-		result = write_error(tree);
-	if (result < 0)
-		(void)unlinkat(dir, temporary, 0);
+	int result = entry->type == FILE_TREE_FILE ? make_file(tree, dir, name, entry)
+						   : make_link(tree, dir, name, entry);
+	if (result == 0 && !exists)
+		undo_log_add(&tree->created, UNDO_NEW_LEAF, name);
 	return result;
 }
 
@@ -170,8 +168,10 @@ static int receive_contents(struct file_tree *tree, int dir)
 static int receive_directory(struct file_tree *tree, int parent, const char *name,
 			     const struct entry *entry)
 {
-	if (mkdirat(parent, name, S_IRWXU) < 0 && errno != EEXIST)
+	bool is_new = mkdirat(parent, name, S_IRWXU) == 0;
+	if (!is_new && errno != EEXIST)
 		return write_error(tree);
+	undo_log_add(&tree->created, is_new ? UNDO_ENTER_NEW : UNDO_ENTER_EXISTING, name);
 
 	auto_fd int dir = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	if (dir < 0 && errno == ENOTDIR)
@@ -192,6 +192,7 @@ static int receive_directory(struct file_tree *tree, int parent, const char *nam
 			(void)fchmod(dir, old.st_mode);
 		return error_result(tree->err);
 	}
+	undo_log_add(&tree->created, UNDO_LEAVE, "");
 
 	/* Someone else's directory can be writable, yet its attributes are not ours to set. */
 	if ((fchmod(dir, entry->mode) < 0 || futimens(dir, entry->times) < 0) && errno != EPERM)
@@ -205,6 +206,14 @@ static int receive_entry(struct file_tree *tree, int dir, const char *name,
 	if (entry->type == FILE_TREE_ENTER)
 		return receive_directory(tree, dir, name, entry);
 	return receive_leaf(tree, dir, name, entry);
+}
+
+/* `result` is that of a copy into `dir`. */
+static int undo_if_interrupted(struct file_tree *tree, int dir, int result)
+{
+	if (result == -ECONNRESET)
+		undo_log_apply(&tree->created, dir);
+	return result;
 }
 
 static int receive_into(struct file_tree *tree, int dir, const struct entry *entry)
@@ -232,7 +241,7 @@ static int receive_as(struct file_tree *tree, const char *path, const struct ent
 	if (dir < 0)
 		return error_errno(tree->err, "cannot open the directory that is to hold %s",
 				   tree->path);
-	return receive_entry(tree, dir, basename(name), entry);
+	return undo_if_interrupted(tree, dir, receive_entry(tree, dir, basename(name), entry));
 }
 
 static int receive_top(struct file_tree *tree, const char *path, const struct entry *entry,
@@ -240,7 +249,7 @@ static int receive_top(struct file_tree *tree, const char *path, const struct en
 {
 	auto_fd int dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (dir >= 0)
-		return receive_into(tree, dir, entry);
+		return undo_if_interrupted(tree, dir, receive_into(tree, dir, entry));
 	if (errno != ENOENT && errno != ENOTDIR)
 		return write_error(tree);
 
@@ -282,5 +291,7 @@ int file_tree_receive(int socket, const char *path, const char *source, struct e
 	struct file_tree tree = { .socket = socket, .err = err };
 
 	file_tree_push_path(&tree, path);
-	return file_tree_finish(&tree, receive_tree(&tree, path, source));
+	int result = receive_tree(&tree, path, source);
+	free(tree.created.steps);
+	return file_tree_finish(&tree, result);
 }

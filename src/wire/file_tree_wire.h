@@ -13,6 +13,7 @@
 #include <limits.h>
 #include <sys/stat.h>
 
+#include "wire/file_tree_undo.h"
 #include "wire/frame.h"
 
 /* A guest's vsock allocates a packet in one piece, which past 32 KiB can fail. */
@@ -40,7 +41,8 @@ struct file_tree {
 	struct frame frame; /* The last one received. */
 	bool peer_done;	    /* Its RESULT has arrived, or nothing more can. */
 	unsigned int depth;
-	char path[1024]; /* Of the current entry, for messages only: it may be cut short. */
+	struct undo_log created; /* Used by file_tree_receive() alone. */
+	char path[1024];	 /* Of the current entry, for messages only: it may be cut short. */
 };
 
 /* The name that the top-level entry of `source` travels under. */

@@ -1,4 +1,4 @@
-wire_sources = files('file_tree_receive.c', 'file_tree_send.c', 'file_tree_wire.c', 'frame.c')
+wire_sources = files('file_tree_receive.c', 'file_tree_send.c', 'file_tree_undo.c', 'file_tree_wire.c', 'frame.c')
 
 socket_tables = custom_target(
   input: ['../../tools/lib/socket_tables.py', '../../docs/socket.yaml'],

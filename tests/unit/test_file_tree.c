@@ -448,6 +448,34 @@ static void a_file_that_is_cut_short_replaces_nothing(void **state)
 	}
 }
 
+static void an_interrupted_copy_removes_only_what_it_created(void **state)
+{
+	(void)state;
+	make_dir("tree");
+	make_dir("tree/old");
+	put("tree/old/replaced", "old");
+	put("tree/untouched", "old");
+
+	begin_script();
+	say_entry(FILE_TREE_ENTER, "tree", NULL);
+	say_entry(FILE_TREE_ENTER, "old", NULL);
+	say_file("replaced");
+	say_file("added");
+	say(FILE_TREE_LEAVE, NULL, 0);
+	say_entry(FILE_TREE_LINK, "link", "untouched");
+	say_entry(FILE_TREE_ENTER, "finished", NULL);
+	say_file("untouched");
+	say(FILE_TREE_LEAVE, NULL, 0);
+	say_entry(FILE_TREE_ENTER, "unfinished", NULL);
+	say_entry(FILE_TREE_FILE, "half", NULL);
+	assert_int_equal(receive_script(".", "tree"), -ECONNRESET);
+
+	expect_entries("tree", 2);
+	expect_text("tree/untouched", "old");
+	expect_entries("tree/old", 1);
+	expect_text("tree/old/replaced", "evil");
+}
+
 static void a_peers_message_cannot_control_the_terminal(void **state)
 {
 	(void)state;
@@ -497,6 +525,7 @@ int main(void)
 		TEST(a_link_from_the_sender_is_not_written_through),
 		TEST(endless_nesting_is_refused),
 		TEST(a_file_that_is_cut_short_replaces_nothing),
+		TEST(an_interrupted_copy_removes_only_what_it_created),
 		TEST(a_peers_message_cannot_control_the_terminal),
 		TEST(a_peers_failure_without_a_message_gets_one),
 		TEST(a_vanished_receiver_is_an_error_and_no_signal),

@@ -1,6 +1,11 @@
 /* vmctl build: buildah builds into its own storage, and the result is pulled from there. */
 #include <fcntl.h>
 #include <ftw.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/image_ref.h"
@@ -14,6 +19,22 @@
 
 static struct build build_args;
 
+/* Returns the child's wait status. An interruption reaches the child as one SIGTERM. */
+static int await_child(pid_t pid)
+{
+	auto_fd int pidfd = pidfd_open(pid, 0);
+	struct pollfd fds[] = { { pidfd, POLLIN }, { signals_fd(), POLLIN } };
+	while (pidfd >= 0 && !fds[0].revents && !signals_interruption())
+		if (poll(fds, ARRAY_SIZE(fds), -1) > 0)
+			signals_next();
+	if (signals_interruption())
+		kill(pid, SIGTERM);
+
+	int status = -1;
+	(void)TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
+	return status;
+}
+
 static int run_buildah(const char *const *argv)
 {
 	/* A descriptor may be named on the command line, as in -f <(...). */
@@ -22,10 +43,9 @@ static int run_buildah(const char *const *argv)
 	if (pid < 0)
 		return fail("cannot run buildah: %s; is it installed?", strerror(errno));
 
-	int status = -1;
-	while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
-		for (int caught; (caught = signals_next());)
-			kill(pid, caught);
+	int status = await_child(pid);
+	if (signals_interruption())
+		return FAILED;
 	return status == 0 ? 0 : fail("buildah %s failed; its reason is above", argv[1]);
 }
 
@@ -42,6 +62,7 @@ static int build_in_buildah(const struct build *build, const char *id_file)
 	struct list argv = { 0 };
 	add_option(&argv, "buildah", "bud");
 	list_add(&argv, "--layers");
+	list_add(&argv, "--force-rm");
 	/* The OCI format has no place for a health check. */
 	add_option(&argv, "--format", "docker");
 	add_option(&argv, "--iidfile", id_file);
@@ -61,15 +82,39 @@ static int build_in_buildah(const struct build *build, const char *id_file)
 	return status;
 }
 
+/*
+ * buildah removes none of its temporary files when a signal kills it, so they go in `scratch`. It
+ * keeps the caches of RUN --mount=type=cache among them, under either of two names. Those must
+ * last.
+ */
+static int redirect_temporary_files(const char *scratch)
+{
+	auto_free char *own = format_text("buildah-cache-%u", geteuid());
+	auto_free char *cache = format_text("../%s", own);
+	auto_fd int dir = open(scratch, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (dir < 0 || (mkdirat(dir, cache, 0700) < 0 && errno != EEXIST) ||
+	    symlinkat(cache, dir, own) < 0 || symlinkat(cache, dir, "buildah-cache") < 0 ||
+	    setenv("TMPDIR", scratch, true) < 0)
+		return fail("cannot prepare %s: %s", scratch, strerror(errno));
+	return 0;
+}
+
 static json_t *build_through(const struct build *build, const char *scratch)
 {
 	auto_free char *id_file = format_text("%s/id", scratch);
 	auto_free char *copy = format_text("dir:%s/image", scratch);
-	auto_free char *id = build_in_buildah(build, id_file) < 0 ? NULL : read_text_file(id_file);
+	auto_free char *before = getenv("TMPDIR") ? allocated(strdup(getenv("TMPDIR"))) : NULL;
+	if (redirect_temporary_files(scratch) < 0 || build_in_buildah(build, id_file) < 0)
+		return NULL;
+
+	auto_free char *id = read_text_file(id_file);
 	const char *const push[] = { "buildah", "push", "--quiet", "--disable-compression",
 				     id,	copy,	NULL };
 	if (!id || run_buildah(push) < 0)
 		return NULL;
+
+	/* The pull may start the daemon, which lasts longer than `scratch`. */
+	(void)(before ? setenv("TMPDIR", before, true) : unsetenv("TMPDIR"));
 	return pull_image(&(struct pull){ copy, "always", build->tag });
 }
 
@@ -77,6 +122,30 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 {
 	(void)status, (void)type, (void)walk;
 	return remove(path);
+}
+
+static json_t *build_in_scratch(const struct build *build)
+{
+	const char *parent = getenv("TMPDIR");
+	auto_free char *scratch =
+		format_text("%s/vmctl-build-XXXXXX", parent && *parent ? parent : "/var/tmp");
+	if (!mkdtemp(scratch)) {
+		report("cannot make %s: %s; set TMPDIR to another place", scratch, strerror(errno));
+		return NULL;
+	}
+	json_t *image = build_through(build, scratch);
+	nftw(scratch, remove_entry, 2, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+	return image;
+}
+
+/* The worker outlives a vmctl that is killed, for long enough to stop buildah and clean up. */
+static _Noreturn void be_worker(const struct build *build, pid_t parent, int answer)
+{
+	client_close();
+	if (signals_catch() < 0 || prctl(PR_SET_PDEATHSIG, SIGTERM) < 0 || getppid() != parent)
+		_exit(EXIT_FAILURE);
+	const json_t *image = build_in_scratch(build);
+	_exit(image && json_dumpfd(image, answer, 0) == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 json_t *image_build(const struct build *build)
@@ -89,17 +158,25 @@ json_t *image_build(const struct build *build)
 		return NULL;
 	}
 
-	const char *parent = getenv("TMPDIR");
-	auto_free char *scratch =
-		format_text("%s/vmctl-build-XXXXXX", parent && *parent ? parent : "/var/tmp");
-	if (!mkdtemp(scratch)) {
-		report("cannot make %s: %s; set TMPDIR to another place", scratch, strerror(errno));
+	(void)fflush(stdout);
+	(void)signal(SIGCHLD, SIG_DFL);
+	auto_fd int answer = memfd_create("image", MFD_CLOEXEC);
+	pid_t self = getpid(), worker = answer < 0 ? -1 : fork();
+	if (worker == 0)
+		be_worker(build, self, answer);
+	if (worker < 0) {
+		report("cannot start the build: %s", strerror(errno));
 		return NULL;
 	}
-	json_t *image = signals_catch() < 0 ? NULL : build_through(build, scratch);
-	nftw(scratch, remove_entry, 2, FTW_DEPTH | FTW_PHYS);
+
+	if (signals_catch() < 0)
+		kill(worker, SIGTERM);
+	int status = await_child(worker);
 	signals_release();
-	return image;
+	signals_die_if_interrupted();
+	if (status != 0 && !WIFEXITED(status))
+		report("the build's process was killed");
+	return status == 0 && lseek(answer, 0, SEEK_SET) == 0 ? json_loadfd(answer, 0, NULL) : NULL;
 }
 
 static int build(char **operands)

@@ -44,7 +44,9 @@ void outcome_print(const struct outcome *outcome, const char *line)
 
 struct vmfork_store *client_open(uint32_t flags)
 {
-	struct vmfork_open_options options = { sizeof(options), flags, globals.store };
+	struct vmfork_open_options options = { sizeof(options),
+					       flags | VMFORK_OPEN_CANCEL_ON_HANGUP,
+					       globals.store };
 	auto_outcome struct outcome outcome = { 0 };
 	if (!the_store)
 		outcome_check(&outcome, vmfork_open(&options, &the_store, &outcome.error));

@@ -20,7 +20,10 @@ json_t *outcome_json(const struct outcome *outcome);
 /* Prints `line`; or with --json the result, on one line. */
 void outcome_print(const struct outcome *outcome, const char *line);
 
-/* Opens the store on first use, with VMFORK_OPEN_* flags. NULL once that is reported as failed. */
+/*
+ * Opens the store on first use, with VMFORK_OPEN_* flags, and always so that the daemon undoes a
+ * call that vmctl does not live to finish. Returns NULL after reporting a failure.
+ */
 struct vmfork_store *client_open(uint32_t flags);
 void client_close(void);
 

@@ -4,8 +4,10 @@
 #include "base/util.h"
 #include "client.h"
 #include "command.h"
+#include "terminal.h"
 
-static struct vmfork_copy_options request = { .size = sizeof(request) };
+static volatile int transfer = -1;
+static struct vmfork_copy_options request = { .size = sizeof(request), .socket = &transfer };
 
 static const struct option options[] = {
 	{ "stall-timeout", 0, "DURATION", "Give up if nothing moves for this long (5m)",
@@ -39,13 +41,14 @@ static int cp(char **operands)
 		return fail("cp does not stream archives: pipe tar through `vmctl exec -i`");
 
 	struct vmfork_store *store = client_open(VMFORK_OPEN_START_DAEMON);
-	if (!store)
+	if (!store || signals_catch_to_cut(&transfer) < 0)
 		return FAILED;
 	/* As with Docker, a path in the guest starts from its root. */
 	auto_free char *path = format_text("%s%s", *guest == '/' ? "" : "/", guest);
 	auto_outcome struct outcome outcome = { 0 };
 	int status = from_guest ? vmfork_copy_out(store, vm, path, host, &request, &outcome.error)
 				: vmfork_copy_in(store, vm, host, path, &request, &outcome.error);
+	signals_die_if_interrupted();
 	if (status == 0 && globals.json)
 		puts("{}");
 	return outcome_check(&outcome, status);

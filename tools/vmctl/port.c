@@ -53,10 +53,10 @@ static int port(char **operands)
 }
 
 /* In a process of its own, whose standard streams are the connection. */
-static int forward_one(const char *id, uint16_t guest_port, int client)
+static int forward_one(const char *id, uint16_t guest_port, int client, pid_t parent)
 {
 	client_close();
-	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
+	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent ||
 	    setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) < 0 ||
 	    dup2(client, STDIN_FILENO) < 0 || dup2(client, STDOUT_FILENO) < 0)
 		return fail("taking a connection: %s", strerror(errno));
@@ -101,7 +101,7 @@ static int port_forward(char **operands)
 	(void)fflush(stdout);
 
 	(void)signal(SIGCHLD, SIG_IGN);
-	for (;;) {
+	for (pid_t self = getpid();;) {
 		auto_fd int client = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 		if (client < 0 && errno != ECONNABORTED && errno != EINTR)
 			return fail("accepting a connection: %s", strerror(errno));
@@ -112,7 +112,7 @@ static int port_forward(char **operands)
 		if (pid == 0) {
 			close(listener);
 			_exit(forward_one(vmfork_result_string(outcome.result, "id"), port.guest,
-					  client));
+					  client, self));
 		}
 	}
 }

@@ -122,6 +122,17 @@ static int await_health(const char *id, struct outcome *outcome)
 			      outcome);
 }
 
+/* The user gave the VM up before seeing anything of it. With --rm it may have gone already. */
+static void discard(struct vmfork_store *store, const struct outcome *started)
+{
+	auto_free char *params = format_text("{\"vm\":\"%s\",\"force\":true}",
+					     vmfork_result_string(started->result, "id"));
+	auto_outcome struct outcome outcome = { 0 };
+	int status = vmfork_call(store, "vm.remove", params, NULL, &outcome.error);
+	if (status != -ENOENT)
+		outcome_check(&outcome, status);
+}
+
 static int stay_or_leave(struct vmfork_store *store, struct outcome *started)
 {
 	auto_json json_t *vm = outcome_json(started);
@@ -179,8 +190,11 @@ static int run(char **command)
 	if (!process.detach && signals_catch() < 0)
 		return FAILED;
 	auto_outcome struct outcome outcome = { 0 };
-	if (outcome_check(&outcome, vmfork_run(store, &request, &outcome.result, &outcome.error)) <
-	    0)
+	int status = vmfork_run(store, &request, &outcome.result, &outcome.error);
+	if (status == 0 && signals_interruption())
+		discard(store, &outcome);
+	signals_die_if_interrupted();
+	if (outcome_check(&outcome, status) < 0)
 		return vmfork_error_exit_status(outcome.error);
 	return stay_or_leave(store, &outcome);
 }

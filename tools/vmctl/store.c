@@ -30,10 +30,6 @@ static void describe(const json_t *store)
 
 static int create(char **operands)
 {
-	/* It is all over in a moment, and stopping halfway would leave a directory behind. */
-	sigset_t signals;
-	sigfillset(&signals);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
 	signal(SIGCHLD, SIG_DFL);
 
 	auto_outcome struct outcome outcome = { 0 };

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <termios.h>
 
 #include "base/util.h"
@@ -15,6 +16,8 @@ static volatile sig_atomic_t is_changed;
 
 static struct sigaction inherited[ARRAY_SIZE(caught)];
 static int queue[2] = { -1, -1 };
+static volatile sig_atomic_t interruption;
+static const volatile int *socket_to_cut;
 
 struct winsize terminal_size(void)
 {
@@ -83,6 +86,10 @@ static void enqueue(int number)
 	int saved = errno;
 	unsigned char byte = (unsigned char)number;
 	(void)!write(queue[1], &byte, 1);
+	if (number != SIGWINCH)
+		interruption = number;
+	if (number != SIGWINCH && socket_to_cut && shutdown(*socket_to_cut, SHUT_RDWR) < 0)
+		signals_die_if_interrupted();
 	errno = saved;
 }
 
@@ -95,11 +102,28 @@ int signals_catch(void)
 	struct sigaction action = { .sa_handler = enqueue };
 	for (size_t i = 0; i < ARRAY_SIZE(caught); i++) {
 		sigaction(caught[i], NULL, &inherited[i]);
-		bool under_nohup = caught[i] == SIGHUP && inherited[i].sa_handler == SIG_IGN;
-		if (!under_nohup)
+		bool may_stay_ignored = caught[i] == SIGHUP || socket_to_cut;
+		if (!may_stay_ignored || inherited[i].sa_handler != SIG_IGN)
 			sigaction(caught[i], &action, NULL);
 	}
 	return 0;
+}
+
+int signals_catch_to_cut(const volatile int *socket)
+{
+	socket_to_cut = socket;
+	return signals_catch();
+}
+
+int signals_interruption(void)
+{
+	return interruption;
+}
+
+void signals_die_if_interrupted(void)
+{
+	if (interruption && signal(interruption, SIG_DFL) != SIG_ERR)
+		(void)raise(interruption);
 }
 
 void signals_release(void)

@@ -18,7 +18,16 @@ void terminal_restore(void);
  * calls. Returns 0 or FAILED.
  */
 int signals_catch(void);
+/*
+ * The same, but an interruption also shuts *socket down, or kills vmctl while *socket is -1. A
+ * signal that was ignored stays ignored.
+ */
+int signals_catch_to_cut(const volatile int *socket);
 void signals_release(void);
+/* The last of those signals to have been caught, other than SIGWINCH; or 0. */
+int signals_interruption(void);
+/* Call after cleaning up. Dying of the signal tells a shell to stop its script too. */
+void signals_die_if_interrupted(void);
 /* Readable while a signal is queued; -1 when they are not caught. */
 int signals_fd(void);
 /* The next queued signal, or 0. */

@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "client.h"
+#include "terminal.h"
 
 struct job {
 	const char *service;
@@ -100,7 +101,13 @@ static int run_all(struct job *all, size_t count, const json_t *jobs, struct vmf
 			has_request |= all[i].request != NULL;
 		}
 		if (has_request && !has_advanced) {
-			poll(&(struct pollfd){ vmfork_fd(store), POLLIN }, 1, -1);
+			struct pollfd fds[] = { { vmfork_fd(store), POLLIN },
+						{ signals_fd(), POLLIN } };
+			poll(fds, ARRAY_SIZE(fds), -1);
+			if (fds[1].revents && signals_next() != SIGWINCH) {
+				signals_release();
+				return FAILED;
+			}
 			vmfork_step(store, NULL);
 		}
 		is_busy = has_advanced || has_request;

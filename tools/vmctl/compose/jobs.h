@@ -17,5 +17,8 @@ void jobs_add_wait(json_t *jobs, const char *service, const char *other);
  */
 void step_expect(json_t *step, const char *field, json_t *value, const char *otherwise);
 
-/* After a failure it begins nothing more, and returns FAILED. */
+/*
+ * After a failure, or an interruption that signals_catch() has caught, no further step begins, and
+ * the result is FAILED. A second interruption kills vmctl.
+ */
 int jobs_run(json_t *jobs);

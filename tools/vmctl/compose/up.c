@@ -214,15 +214,31 @@ static int await_health(const struct project *project)
 	return jobs_run(jobs);
 }
 
-static int stay_until_interrupted(const struct project *project, char **names)
+/* Stops those of the services `names`, or with none of all, that have a VM so far. */
+static void stop_started(const struct project *project, char **names)
 {
-	auto_json json_t *vms = stack_vms(project->name, names);
-	int status = !vms || signals_catch() < 0 ? FAILED : stack_print_logs(vms, true);
+	auto_json json_t *all = stack_vms(project->name, NULL), *named = allocated(json_object());
+	for (char **name = names; *name; name++)
+		json_object_set(named, *name, json_object_get(all, *name));
+	stack_stop(*names ? named : all, NULL, false);
+}
+
+/* An interruption stops the stack, whether or not all of it has started. */
+static int run_in_foreground(const struct project *project, char **names, json_t *jobs)
+{
+	int status = signals_catch() < 0 ? FAILED : jobs_run(jobs);
+	auto_json json_t *vms = status < 0 ? NULL : stack_vms(project->name, names);
+	status = vms ? stack_print_logs(vms, true) : FAILED;
 	signals_release();
-	if (status <= 0)
+	if (!signals_interruption())
 		return status;
+
 	report("stopping; a second Ctrl-C leaves at once");
-	return stack_stop(vms, NULL, false);
+	if (vms)
+		return stack_stop(vms, NULL, false);
+	stop_started(project, names);
+	signals_die_if_interrupted();
+	return FAILED;
 }
 
 static int up(char **names)
@@ -242,11 +258,11 @@ static int up(char **names)
 		return FAILED;
 	json_object_foreach (project.services, name, service)
 		plan_service(jobs, &project, name, service, json_object_get(vms, name));
+	if (!detach && !wait_healthy)
+		return run_in_foreground(&project, names, jobs);
 	if (jobs_run(jobs) < 0)
 		return FAILED;
-	return wait_healthy ? await_health(&project)
-	       : detach	    ? 0
-			    : stay_until_interrupted(&project, names);
+	return wait_healthy ? await_health(&project) : 0;
 }
 
 static const struct option options[] = {
