@@ -261,7 +261,7 @@ void connections_close_before(const struct connection *first_kept)
 	}
 }
 
-bool connections_settled(void)
+bool connections_flushed(void)
 {
 	const struct connection *connection;
 	LIST_FOREACH (connection, &connections, link)

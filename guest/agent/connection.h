@@ -49,7 +49,7 @@ void listener_start(struct listener *listener, int fd, void (*on_accept)(struct 
 void connections_listen(request_handler *handler);
 void connections_close_before(const struct connection *first_kept);
 /* Whether all that was sent has left, and every lingering connection has closed. */
-bool connections_settled(void);
+bool connections_flushed(void);
 
 /* A blocking socket connected to the host's `port`, or -1 with errno set. */
 int connect_to_host(unsigned int port);

@@ -150,7 +150,7 @@ void shutdown_advance(void)
 		terminate_everything();
 	if ((phase == TERMINATING || phase == KILLING) && !processes_remain())
 		begin_delivering();
-	if (phase == DELIVERING && connections_settled())
+	if (phase == DELIVERING && connections_flushed())
 		finish();
 }
 

@@ -21,17 +21,17 @@ static inline bool range_has(struct range range, uint32_t address)
 	return address >= range.first && address <= range_last(range);
 }
 
-/* Where a guest may connect to. A protocol or a port of 0 is any. */
+/* An address range that a guest may connect to. A protocol or a port of 0 matches any. */
 struct destination {
 	struct range range;
 	uint16_t port;
 	uint8_t protocol;
 };
 
-/* A port of the host that leads to one of a guest. */
+/* A published port: traffic to `host` on the host is forwarded to `guest` in the guest. */
 struct port {
-	uint32_t address; /* 0 for all of the host's. */
-	uint16_t host;	  /* 0 for any that is free. */
+	uint32_t address; /* 0 for every address of the host. */
+	uint16_t host;	  /* 0 for any free port. */
 	uint16_t guest;
 	uint8_t protocol;
 };

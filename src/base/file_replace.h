@@ -1,11 +1,11 @@
-/* Small files that a crash leaves old or new, and never half written. */
+/* Replaces a small file atomically: after a crash it has the old text or the new, never a mix. */
 #pragma once
 
 #include <stdbool.h>
 
 #include "base/error.h"
 
-/* Of the file in which the new text is made. */
+/* The new text is written to the file's name plus this suffix, and then renamed. */
 #define FILE_REPLACE_SUFFIX ".new"
 
 /* Writes `text` and a newline. If `durable`, syncs the file and its directory. */

@@ -7,14 +7,17 @@
 #include "base/error.h"
 
 struct image_ref {
-	/* In its shortest full form: "redis:7", "ghcr.io/a/b:latest", "oci:/srv/layout:v1". */
+	/* Normalised, as in "redis:7", "ghcr.io/a/b:latest" or "oci:/srv/layout:v1". */
 	char name[PATH_MAX];
 	/* The file that changes when the image does. Empty for a registry. */
 	char file[PATH_MAX + sizeof("/index.json")];
 	bool is_on_loopback;
 };
 
-/* What follows "oci:", "oci-archive:", "docker-archive:" or "dir:"; NULL for a registry's. */
+/*
+ * The text after "oci:", "oci-archive:", "docker-archive:" or "dir:". NULL for a reference to a
+ * registry.
+ */
 const char *image_ref_path(const char *text);
 
 /* A relative path is taken from the working directory if `may_be_relative`, and else refused. */

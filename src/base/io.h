@@ -18,7 +18,10 @@ int pread_full(int fd, void *buffer, size_t size, uint64_t offset);
 int write_full(int fd, const void *buffer, size_t size);
 int pwrite_full(int fd, const void *buffer, size_t size, uint64_t offset);
 
-/* A small file of the kernel's, from its start, as a string. False if that is empty. */
+/*
+ * Reads a small file, such as one in /proc, from offset 0 into a string. Returns false if the file
+ * is empty or unreadable.
+ */
 bool pread_text(int fd, char *text, size_t size);
 
 /* Makes a blocking socket's sends and receives fail with EAGAIN once nothing has moved for `ms`. */
@@ -28,14 +31,18 @@ void limit_stalls(int socket, uint64_t ms);
 int send_with_fds(int socket, const void *buffer, size_t size, const int *fds, size_t fd_count);
 
 /*
- * One recvmsg(), whose byte count it returns. *fd_count is the room in `fds`, then the number
- * received. They are close-on-exec and the caller's; any beyond the room are closed.
+ * Makes one recvmsg() and returns its byte count. On entry *fd_count is the capacity of `fds`, and
+ * on return the number of descriptors received. They are close-on-exec, and the caller owns them.
+ * Descriptors beyond the capacity are closed.
  */
 ssize_t recv_with_fds(int socket, void *buffer, size_t size, int *fds, size_t *fd_count);
 
 /* Waits for poll(2) `events` until `deadline`, a now_ns() time; then fails with ETIMEDOUT. */
 int wait_for(int fd, short events, uint64_t deadline);
 
-/* A socket of `type`, connected to or listening on `name` in `dir`, however deep `dir` is. */
+/*
+ * Return a unix socket of `type` that is connected to, or listens on, `name` in `dir`. The path of
+ * `dir` may be longer than a socket address allows.
+ */
 int unix_connect(int dir, const char *name, int type);
 int unix_listen(int dir, const char *name, int type);

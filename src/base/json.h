@@ -1,4 +1,4 @@
-/* Helpers for jansson, with which whoever includes this links. */
+/* Helpers for jansson. A program that includes this header must link with jansson. */
 #pragma once
 
 #include <jansson.h>
@@ -16,20 +16,22 @@ static inline const char *json_text(const json_t *object, const char *key)
 	return text ? text : "";
 }
 
-/* Gives `json` the field that `from` has, or takes it away if that has none. */
+/*
+ * Copies the field `key` from `from` to `json`. If `from` lacks the field, removes it from `json`.
+ */
 static inline void json_mirror(json_t *json, const json_t *from, const char *key)
 {
 	if (json_object_set(json, key, json_object_get(from, key)) < 0)
 		json_object_del(json, key);
 }
 
-/* Whether it is an array of strings, or NULL. */
+/* Whether `array` is NULL or an array of strings. */
 bool json_is_texts(const json_t *array);
 
 /* A JSON string of untrusted text, without control characters or invalid UTF-8. */
 json_t *json_printable(const char *text);
 
-/* As 2026-01-31T12:00:00Z. */
+/* Formats nanoseconds since the epoch, as in 2026-01-31T12:00:00Z. */
 json_t *json_timestamp(uint64_t ns);
 
 /* Reads a file that json_write_file() made. Fails with EBADMSG if it is missing or malformed. */

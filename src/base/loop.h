@@ -1,6 +1,6 @@
 /*
- * An epoll loop that hands out one event at a time, so that a handler may remove any watch. The
- * loop is its descriptor; a watch belongs to whoever embeds it.
+ * An epoll loop that returns one event at a time, so that a handler may remove any watch. A loop is
+ * just its epoll descriptor. A watch is owned by the structure that embeds it.
  */
 #pragma once
 

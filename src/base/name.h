@@ -1,4 +1,4 @@
-/* The names that users give to things, and those that are made up. */
+/* Checks the names that users choose, and generates random ones. */
 #pragma once
 
 #include <ctype.h>
@@ -15,7 +15,7 @@ static inline bool name_is_valid(const char *name)
 	return name[0] && strlen(name) < NAME_SIZE;
 }
 
-/* Fills `text`, but for its NUL, with random hex digits. */
+/* Fills `text` with `size` - 1 random hex digits and a NUL. */
 static inline void random_hex(char *text, size_t size)
 {
 	arc4random_buf(text, size - 1);

@@ -1,4 +1,4 @@
-/* A file that is written for a client, with its rights, and that appears whole or not at all. */
+/* An output file, written with a client's rights, that appears complete or not at all. */
 #pragma once
 
 #include "base/new_file.h"
@@ -8,7 +8,7 @@ struct peer_output {
 	const struct peer *peer;
 	int dir;
 	int fd;
-	const char *name; /* Part of the caller's path. */
+	const char *name; /* Points into the `path` given to peer_output_open(). */
 	struct new_file file;
 };
 
@@ -16,7 +16,7 @@ struct peer_output {
 void peer_output_drop(struct peer_output *output);
 #define auto_peer_output __attribute__((cleanup(peer_output_drop)))
 
-/* `path` is absolute. If it exists, it must be a regular file. */
+/* `path` is absolute. A file that already exists there must be a regular file. */
 int peer_output_open(struct peer_output *output, const struct peer *peer, const char *path,
 		     struct error *err);
 

@@ -1,4 +1,4 @@
-/* SHA-256 digests as OCI images write them. Whoever includes this links with Nettle. */
+/* SHA-256 digests as OCI images write them. A program that includes this must link with Nettle. */
 #pragma once
 
 #include <nettle/base16.h>

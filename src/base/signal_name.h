@@ -5,7 +5,7 @@
 
 #include "base/util.h"
 
-/* Returns 0 for what is no signal. */
+/* Returns 0 if `name` is not a signal. */
 static inline int signal_from_name(const char *name)
 {
 	int base = 0;

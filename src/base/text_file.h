@@ -7,8 +7,11 @@
 
 #define TEXT_FILE_MAX_SIZE (1U << 20)
 
-/* Allocated text whose lines end in LF, with no byte order marks; or NULL. */
+/* Returns the text, allocated, with LF line ends and no byte order marks; or NULL on failure. */
 char *text_file_read(const char *path, struct error *err);
 
-/* The same, in place, for `size` bytes and a NUL. `path` is for messages. */
+/*
+ * Normalises `text` in the same way, in place. `text` has `size` bytes and then a NUL. `path` is
+ * used only in error messages.
+ */
 int text_tidy(char *text, size_t size, const char *path, struct error *err);

@@ -1,4 +1,4 @@
-/* Runs one of the system's programs to its end, with a client's rights. */
+/* Runs a system program, such as mke2fs or skopeo, with a client's rights, and waits for it. */
 #pragma once
 
 #include "base/spawn.h"
@@ -8,13 +8,18 @@ struct tool {
 
 	/* The rest may be left zero. */
 	const char *const *env;
-	const int *fds; /* Its descriptors 3, 4, ... */
+	const int *fds; /* The tool's descriptors 3, 4, ... */
 	size_t fd_count;
-	const int *output; /* Its standard output, which otherwise goes with its errors. */
-	const int *client; /* A socket. If that hangs up the tool is killed: ECONNRESET. */
+	/* The tool's standard output. By default it is merged with the errors. */
+	const int *output;
+	/*
+	 * A socket or a pipe. If it hangs up (POLLHUP), the tool is killed and tool_run() fails
+	 * with ECONNRESET.
+	 */
+	const int *client;
 	uint64_t max_file_size;
 	int worst_status;
 };
 
-/* Fails with its last line of errors if its exit status is above `worst_status`. */
+/* If the tool's exit status is above `worst_status`, fails with the last line of its errors. */
 int tool_run(const struct peer *peer, const struct tool *tool, struct error *err);

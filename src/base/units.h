@@ -1,4 +1,7 @@
-/* Numbers as people type them. A parser returns NULL, or else what is wrong with the text. */
+/*
+ * Numbers as people type them. A parser returns NULL on success, or a phrase that says what is
+ * wrong with the text.
+ */
 #pragma once
 
 #include <stdint.h>

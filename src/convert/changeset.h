@@ -1,4 +1,4 @@
-/* What a layer's entries mean, by the OCI image specification's "Applying Changesets". */
+/* Applies a layer's entries, as "Applying Changesets" in the OCI image specification says. */
 #pragma once
 
 #include <sys/queue.h>
@@ -10,11 +10,14 @@ struct content {
 	STAILQ_ENTRY(content) link;
 };
 
-/* A layer is read twice: for its headers, and then for the data of those files that are left. */
+/*
+ * A layer is read twice. changeset_apply() reads its headers into the tree. changeset_write() then
+ * writes the data of those files that no later entry has removed or replaced.
+ */
 struct changeset {
 	int fd;
 	const char *diff_id;
-	STAILQ_HEAD(, content) contents; /* Its regular files, in order. */
+	STAILQ_HEAD(, content) contents; /* The layer's regular files, in order. */
 };
 
 int changeset_apply(struct changeset *changeset, struct tree *tree, struct error *err);

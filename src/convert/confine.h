@@ -1,4 +1,4 @@
-/* Leaves the process able to compute, and to use the descriptors that it has, and no more. */
+/* Restricts the process to computing and to using the descriptors that it already has. */
 #pragma once
 
 #include "base/error.h"

@@ -1,4 +1,4 @@
-/* Writes a tree as an ext4 file system: first all but the files' data, and then that. */
+/* Writes a tree as an ext4 file system: first the metadata, and then the files' data. */
 #pragma once
 
 #include "convert/ext4_format.h"
@@ -13,7 +13,10 @@ struct ext4 {
 /* Sets each node's `number` and `links`, which stays 0 in a node that has no name left. */
 int ext4_create(struct ext4 *ext4, int fd, struct tree *tree, struct error *err);
 
-/* Gives a regular file its blocks, which read as zeros, and then fills some of them. */
+/*
+ * ext4_allocate() gives a regular file its blocks, which read as zeros. ext4_write() then fills
+ * some of them.
+ */
 int ext4_allocate(struct ext4 *ext4, const struct node *node, struct error *err);
 int ext4_write(struct ext4 *ext4, const struct node *node, uint64_t offset, const char *bytes,
 	       size_t size, struct error *err);

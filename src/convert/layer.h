@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "convert/limits.h"
 
-/* It may read the entry's data from `tar`. */
+/* Called for each entry. The function may read the entry's data from `tar`. */
 typedef int layer_entry_fn(void *context, struct archive *tar, struct archive_entry *entry,
 			   struct error *err);
 
@@ -15,5 +15,5 @@ typedef int layer_entry_fn(void *context, struct archive *tar, struct archive_en
 int layer_read(int fd, const char *diff_id, layer_entry_fn *visit, void *context,
 	       struct error *err);
 
-/* Fails with what libarchive last had to say. */
+/* Fails with libarchive's last error message. */
 int layer_damaged(struct archive *archive, struct error *err);

@@ -1,10 +1,10 @@
-/* What the converter and whoever starts it both know. */
+/* Constants shared by the converter and the code that starts it. */
 #pragma once
 
 #include "base/util.h"
 
-/* Compressed or not. */
+/* Applies both before and after decompression. */
 #define LAYER_MAX_SIZE (64 * GIB)
 
-/* Whom root becomes in order to handle an image. */
+/* The user and group that root switches to before handling an image. */
 #define NOBODY 65534

@@ -36,7 +36,7 @@ struct node {
 	struct node *parent;
 	unsigned depth;
 
-	/* For whoever writes the tree out. */
+	/* Set by the code that writes the tree to a disk. */
 	uint32_t number;
 	uint32_t links;
 };
@@ -44,36 +44,40 @@ struct node {
 struct name {
 	const char *text;
 	struct node *node; /* NULL once it has been removed. */
-	unsigned layer;	   /* The last to have put it, or anything below it, there. */
+	unsigned layer;	   /* The last layer that added this name, or anything below it. */
 };
 
 struct tree {
 	struct node *root;
-	unsigned layer; /* The one that is being applied. */
+	unsigned layer; /* The layer that is being applied. */
 	uint64_t name_count;
 };
 
-/* Exits if there is no memory. Zeroes. */
+/* These exit if memory runs out. allocate() returns zeroed memory. */
 void *allocate(size_t size);
 char *duplicate(const char *text);
 
 struct tree tree_new(void);
 
 /*
- * A path is relative to the root, which ".." and symbolic links do not leave. Its last component
- * is not followed.
+ * The paths below are relative to the root, and neither ".." nor a symbolic link can lead out of
+ * the root. A link in a path's last component is not followed.
  */
 
 /* NULL if nothing is there. */
 struct node *tree_find(struct tree *tree, const char *path);
 
 /*
- * Replaces what is at `path`, making any directories on the way. A directory that is put on a
- * directory only gives that its attributes.
+ * Puts `node` at `path`, replacing what is there and making any missing parent directories. If both
+ * `node` and the existing entry are directories, the existing one keeps its contents and takes the
+ * attributes of `node`.
  */
 int tree_put(struct tree *tree, const char *path, struct node *node, struct error *err);
 
-/* Removes what earlier layers left at `name` in a directory, or for NULL in all of it. */
+/*
+ * Removes what earlier layers left at `name` in `directory`, or in all of `directory` if `name` is
+ * NULL.
+ */
 void tree_hide(struct tree *tree, const char *directory, const char *name);
 
 /* Visits the names in a directory in byte order, until a visit fails. */

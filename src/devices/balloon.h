@@ -1,8 +1,9 @@
 /*
  * virtio-balloon (virtio 1.2, section 5.5), for free-page reporting alone: it never inflates.
  *
- * Page poisoning is not offered, because a borrowed page that is given back reads as the frozen
- * file does, not as it was left. A guest that relies on the content of free pages does not report.
+ * Page poisoning is not offered, because a borrowed page that the guest gives back then reads as
+ * the frozen file does, not as the guest left it. A guest that relies on the content of free pages
+ * does not report them.
  */
 #pragma once
 
@@ -14,9 +15,9 @@ struct balloon {
 	struct virtio_device virtio;
 	struct virtio_balloon_config config;
 	bool has_report;
-	struct virtq_chain report; /* What is left of the one that is being served. */
+	struct virtq_chain report; /* The unprocessed part of the current report. */
 };
 
-/* `balloon` is zeroed. */
+/* `balloon` must be zeroed. */
 int balloon_init(struct balloon *balloon, struct device_host *host, uint32_t irq,
 		 struct error *err);

@@ -17,15 +17,20 @@ struct blk {
 	struct virtio_device virtio;
 	struct virtio_blk_config config;
 	uint64_t size;
-	uint64_t *dirty; /* While tracking, the DIRTY_DISK_UNITs written; otherwise NULL. */
+	/* While tracking, a bit for each DIRTY_DISK_UNIT written; otherwise NULL. */
+	uint64_t *dirty;
 
 	struct disk_io io;
 	struct watch completed;
 	uint32_t in_flight;
-	uint32_t requests_used; /* The rest have never been touched, and cost no memory. */
+	/* Entries of `requests` beyond this count are untouched, and cost no memory. */
+	uint32_t requests_used;
 	struct disk_requests free_requests;
 	struct blk_request requests[DISK_IO_DEPTH];
 };
 
-/* `blk` is zeroed. Takes `fd`, whose access mode decides whether the guest may write. */
+/*
+ * `blk` must be zeroed. Takes ownership of `fd`, whose access mode decides whether the guest may
+ * write.
+ */
 int blk_init(struct blk *blk, struct device_host *host, uint32_t irq, int fd, struct error *err);

@@ -1,7 +1,8 @@
 /*
- * What a device is given. Devices do no locking: the VMM calls them, from the vCPUs' threads and
- * from the loop, under one lock. It stops the loop while the VM is paused, so a device may touch
- * guest memory only from there or from a register access.
+ * The services that the VMM gives to every device. Devices do no locking: the VMM calls them, from
+ * the vCPUs' threads and from the loop, under one lock. The VMM stops the loop while the VM is
+ * paused, so a device may touch guest memory only from a handler of the loop or from a register
+ * access.
  */
 #pragma once
 

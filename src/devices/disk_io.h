@@ -36,19 +36,22 @@ struct disk_io {
 	bool has_ring;
 	struct io_uring ring;
 
-	/* Without a ring. */
+	/* For the thread that is used when there is no ring. */
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	struct disk_requests queued;
 	struct disk_requests completed;
 };
 
-/* Takes `fd`. */
+/* Takes ownership of `fd`. */
 int disk_io_init(struct disk_io *io, int fd, struct error *err);
 
-/* At most DISK_IO_DEPTH requests may be outstanding. None need start before disk_io_submit(). */
+/*
+ * At most DISK_IO_DEPTH requests may be outstanding. A queued request may not start until
+ * disk_io_submit() is called.
+ */
 void disk_io_queue(struct disk_io *io, struct disk_request *request);
 void disk_io_submit(struct disk_io *io);
 
-/* The next completed request; if there is none, waits or returns NULL. */
+/* The next completed request. If there is none, blocks if `wait`, and otherwise returns NULL. */
 struct disk_request *disk_io_reap(struct disk_io *io, bool wait);

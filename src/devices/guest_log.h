@@ -12,7 +12,7 @@ struct guest_log {
 	uint64_t size;
 };
 
-/* Takes `fd`, which is open for appending. */
+/* Takes ownership of `fd`, which is open for appending. */
 void guest_log_open(struct guest_log *log, int fd);
 
 /* Text that cannot be written is dropped: a full store must not stop the guest's console. */

@@ -14,15 +14,18 @@ struct net {
 	struct virtio_net_config config;
 	struct watch tap; /* Edge-triggered. Its fd is -1 for none. */
 	bool readable;
-	bool held; /* Nothing is received. */
+	bool held; /* Incoming frames are left waiting in the tap. */
 	unsigned offloads;
-	uint64_t last_frame_at; /* In either direction, or 0. */
+	uint64_t last_frame_at; /* The now_ns() time of the last frame in either direction, or 0. */
 };
 
-/* `net` is zeroed. */
+/* `net` must be zeroed. */
 int net_init(struct net *net, struct device_host *host, uint32_t irq, struct error *err);
 
-/* Takes `fd`, which does not block and has virtio 1 headers and TAP_OFFLOADS; or -1. */
+/*
+ * Takes ownership of `fd`: a non-blocking tap with virtio 1 headers and TAP_OFFLOADS, or -1 for no
+ * tap.
+ */
 int net_set_tap(struct net *net, int fd, struct error *err);
 
 void net_hold(struct net *net, bool held);

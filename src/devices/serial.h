@@ -15,12 +15,15 @@ struct serial {
 	uint8_t modem_control;
 	uint8_t scratch;
 	uint8_t divisor[2];
-	bool transmit_interrupt; /* The guest has yet to hear that it can send more. */
+	bool transmit_interrupt; /* The "ready to send" interrupt is pending. */
 	bool line_raised;
 	uint8_t input_size;
 	uint8_t input[SERIAL_INPUT_SIZE];
 
-	/* While it rests, that interrupt waits. None of this is saved. */
+	/*
+	 * After a burst of output the UART rests: the "ready to send" interrupt is held back until
+	 * the timer `rest` fires. These fields are not saved.
+	 */
 	struct watch rest;
 	bool resting;
 	uint32_t burst_size;
@@ -30,7 +33,9 @@ struct serial {
 int serial_init(struct serial *serial, struct device_host *host, uint32_t irq, struct error *err);
 void serial_io(struct serial *serial, uint16_t offset, uint8_t *byte, bool write);
 
-/* Takes the socket `fd`, in place of any earlier console. One that does not keep up loses output.
+/*
+ * Takes ownership of the socket `fd` as the console, replacing any earlier one. A console that
+ * reads too slowly loses output.
  */
 int serial_join(struct serial *serial, int fd, struct error *err);
 

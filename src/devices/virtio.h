@@ -11,14 +11,17 @@ struct virtio_device;
 struct virtio_ops {
 	uint32_t id;
 	uint32_t queue_count;
-	/* A bit for each that is worth an ioeventfd, which slows the VM's start. */
+	/* A bit for each queue that is busy enough for an ioeventfd. Each slows the VM's start. */
 	uint32_t busy_queues;
-	uint64_t features; /* Beyond the transport's. */
+	uint64_t features; /* In addition to the transport's features. */
 
-	/* There may be new requests. Serves a bounded number, and kicks itself if more remain. */
+	/*
+	 * Called when the queue may have new requests. Serves a bounded number of them, and calls
+	 * virtio_kick() if more remain.
+	 */
 	void (*notify)(struct virtio_device *device, uint32_t queue);
 
-	/* The rest are optional. This one completes every request that has been taken. */
+	/* The rest are optional. `drain` completes every request that has been popped. */
 	void (*drain)(struct virtio_device *device);
 	void (*reset)(struct virtio_device *device);
 	void (*transfer)(struct virtio_device *device, struct state *state);
@@ -33,10 +36,10 @@ struct virtio_device {
 	const struct virtio_ops *ops;
 	struct device_host *host;
 	uint32_t irq;
-	uint64_t more_features; /* Beyond those of its ops. */
+	uint64_t more_features; /* In addition to ops->features. */
 	const void *config;
 	size_t config_size;
-	bool config_changed; /* And the guest has yet to be interrupted. */
+	bool config_changed; /* The guest has yet to be interrupted for a change of `config`. */
 
 	uint32_t status;
 	uint32_t interrupt_status;
@@ -51,20 +54,23 @@ struct virtio_device {
 int virtio_init(struct virtio_device *device, const struct virtio_ops *ops,
 		struct device_host *host, uint32_t irq, struct error *err);
 
-/* A register access. What a read does not define is zero. */
+/* Handles a register access. A read of an undefined register gives zero. */
 void virtio_mmio(struct virtio_device *device, uint64_t offset, void *data, uint32_t size,
 		 bool write);
 
 /* Has the loop call `notify` for a queue. */
 void virtio_kick(struct virtio_device *device, uint32_t queue);
 
-/* For the loop's own handlers: calls it now, and announces what it did. */
+/* For handlers of the loop: calls `notify` now, and then virtio_announce(). */
 void virtio_serve(struct virtio_device *device, uint32_t queue);
 
-/* Has the guest told, once the loop runs, that the device's configuration has changed. */
+/* Tells the guest, once the loop runs, that the device's configuration has changed. */
 void virtio_config_changed(struct virtio_device *device);
 
-/* Interrupts the guest if it wants to hear of what has been pushed, or if a queue has broken. */
+/*
+ * Interrupts the guest if its driver wants to hear of the completed requests, or if a queue has
+ * broken.
+ */
 void virtio_announce(struct virtio_device *device);
 
 /* Saves a drained device, or loads one. Loading does not interrupt the guest. */

@@ -52,13 +52,15 @@ struct virtq_chain {
 /* Makes the queue ready, or returns false if its size or addresses are impossible. */
 bool virtq_enable(struct virtq *queue, struct guest_memory *memory, bool event_idx);
 
-/* Takes the next request. After a false, the driver will notify the device of another. */
+/*
+ * Takes the next request. After this returns false, the driver will notify the device of the next.
+ */
 bool virtq_pop(struct virtq *queue, struct virtq_chain *chain);
 /* Gives back the last request that was taken. */
 void virtq_unpop(struct virtq *queue);
-/* Completes a request, of whose output `written` bytes are valid. */
+/* Completes a request. `written` is the number of valid bytes in its output buffers. */
 void virtq_push(struct virtq *queue, uint16_t head, uint32_t written);
-/* The same in two steps, for requests that the driver must see completed together. */
+/* virtq_push() in two steps, for requests that the driver must see completed together. */
 void virtq_fill(struct virtq *queue, uint16_t head, uint32_t written);
 void virtq_publish(struct virtq *queue);
 /* Whether the driver wants an interrupt for what was pushed since the last call. */

@@ -1,11 +1,11 @@
 /*
- * virtio-vsock (virtio 1.2, section 5.10), streams only. The host makes connections by handing
- * over a unix socket. The guest can reach nothing but the two ports that the VMM serves itself
+ * virtio-vsock (virtio 1.2, section 5.10), streams only. The host makes a connection by passing a
+ * unix socket to the VMM. The guest can connect only to the two ports that the VMM serves itself
  * (wire/agent_protocol.h).
  *
- * Saving does not disturb a connection. In a restored VM, those that had a socket are "inherited":
- * open but silent, until vsock_reset_inherited(). That lets the agent learn that it is a clone
- * before it sees its clients go, which would otherwise kill their commands.
+ * Saving does not disturb a connection. In a restored VM, the connections that had a socket are
+ * "inherited": open but silent, until vsock_reset_inherited(). The agent thus learns that it is in
+ * a clone before it sees its clients disconnect. Otherwise it would kill their commands.
  */
 #pragma once
 
@@ -31,7 +31,7 @@ struct vsock_connection {
 	uint32_t host_port;
 	uint32_t guest_port;
 	uint32_t owed;	  /* A bit for each VIRTIO_VSOCK_OP_* that the guest is to be sent. */
-	bool established; /* The guest has accepted, and has not gone. */
+	bool established; /* The guest has accepted the connection, and has not closed it. */
 	bool guest_gone;
 
 	/* Credit. All but guest_buffer are byte counts that wrap. */
@@ -61,24 +61,24 @@ struct vsock {
 	bool agent_up;
 	int32_t exit_status; /* As the agent reported it, or -1. */
 	uint32_t next_port;
-	uint32_t clients_ever; /* Since this VMM started: it is not saved. */
+	uint32_t clients_ever; /* Clients since this VMM started. Not saved. */
 
 	/* Resets owed for packets that belong to no connection. */
 	uint32_t refusal_count;
 	struct vsock_ports refusals[VSOCK_MAX_REFUSALS];
 
 	uint32_t next_turn;
-	uint32_t slots_used; /* The rest are free. */
+	uint32_t slots_used; /* Entries of `connections` beyond this count are free. */
 	struct vsock_connection connections[VSOCK_MAX_CONNECTIONS];
 };
 
-/* `vsock` is zeroed. */
+/* `vsock` must be zeroed. */
 int vsock_init(struct vsock *vsock, struct device_host *host, uint32_t irq, struct error *err);
 
-/* Takes the socket `fd`, which is closed if the guest refuses. */
+/* Takes ownership of the socket `fd`, and closes it if the guest refuses the connection. */
 int vsock_connect(struct vsock *vsock, int fd, uint32_t port, bool background, struct error *err);
 
-/* The sockets that are open, but for those in the background. */
+/* Counts the open sockets, other than those connected with `background`. */
 uint32_t vsock_count_clients(const struct vsock *vsock);
 
 void vsock_reset_inherited(struct vsock *vsock);

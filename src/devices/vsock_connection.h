@@ -25,17 +25,19 @@ void connection_free(struct vsock_connection *c);
 
 int connection_watch(struct vsock_connection *c, int fd, struct error *err);
 
-/* Passes on, and consumes, data from the guest. */
+/* Consumes data from the guest, and passes it to the connection's host side. */
 void connection_deliver(struct vsock_connection *c, struct buffers *data);
 
-/* The guest has closed its end. What it sent before still reaches the socket. */
+/*
+ * Call when the guest has closed its end. Data that the guest sent before still reaches the socket.
+ */
 void connection_guest_gone(struct vsock_connection *c);
 
-/* Drops the socket, and has the guest told. The slot is freed once it has been. */
+/* Closes the socket, and queues a reset for the guest. The slot is freed once the reset is sent. */
 void connection_reset(struct vsock_connection *c);
 
 /* How much may be read from the socket and sent to the guest now. */
 uint32_t connection_sendable(const struct vsock_connection *c);
 
-/* Reads the socket into `room`. Returns 0 if it had nothing, or has ended. */
+/* Reads the socket into `room`. Returns 0 if the socket had no data, or has ended. */
 uint32_t connection_read(struct vsock_connection *c, const struct buffers *room);

@@ -13,7 +13,7 @@ int image_config_check(const json_t *config, struct error *err);
 const json_t *image_config_diff_ids(const json_t *config);
 
 /*
- * What it says about running, under the names of vm.run's parameters, and with nothing that it
- * leaves open. The values are as the image has them: they have yet to be checked.
+ * The image's settings for running, under the names of vm.run's parameters. Settings that the image
+ * does not make are left out. The values are copied from the image unchecked.
  */
 json_t *image_config_settings(const json_t *config);

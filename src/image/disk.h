@@ -1,11 +1,13 @@
-/* An image's disk: made once from its layers, at the least size, and then grown in copies. */
+/*
+ * An image's disk is made once from its layers, as small as possible. Each VM grows its own copy.
+ */
 #pragma once
 
 #include "image/fetch.h"
 
-/* Has the program `converter` fill `disk`, an empty file. */
+/* Runs the program `converter` to fill `disk`, an empty file, from the fetched layers. */
 int image_disk_convert(const char *converter, const struct fetch *fetch, int disk,
 		       struct error *err);
 
-/* `disk` is a copy of what that made. */
+/* Grows `disk`, a copy of a converted disk, to `size` bytes. */
 int image_disk_grow(int disk, uint64_t size, struct error *err);

@@ -15,9 +15,9 @@ struct fetch {
 	const char *const *env;
 	const struct image_ref *ref;
 	bool insecure;
-	const char *scratch; /* The path of an empty directory of the peer's. */
+	const char *scratch; /* The path of an empty directory that the peer owns. */
 
-	/* What the image has turned out to be. The id is the configuration's digest. */
+	/* Results, set by the functions below. The id is the digest of the configuration. */
 	struct sha256_text id;
 	char *config_text;
 	json_t *config;
@@ -28,6 +28,9 @@ struct fetch {
 void fetch_drop(struct fetch *fetch);
 #define auto_fetch __attribute__((cleanup(fetch_drop)))
 
-/* The first gets all but the layers; the second gets everything. Both check the configuration. */
+/*
+ * fetch_config() gets the configuration only, and fetch_image() the layers too. Both check the
+ * configuration.
+ */
 int fetch_config(struct fetch *fetch, struct error *err);
 int fetch_image(struct fetch *fetch, struct error *err);

@@ -5,12 +5,15 @@
 
 #include "base/peer.h"
 
-/* Creates `name` in `dir`. *size is what the client asked for, or 0; then the disk's size. */
+/*
+ * Creates the disk `name` in `dir` from `path`. On entry *size is the size that the client asked
+ * for, or 0 for the default. On return it is the disk's size.
+ */
 int rootfs_make_disk(const struct peer *peer, const char *path, int dir, const char *name,
 		     uint64_t *size, struct error *err);
 
-/* For files that take `content` bytes. */
+/* The default size of a disk whose files take `content` bytes. */
 uint64_t rootfs_default_size(uint64_t content);
 
-/* Grows a file, and the clean file system in it. */
+/* Grows the file `disk` and its ext4 file system, which must be clean. */
 int rootfs_grow(const struct peer *peer, int disk, uint64_t size, struct error *err);

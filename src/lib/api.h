@@ -12,7 +12,7 @@ struct vmfork_error {
 	char message[];
 };
 
-/* Hands `err` to a caller who wants it, and returns its negative errno. */
+/* Copies `err` to *error for the library's caller, unless `error` is NULL. */
 void error_store(const struct error *err, int exit_status, struct vmfork_error **error);
 
 static inline int error_export(const struct error *err, struct vmfork_error **error)
@@ -33,5 +33,5 @@ static inline int error_export(const struct error *err, struct vmfork_error **er
 int options_import(void *ours, size_t size, const void *theirs, uint32_t known_flags,
 		   struct error *err);
 
-/* Allocates. Symbolic links and ".." are left for whoever opens the path. */
+/* Allocates *absolute. Symbolic links and ".." are not resolved. */
 int path_make_absolute(const char *path, char **absolute, struct error *err);

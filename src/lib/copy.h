@@ -1,4 +1,4 @@
-/* File copies. The daemon only connects the two ends; the files are read and written here. */
+/* File copies. The daemon only connects the library to the agent, and never touches the files. */
 #pragma once
 
 #include "lib/params.h"

@@ -1,10 +1,10 @@
-/* What a store must know of the subscriptions to its events. */
+/* The part of event subscriptions that the store's handle needs. */
 #pragma once
 
 #include "lib/api.h"
 
-/* When vmfork_events_next() next has work, though no descriptor will say so. */
+/* The next time at which vmfork_events_next() has work that no descriptor will announce. */
 uint64_t events_deadline(const struct vmfork_store *store);
 
-/* For a store that is closing. */
+/* Detaches the subscriptions from a store that is closing. They then fail with ECANCELED. */
 void events_orphan(struct vmfork_store *store);

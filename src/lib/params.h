@@ -18,13 +18,13 @@ void params_import_options(struct params *params, void *ours, size_t size, const
 
 void params_flag(struct params *params, const char *key, bool value);
 void params_number(struct params *params, const char *key, uint64_t value);
-/* For where zero is not the daemon's default. */
+/* Sends an explicit 0, for a parameter whose default is not 0. */
 void params_zero(struct params *params, const char *key);
 void params_text(struct params *params, const char *key, const char *value);
 void params_host_path(struct params *params, const char *key, const char *path);
 void params_image(struct params *params, const char *key, const char *reference);
 void params_list(struct params *params, const char *key, const char *const *items);
-/* The same, for where an empty list is not the daemon's default. */
+/* Sends even an empty list, for a parameter whose default is not the empty list. */
 void params_list_or_empty(struct params *params, const char *key, const char *const *items);
 /* An object, from "KEY=VALUE" items. */
 void params_map(struct params *params, const char *key, const char *const *items);

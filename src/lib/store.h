@@ -1,4 +1,4 @@
-/* A store's handle: where its daemon is, and the connections to it. */
+/* A store's handle: the location of the store's daemon, and the connections to that daemon. */
 #pragma once
 
 #include <sys/queue.h>
@@ -14,7 +14,7 @@ struct vmfork_store {
 	uint64_t timeout_ms;
 	pid_t owner;
 
-	/* The daemon serves a connection in order, so each request in flight has one to itself. */
+	/* The daemon serves a connection in order, so each request in flight has its own. */
 	LIST_HEAD(, vmfork_request) requests;
 	LIST_HEAD(, vmfork_events) subscriptions;
 	int epoll;

@@ -27,7 +27,7 @@ void aml_raw(struct aml *aml, uint64_t value, size_t size);
 void aml_path(struct aml *aml, const char *path);
 void aml_integer(struct aml *aml, uint32_t value);
 
-/* Opens an object that has a length; aml_close() takes what this returns. */
+/* Begins an object that has a length field. Pass the result to aml_close() to end the object. */
 size_t aml_open(struct aml *aml, uint16_t opcode);
 void aml_close(struct aml *aml, size_t opened);
 
@@ -35,7 +35,10 @@ void aml_name_integer(struct aml *aml, const char *name, uint32_t value);
 void aml_name_string(struct aml *aml, const char *name, const char *value);
 void aml_name_pair(struct aml *aml, const char *name, uint32_t first, uint32_t second);
 
-/* A device's _CRS: an edge-triggered interrupt, and a range of memory or ports if it has a size. */
+/*
+ * A device's _CRS: an edge-triggered interrupt, and a range of memory or of ports if the range's
+ * size is not zero.
+ */
 struct aml_resources {
 	uint32_t irq;
 	uint32_t memory;

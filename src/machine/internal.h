@@ -5,7 +5,7 @@
 
 #include "machine/machine.h"
 
-/* An ioctl whose failure becomes an error that names it. */
+/* Makes an ioctl. On failure, the error names the request. */
 #define kvm_call(fd, request, argument, err)                                                       \
 	(ioctl(fd, request, argument) < 0 ? error_errno(err, #request) : 0)
 

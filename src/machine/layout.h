@@ -1,4 +1,4 @@
-/* Where things are in the guest's address spaces. Snapshots depend on all of it staying put. */
+/* Where things are in the guest's address spaces. Snapshots depend on these, so none may change. */
 #pragma once
 
 /* Guest-physical, in RAM. */

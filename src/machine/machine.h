@@ -53,10 +53,10 @@ struct machine {
 	int fd;
 	bool logs_writes;
 
-	struct cpuid cpuid; /* As every vCPU has it, but for the APIC id. */
+	struct cpuid cpuid; /* The same for every vCPU, except for the APIC id. */
 	uint32_t xsave_size;
 	uint32_t msr_count;
-	uint32_t msrs[MAX_MSRS]; /* Those that are saved. */
+	uint32_t msrs[MAX_MSRS]; /* The numbers of the MSRs that are saved. */
 
 	uint32_t vcpu_count;
 	struct vcpu vcpus[VM_MAX_CPUS];
@@ -88,17 +88,22 @@ void machine_resume(struct machine *machine);
 int machine_save(struct machine *machine, struct state *state, struct error *err);
 int machine_restore(struct machine *machine, struct state *state, struct error *err);
 
-/* From any thread. The edge is in the interrupt controller's state when this returns. */
+/*
+ * Raises an edge-triggered interrupt, from any thread. When this returns, the interrupt
+ * controller's state includes the interrupt.
+ */
 void machine_interrupt(struct machine *machine, uint32_t line);
 
-/* Has KVM signal `eventfd`, without leaving the kernel, when the guest writes `value` there. */
+/*
+ * Has KVM signal `eventfd`, without an exit to the VMM, when the guest writes `value` to `address`.
+ */
 int machine_notify_on_write(struct machine *machine, uint64_t address, uint32_t value, int eventfd,
 			    struct error *err);
 
 /* Gives the guest a new VM generation id. */
 int machine_new_generation(struct machine *machine, struct error *err);
 
-/* Has KVM map a run of RAM for the guest, which it can with nested paging since Linux 6.11. */
+/* Has KVM map a run of RAM ahead of the guest's use. That needs nested paging and Linux 6.11. */
 void machine_prefault(struct machine *machine, struct page_run run);
 
 int machine_log_writes(struct machine *machine, bool enable, struct error *err);

@@ -189,7 +189,7 @@ void guest_memory_hide(const struct guest_memory *memory)
 	(void)madvise(memory->base, memory->size, MADV_DONTDUMP);
 }
 
-void guest_memory_settle(struct guest_memory *memory)
+void guest_memory_unmap_retired(struct guest_memory *memory)
 {
 	if (memory->retired)
 		munmap(take_ptr(memory->retired), memory->size);

@@ -1,6 +1,7 @@
 /*
- * Which frozen file each page of borrowed RAM comes from. A page is at the same offset in all of
- * them; one that no run names is the base's. docs/store.md describes the file.
+ * Records which frozen file each page of borrowed RAM comes from: the base file, or one of the
+ * layers above it. A page has the same offset in every file. A page that is in no run comes from
+ * the base. docs/store.md describes the map's file.
  */
 #pragma once
 
@@ -12,8 +13,8 @@
 #define LAYERS_MAX 16
 
 /*
- * Each run is a mapping in each VM, which takes a few microseconds to make. A layer has at most
- * this many, and none is added to a map that has more.
+ * Each run costs every VM one mapping, which takes a few microseconds to make. A layer has at most
+ * this many runs, and no layer is added to a map that has more runs than this.
  */
 #define LAYER_RUNS_MAX 4096
 
@@ -25,14 +26,15 @@ struct layer_run {
 
 /* A zeroed map has no layers. */
 struct layer_map {
-	uint32_t stored[LAYERS_MAX]; /* The pages in each layer's file; 0 if no run names it. */
+	/* The page count of each layer's file; 0 if no run uses the layer. */
+	uint32_t stored[LAYERS_MAX];
 	uint32_t count;
-	struct layer_run *runs; /* In order, and apart. */
+	struct layer_run *runs; /* Sorted, and not overlapping. */
 };
 
 void layer_map_free(struct layer_map *map);
 
-/* The file is untrusted. Fails with EBADMSG unless it is a map of RAM that has `pages`. */
+/* The file is untrusted. Fails with EBADMSG unless it is a valid map for RAM of `pages` pages. */
 int layer_map_read(struct layer_map *map, int fd, uint64_t pages, struct error *err);
 int layer_map_write(struct layer_map *map, int fd, struct error *err);
 
@@ -44,18 +46,22 @@ uint32_t layer_map_unused(const struct layer_map *map);
 /* The run that has `page`, or NULL. */
 const struct layer_run *layer_map_find(const struct layer_map *map, uint32_t page);
 
-/* Whether every page that comes from a layer in `other` does so in `map`. */
+/* Whether every page that comes from a layer in `other` also comes from a layer in `map`. */
 bool layer_map_covers(const struct layer_map *map, const struct layer_map *other);
 
 /* Sets the bits of the pages that come from a layer. */
 void layer_map_mark(const struct layer_map *map, uint64_t *bitmap);
 
-/* Has the pages of `bitmap` come from the unused `layer`, and drops the layers that this hides. */
+/*
+ * Makes the pages in `bitmap` come from `layer`, which must be unused. Drops any older layer that
+ * then supplies no page.
+ */
 int layer_map_add(struct layer_map *map, uint32_t layer, const uint64_t *bitmap, uint64_t pages,
 		  struct error *err);
 
 /*
- * Grows the pages of a layer, `held`, by `more`, then by the narrowest gaps until they make at most
- * LAYER_RUNS_MAX runs. The gaps are added to `more` too.
+ * `held` and `more` are bitmaps of pages. Adds `more` to `held`, the pages of a layer. Then fills
+ * the narrowest gaps in `held` until it has at most LAYER_RUNS_MAX runs. The pages of the filled
+ * gaps are added to `more` too.
  */
 void layer_grow(uint64_t *held, uint64_t *more, uint64_t pages);

@@ -23,7 +23,7 @@ struct state {
 	size_t size;
 	size_t capacity;
 	size_t section;	 /* The offset of the current section's header. */
-	size_t position; /* When loading: of the next field, and of the section's end. */
+	size_t position; /* When loading: the offsets of the next field and of the section's end. */
 	size_t end;
 	char problem[128];
 };
@@ -45,7 +45,7 @@ void state_bytes(struct state *state, void *bytes, size_t size);
 #define state_field(state, field) state_bytes(state, &(field), sizeof(field))
 void state_flag(struct state *state, bool *flag);
 
-/* Fails the load unless `holds`. Returns whether all is still well. */
+/* Fails the load unless `holds`. Returns false if the load has failed, now or earlier. */
 bool state_require(struct state *state, bool holds, const char *what);
 
 int state_result(const struct state *state, struct error *err);

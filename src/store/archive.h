@@ -1,6 +1,6 @@
 /*
- * The container of an export: a text and sparse files, in one zstd stream with a checksum.
- * docs/store.md describes it. What is read is untrusted, and fails with EBADMSG.
+ * The file format of an export: a text and then sparse files, in one zstd stream with a checksum.
+ * docs/store.md describes the format. Input is untrusted, and malformed input fails with EBADMSG.
  */
 #pragma once
 
@@ -9,8 +9,9 @@
 #include "store/store.h"
 
 struct archive {
-	int fd;	    /* The caller's. */
-	int client; /* A socket whose hang-up cancels the work. */
+	int fd; /* Owned by the caller. */
+	/* A socket or a pipe. If it hangs up (POLLHUP), the work fails with ECONNRESET. */
+	int client;
 	ZSTD_CCtx *compressor;
 	ZSTD_DCtx *decompressor;
 	char *plain;
@@ -22,7 +23,7 @@ struct archive {
 void archive_close(struct archive *archive);
 #define auto_archive __attribute__((cleanup(archive_close)))
 
-/* Each of these starts from a zeroed archive. */
+/* archive_create() and archive_open() each need a zeroed `archive`. */
 int archive_create(struct archive *archive, int fd, int client, const char *text,
 		   struct error *err);
 /* Returns the text, allocated, or NULL. */
@@ -31,9 +32,9 @@ char *archive_open(struct archive *archive, int fd, int client, struct error *er
 int archive_add(struct archive *archive, int file, struct error *err);
 int archive_end(struct archive *archive, struct error *err);
 
-/* Makes the next file, which must have from `least` to `most` bytes, as `name` in `dir`. */
+/* Extracts the next file as `name` in `dir`. Its size must be from `least` to `most` bytes. */
 int archive_extract(struct archive *archive, const struct store *store, int dir, const char *name,
 		    uint64_t least, uint64_t most, struct error *err);
 
-/* Only this verifies the checksum. */
+/* Verifies the checksum, which no other function does. */
 int archive_check_end(struct archive *archive, struct error *err);

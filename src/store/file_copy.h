@@ -6,8 +6,8 @@
 #include "base/error.h"
 
 /*
- * Return a new file of `size` bytes, all hole, open for reading and writing. The first takes space
- * in large extents, and the second only where it is written.
+ * Return a new sparse file of `size` bytes, open for reading and writing. file_create() has space
+ * allocated in large extents, and file_create_scattered() only where the file is written.
  */
 typedef int file_create_fn(int dir, const char *name, uint64_t size, struct error *err);
 file_create_fn file_create, file_create_scattered;
@@ -15,28 +15,30 @@ file_create_fn file_create, file_create_scattered;
 enum fill_mode {
 	FILL_COPY,
 	FILL_REFLINK,
-	/* Copies the ranges that have many extents, so that a chain of clones does not pile them
-	 * up. */
+	/*
+	 * Reflinks, but copies any range that has many extents, so that fragmentation does not
+	 * build up along a chain of clones.
+	 */
 	FILL_REFLINK_COMPACT,
 };
 
 /*
- * Fills `target`, which is all hole and as large as `source`.
+ * Copies `source` into `target`, which has the same size and is one hole.
  *
- * It goes a range at a time, so that a guest that is writing to `source` is never held up for long.
- * Each byte is then as it was at some moment during the call.
+ * The copy proceeds a range at a time, so that a guest that is writing to `source` is never held up
+ * for long. Each byte of `target` is what `source` held at some moment during the call.
  */
 int file_fill(int source, int target, enum fill_mode mode, struct error *err);
 
 /* Copies a range through the page cache, without waiting for any of it to reach the disk. */
 int file_patch(int source, int target, uint64_t offset, uint64_t size, struct error *err);
 
-/* The same for each `unit` whose bit is set, of files of `size` bytes. */
+/* Calls file_patch() for each `unit` bytes whose bit is set. Both files have `size` bytes. */
 int file_patch_marked(int source, int target, const uint64_t *bitmap, uint64_t unit, uint64_t size,
 		      struct error *err);
 
 /* Returns a new file that is a copy of `source`, which may be on another file system. */
 int file_duplicate(int source, int dir, const char *name, struct error *err);
 
-/* The same, from one directory to another. */
+/* Copies the file `name` from one directory to another, as file_duplicate() does. */
 int file_copy_named(int source_dir, int target_dir, const char *name, struct error *err);

@@ -11,5 +11,5 @@ struct file_usage {
 /* Zero for anything but a regular file. */
 struct file_usage file_usage(int dir, const char *name);
 
-/* All that the files below a directory take. */
+/* The total space that the files below a directory take. */
 uint64_t tree_usage(int dir);

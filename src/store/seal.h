@@ -1,8 +1,9 @@
 /*
- * Files that never change again: a snapshot's, and the frozen RAM that VMs share.
+ * Sealed files, which must never change again: a snapshot's, and the frozen RAM that VMs share.
  *
- * Hashing gigabytes would undo both the quick snapshot and the lazy restore. Instead such a file is
- * given one fixed time in the past, which any write replaces.
+ * Hashing gigabytes would make snapshots slow and defeat lazy restores. Instead, sealing sets a
+ * file's modification time to a fixed date in the past. Any write changes that time, and so is
+ * detected.
  */
 #pragma once
 

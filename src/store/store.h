@@ -1,6 +1,7 @@
 /*
- * The store's directories (docs/store.md). Whatever is being made or removed is in tmp/, and enters
- * or leaves the others by one rename, so a crash leaves nothing half there.
+ * The store's directories (docs/store.md). A VM, snapshot or image that is being made or removed is
+ * in tmp/. It enters or leaves its final directory by one rename, so a crash leaves nothing half
+ * made.
  */
 #pragma once
 
@@ -23,10 +24,10 @@ struct store {
 	bool reflink;
 };
 
-/* Creates the store if need be. It lasts as long as the process. */
+/* Creates the store if need be. `store` is never closed: it lasts as long as the process. */
 int store_open(struct store *store, const char *path, struct error *err);
 
-/* The size of its file system, and how much of that is free. */
+/* The size of the store's file system, and how much of that is free. */
 void store_space(const struct store *store, uint64_t *total, uint64_t *available);
 
 /* A directory in tmp/, which staging_drop() removes unless it has been committed. */
@@ -42,10 +43,13 @@ void staging_drop(struct staging *staging);
 
 int staging_create(struct staging *staging, const struct store *store, struct error *err);
 
-/* Makes it `name` in `parent`. Fails with EEXIST if that is taken. Its `dir` stays open. */
+/*
+ * Renames the staging directory to `name` in `parent`. Fails with EEXIST if the name is taken.
+ * staging->dir stays open.
+ */
 int staging_commit(struct staging *staging, int parent, const char *name, struct error *err);
 
-/* Swaps it with the existing `name`, which staging_drop() then removes. */
+/* Swaps the staging directory with the existing `name`. staging_drop() then removes the old one. */
 int staging_replace(struct staging *staging, int parent, const char *name, struct error *err);
 
 /* Removes the directory `name` of `parent`, and the files in it. */

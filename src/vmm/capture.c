@@ -94,10 +94,10 @@ int vmm_save_ram(struct vmm *vmm, int fd, const struct page_runs *runs, struct e
 	return result;
 }
 
-void vmm_settle_ram(struct vmm *vmm)
+void vmm_unmap_retired_ram(struct vmm *vmm)
 {
 	pthread_mutex_unlock(&vmm->lock);
-	guest_memory_settle(&vmm->memory);
+	guest_memory_unmap_retired(&vmm->memory);
 	pthread_mutex_lock(&vmm->lock);
 }
 

@@ -155,7 +155,7 @@ static void thaw(struct control *control)
 {
 	control->freezer = NULL;
 	update_running(control);
-	vmm_settle_ram(control->vmm);
+	vmm_unmap_retired_ram(control->vmm);
 }
 
 static int do_thaw(struct call *call, struct error *err)

@@ -34,16 +34,19 @@ struct vmm {
 
 int vmm_create(struct vmm *vmm, int kvm, uint32_t cpus, uint64_t memory, struct error *err);
 
-/* Takes those of `fds`, indexed by enum vmm_fd, that it keeps. */
+/* `fds` is indexed by enum vmm_fd. Takes ownership of the descriptors that the VM keeps. */
 int vmm_attach_files(struct vmm *vmm, int *fds, struct error *err);
 
-/* A guest that touches these runs then causes no page fault, and if KVM can see to it no exit. */
+/*
+ * Faults `runs` in ahead of the guest, so that touching them causes no host page fault, and no VM
+ * exit either if KVM can map them ahead.
+ */
 int vmm_prefault(struct vmm *vmm, const struct page_runs *runs, bool for_writing,
 		 struct error *err);
 
 int vmm_boot(struct vmm *vmm, int kernel, int initrd, const char *cmdline, struct error *err);
 
-/* Records why, and exits. From any thread or signal handler. */
+/* Records `reason` and exits. May be called from any thread or signal handler. */
 _Noreturn void vmm_fail(struct vmm *vmm, const char *reason);
 
 /* After vmm_pause(), neither RAM nor a disk changes until vmm_resume(). */
@@ -54,9 +57,13 @@ void vmm_resume(struct vmm *vmm);
 int vmm_save(struct vmm *vmm, int fd, struct error *err);
 int vmm_restore(struct vmm *vmm, int fd, struct error *err);
 int vmm_save_ram(struct vmm *vmm, int fd, const struct page_runs *runs, struct error *err);
-void vmm_settle_ram(struct vmm *vmm);
+/* Calls guest_memory_unmap_retired() with `lock` released, because unmapping is slow. */
+void vmm_unmap_retired_ram(struct vmm *vmm);
 int vmm_track_writes(struct vmm *vmm, bool by_guest, struct error *err);
-/* Gathering adds the guest's writes to memory.dirty. Collecting also hands over and clears it. */
+/*
+ * vmm_gather_writes() adds the pages that the guest has written to memory.dirty.
+ * vmm_collect_writes() also writes the dirty bitmaps to `fd`, and clears them.
+ */
 int vmm_gather_writes(struct vmm *vmm, struct error *err);
 int vmm_collect_writes(struct vmm *vmm, int fd, struct error *err);
 void vmm_stop_tracking(struct vmm *vmm);

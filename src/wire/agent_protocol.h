@@ -20,12 +20,15 @@
 /* Kernel modules in the initramfs, which the agent loads first, in sorted order. */
 #define AGENT_MODULES_DIR "/vmfork-modules"
 
-/* Of a command whose image and caller give none. The agent adds a directory of its own to any. */
+/*
+ * The PATH of a command whose image and caller set none. The agent adds a directory of its own to
+ * every PATH.
+ */
 #define AGENT_USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 /*
- * A command for AGENT_EXEC. It joins its standard streams to the TCP port of the guest's loopback
- * that its argument names, until the server closes.
+ * A command for AGENT_EXEC. Its argument is a TCP port on the guest's loopback. The command
+ * connects its standard streams to that port, until the server closes the connection.
  */
 #define AGENT_CONNECT_COMMAND "/run/vmfork/connect"
 
@@ -34,10 +37,10 @@
  * stay open in a clone.
  *
  * The agent connects to HOST_PORT_LOG once it listens on AGENT_PORT; the VMM holds the host's
- * connections back until then. What it writes there is appended to the VM's log.
+ * connections back until then. What the agent writes there is appended to the VM's log.
  *
- * Before it powers off because the main command ended, it writes that command's exit status, as
- * one byte, to HOST_PORT_EXIT_STATUS, and waits for the VMM to close that connection.
+ * Before powering off because the main command ended, the agent writes the command's exit status,
+ * as one byte, to HOST_PORT_EXIT_STATUS, and waits for the VMM to close that connection.
  */
 #define HOST_PORT_LOG 1
 #define HOST_PORT_EXIT_STATUS 2
@@ -48,7 +51,7 @@ struct agent_frame_header {
 };
 
 #define AGENT_MAX_REQUEST (2U << 20)
-#define AGENT_MAX_PAYLOAD (64U << 10) /* Of every frame but a request. */
+#define AGENT_MAX_PAYLOAD (64U << 10) /* The limit for every frame but a request. */
 
 /* How much stdin the host may have sent beyond what the agent has acknowledged. */
 #define AGENT_STDIN_WINDOW (256U << 10)
@@ -70,33 +73,39 @@ enum agent_frame_type {
 
 	/*
 	 * The first request after a fork, restore or rollback. Every connection accepted before
-	 * this one belongs to the original: the agent closes those and leaves their processes
-	 * running. It replies after it has reseeded the kernel's RNG, set the clock and hostname,
-	 * rewritten /run/vmfork/identity and run the fork hooks. If there are any of those, it
-	 * first sends AGENT_RUNNING_HOOKS.
+	 * this one belongs to the original VM: the agent closes those connections and leaves their
+	 * processes running. The agent replies after it has reseeded the kernel's RNG, set the
+	 * clock and hostname, rewritten /run/vmfork/identity and run the fork hooks. If there are
+	 * hooks, the agent first sends AGENT_RUNNING_HOOKS.
+	 *
 	 * Fields: "id", "hostname", "parent" (may be empty), "index", "time_ns" (the wall clock),
-	 * "seed" (64 hex digits), "allow_fork" (0 or 1: whether AGENT_SERVE_FORKS will come;
-	 * without it, as before), and the flag "asked" (a guest asked for this VM).
+	 * "seed" (64 hex digits), "allow_fork" (0 or 1: whether the host will send
+	 * AGENT_SERVE_FORKS; if the field is absent, the setting is unchanged), and the flag
+	 * "asked" (a guest asked for this VM to be forked).
 	 */
 	AGENT_CLONED = 2,
 
 	/*
 	 * Runs a command. AGENT_OK means that execve() succeeded. Stream frames follow, the last
-	 * being AGENT_EXIT. If the host closes the connection before that, the command and its
-	 * descendants are killed, unless it is the main command.
+	 * being AGENT_EXIT. If the host closes the connection before AGENT_EXIT, the command and
+	 * its descendants are killed, unless the command is the main command.
+	 *
 	 * Fields: "arg"..., "env"... (K=V; the last wins), "cwd", "user" (USER[:GROUP], names or
-	 * numbers), "timeout_ms", "rows", "cols", "stop_signal" (a shutdown sends it to the main
-	 * command, and ends the rest once that has ended), and the flags "stdin" (or /dev/null),
-	 * "tty", "detach" (the connection ends at AGENT_OK and the command lives on), "main"
-	 * (its output also goes to the log, and the VM shuts down when it ends) and "allow_fork"
-	 * (the vmfork command is on its PATH even if "env" sets that).
+	 * numbers), "timeout_ms", "rows", "cols" and "stop_signal" (a shutdown sends this signal to
+	 * the main command, and ends the other processes once the main command has ended).
+	 *
+	 * Flags: "stdin" (without it, input is /dev/null), "tty", "detach" (the connection ends at
+	 * AGENT_OK and the command lives on), "main" (the output also goes to the log, and the VM
+	 * shuts down when the command ends) and "allow_fork" (the vmfork command is on PATH even if
+	 * "env" sets PATH).
 	 */
 	AGENT_EXEC = 3,
 
 	/*
-	 * Copy a file or tree into or out of the guest. See wire/file_tree.h. Fields: "path"; and
-	 * for the first, "user" (who is to own it) and the flag "parents" (made if missing, for
-	 * root) or "own_parents" (the same, for that user).
+	 * Copy a file or tree into or out of the guest. See wire/file_tree.h. Field: "path".
+	 * AGENT_PUT also takes "user" (the owner of what is copied), and the flag "parents"
+	 * (missing parent directories are made, owned by root) or "own_parents" (the same, owned by
+	 * "user").
 	 */
 	AGENT_PUT = 4,
 	AGENT_GET = 5,
@@ -105,26 +114,28 @@ enum agent_frame_type {
 	AGENT_SHUTDOWN = 6,
 
 	/*
-	 * As AGENT_EXEC, with the field "session", a name. When its connection closes, here or
-	 * because this is a clone, the command lives on with its stdin open and its output kept.
-	 * The last frame may be AGENT_DETACHED. The name is free once AGENT_EXIT has been sent.
+	 * As AGENT_EXEC, with the field "session", a name. When the connection closes, or the VM is
+	 * cloned, the command lives on with its stdin open and its output kept. The last frame may
+	 * be AGENT_DETACHED. The name can be reused once AGENT_EXIT has been sent.
 	 */
 	AGENT_SESSION = 7,
 
 	/*
-	 * Takes over a session. AGENT_OK carries a struct agent_attached; the output that was kept
-	 * follows, and then it goes on as AGENT_SESSION. Fields: "session", "rows", "cols".
+	 * Takes over a session. AGENT_OK carries a struct agent_attached. The output that was kept
+	 * follows, and then the connection continues as for AGENT_SESSION. Fields: "session",
+	 * "rows", "cols".
 	 */
 	AGENT_ATTACH = 8,
 
 	/*
-	 * Stays open, replacing any earlier one, for this exchange, any number of times:
+	 * Lets the guest ask for forks. The connection replaces any earlier one of this type, and
+	 * stays open for any number of these exchanges:
 	 *   agent: AGENT_FORK_WANTED.
 	 *   host:  AGENT_FORK_BEGIN, once nothing else can clone the VM.
 	 *   agent: AGENT_OK with a u32, the number of children. 0 ends the exchange.
-	 *   host:  AGENT_FORK_END, empty if it has forked, or else with the reason.
+	 *   host:  AGENT_FORK_END, empty if the fork succeeded, or else with the reason.
 	 *   agent: AGENT_OK, after which others may clone the VM again.
-	 * A child's own AGENT_SERVE_FORKS tells it that the whole fork has succeeded.
+	 * When a child receives AGENT_SERVE_FORKS, it knows that the whole fork has succeeded.
 	 */
 	AGENT_SERVE_FORKS = 9,
 
@@ -166,14 +177,14 @@ enum agent_frame_type {
 };
 
 struct agent_exit {
-	uint32_t status; /* Its own, or 128 + signal. */
+	uint32_t status; /* The command's exit status, or 128 + signal. */
 	uint32_t flags;
 };
 
 #define AGENT_EXIT_TIMED_OUT 1U
 
 struct agent_attached {
-	uint64_t dropped; /* Bytes of output that were lost since it last had a client. */
+	uint64_t dropped; /* Bytes of output lost since the session last had a client. */
 	uint64_t flags;
 };
 

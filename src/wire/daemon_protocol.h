@@ -11,7 +11,7 @@
 
 #define DAEMON_MAX_REQUEST (4U << 20)
 
-/* A row of RPC_ERRORS. In either direction the first match wins. */
+/* A row of RPC_ERRORS. When translating a code in either direction, the first match wins. */
 struct rpc_error {
 	int rpc_code;
 	int errno_code;

@@ -32,7 +32,7 @@
 
 int file_tree_send(int socket, const char *path, struct error *err);
 
-/* The same for `fd`, which is `path` opened. A directory is sent as "DIR/.". */
+/* Sends `fd`, which the caller has opened from `path`. A directory is sent as "DIR/.". */
 int file_tree_send_open(int socket, int fd, const char *path, struct error *err);
 
 /*

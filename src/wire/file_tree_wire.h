@@ -39,7 +39,7 @@ struct file_tree {
 	int socket;
 	struct error *err;
 	struct frame frame; /* The last one received. */
-	bool peer_done;	    /* Its RESULT has arrived, or nothing more can. */
+	bool peer_done;	    /* The peer's RESULT has arrived, or the connection has failed. */
 	unsigned int depth;
 	struct undo_log created; /* Used by file_tree_receive() alone. */
 	char path[1024];	 /* Of the current entry, for messages only: it may be cut short. */
@@ -48,16 +48,16 @@ struct file_tree {
 /* The name that the top-level entry of `source` travels under. */
 void file_tree_top_name(const char *source, char name[static NAME_MAX + 1]);
 
-/* Appends `name` to the path. Returns where to cut it to undo that. */
+/* Appends `name` to tree->path. Returns the old length, for the caller to restore. */
 size_t file_tree_push_path(struct file_tree *tree, const char *name);
 
-/* Receives a frame. A RESULT that reports a failure is that failure. */
+/* Receives a frame. If the frame is a RESULT that reports a failure, returns that failure. */
 int file_tree_next(struct file_tree *tree);
 
 /* Sends a frame, unless the receiver has failed. */
 int file_tree_put(struct file_tree *tree, uint32_t type, const void *payload, size_t size);
 
-/* The same for a FILE, LINK or ENTER. `target` is that of a link, or NULL. */
+/* Sends a FILE, LINK or ENTER frame in the same way. `target` is a link's target, or NULL. */
 int file_tree_put_entry(struct file_tree *tree, uint32_t type, const struct stat *status,
 			const char *name, const char *target);
 
@@ -66,5 +66,5 @@ static inline int file_tree_protocol_error(struct file_tree *tree, const char *w
 	return error_set(tree->err, EPROTO, "the other side of the copy sent %s", what);
 }
 
-/* Exchanges RESULT frames, given how this side fared. Returns the outcome of the whole copy. */
+/* Exchanges RESULT frames. `result` is this side's outcome. Returns that of the whole copy. */
 int file_tree_finish(struct file_tree *tree, int result);

@@ -1,7 +1,7 @@
 /*
- * The network as every guest sees it. It is the same in all of them, so a clone is never
- * reconfigured, and snapshots depend on it staying put. RFC 7335 sets these addresses aside for
- * just that: a link that exists on every node, behind a translator.
+ * The network as every guest sees it. The addresses are the same in all guests, so a clone is never
+ * reconfigured. Snapshots depend on them, so they must never change. RFC 7335 reserves these
+ * addresses for this use: a link that exists on every node, behind a translator.
  */
 #pragma once
 
@@ -15,5 +15,5 @@
 #define GUEST_MAC "\x02\x76\x6d\x66\x6b\x02"
 #define GUEST_GATEWAY_MAC "\x02\x76\x6d\x66\x6b\x01"
 
-/* What a new tap is set to, which is all that the device offers. */
+/* The offloads enabled on a new tap. The network device offers no others. */
 #define TAP_OFFLOADS (TUN_F_CSUM | TUN_F_TSO4)

@@ -1,9 +1,13 @@
 /*
  * What vmforkd and vmfork-vmm say to each other: one request, one reply, over SOCK_SEQPACKET.
  *
- * A VMM starts with one such connection as VMM_START_FD, and exits if that closes before
- * VMM_DETACH. Later connections arrive on the listener that it was handed. A VMM outlives the
- * daemon that started it, so these messages are only ever added to.
+ * A VMM starts with one connection, as VMM_START_FD, and exits if that connection closes before
+ * VMM_DETACH. Later connections arrive on the listening socket passed in VMM_ATTACH. A VMM outlives
+ * the daemon that started it, so these messages are only ever added to.
+ *
+ * In the comments on the operations, KVM, LOG, STATE and so on are the descriptors (enum vmm_fd)
+ * that the request carries. Those after a semicolon are optional. A run is a range of consecutive
+ * pages.
  */
 #pragma once
 
@@ -19,7 +23,7 @@
 #define VM_MIN_MEMORY (UINT64_C(32) << 20)
 #define VM_MAX_MEMORY (UINT64_C(1) << 40)
 #define VM_MAX_DISK (UINT64_C(1) << 40)
-#define VM_MAX_DISKS 5 /* With the root. */
+#define VM_MAX_DISKS 5 /* Including the root disk. */
 #define VM_MAX_BOOT_FILE (UINT64_C(2) << 30)
 #define VM_MEMORY_ALIGN (UINT64_C(2) << 20)
 #define VM_MAX_CMDLINE 2048
@@ -44,11 +48,17 @@ struct page_runs {
 };
 
 enum vmm_op {
-	/* Makes a machine that has no RAM yet, and is no particular VM. KVM. */
+	/* Creates a machine that has no RAM yet and belongs to no VM yet. Carries KVM. */
 	VMM_CREATE = 1,
-	/* Makes it one. LOG, EXIT, LISTENER; DISK, MORE_DISKS, TAP. */
+	/*
+	 * Gives the machine the files of one VM. Carries LOG, EXIT, LISTENER; DISK, MORE_DISKS,
+	 * TAP.
+	 */
 	VMM_ATTACH = 18,
-	/* Give the machine its first state, and leave it paused. KERNEL; INITRD. Or STATE. */
+	/*
+	 * Give the machine its first state, and leave it paused. BOOT carries KERNEL; INITRD.
+	 * RESTORE carries STATE.
+	 */
 	VMM_BOOT = 2,
 	VMM_RESTORE = 3,
 	VMM_DETACH = 4,
@@ -58,12 +68,13 @@ enum vmm_op {
 	VMM_RESUME = 7,
 
 	/*
-	 * Capturing a running VM. Tracking and freezing end with the connection that began them,
-	 * so a daemon that dies half-way leaves the VM running.
+	 * Capturing a running VM. Tracking and freezing end when the connection that began them
+	 * closes, so a daemon that dies half-way leaves the VM running.
 	 *
-	 * COLLECT writes to DIRTY the bitmap of RAM, then that of each disk, all in whole 64-bit
-	 * words, of what was written since TRACK or the last COLLECT; it may skip zeros. FREEZE
-	 * stops the VM, collects, and writes the machine's state to STATE.
+	 * TRACK starts logging writes. COLLECT writes to DIRTY the bitmaps of what was written
+	 * since TRACK or the last COLLECT: first RAM's, then each disk's, all in whole 64-bit
+	 * words. It may skip zeros. FREEZE stops the VM, collects, and writes the machine's state
+	 * to STATE. THAW ends the freeze.
 	 */
 	VMM_TRACK = 8,
 	VMM_COLLECT = 9,
@@ -73,20 +84,21 @@ enum vmm_op {
 	/* Joins STREAM to a vsock port of the guest, as soon as its agent is up. */
 	VMM_CONNECT = 12,
 	/*
-	 * Resets the vsock connections that a restored guest had with the original's host side, and
-	 * does as VMM_ADMIT_TRAFFIC.
+	 * Resets the vsock connections that a restored guest inherited, whose host ends belong to
+	 * the original VM. Also does what VMM_ADMIT_TRAFFIC does.
 	 */
 	VMM_RESET_INHERITED = 13,
 	/* Joins STREAM to the serial port. */
 	VMM_CONSOLE = 14,
 
 	/*
-	 * Replace all of RAM, or some runs of borrowed RAM, with the same offsets of the file RAM,
-	 * while the VM is not running. Once it is loaded, they must hold what it already has.
+	 * Replace all of guest RAM, or some runs of borrowed RAM, with the same offsets of the
+	 * descriptor RAM, while the VM is not running. Once the VM has been booted or restored, the
+	 * file must hold the same bytes as the pages that it replaces.
 	 */
 	VMM_MAP_RAM = 15,
 	VMM_MAP_LAYER = 16,
-	/* Copies runs of RAM to the same offsets of the file RAM. */
+	/* Copies runs of guest RAM to the same offsets of the descriptor RAM. */
 	VMM_SAVE_RAM = 17,
 
 	/* Replaces the tap with TAP, or with none. */
@@ -95,17 +107,18 @@ enum vmm_op {
 	VMM_GET_TAP = 20,
 	/* Ends a restore's `hold_traffic`. */
 	VMM_ADMIT_TRAFFIC = 21,
-	/* What is sent to the guest waits in the tap, until this connection ends. */
+	/* Keeps incoming network frames waiting in the tap until this connection closes. */
 	VMM_HOLD_TRAFFIC = 22,
 
 	/*
-	 * As MAP_RAM and MAP_LAYER, for a borrower, once this connection's tracking has ended. The
-	 * file must hold what RAM did at the FREEZE. Pages that were written since are kept.
+	 * As MAP_RAM and MAP_LAYER, for a VM with borrowed RAM, but deferred until this
+	 * connection's tracking has ended. The file must hold what guest RAM held at the FREEZE.
+	 * Pages that were written since then keep their contents.
 	 */
 	VMM_MAP_RAM_LATER = 23,
 	VMM_MAP_LAYER_LATER = 24,
 
-	/* Takes the faults of runs of RAM ahead of the guest. Only before VMM_ATTACH. */
+	/* Faults runs of RAM in before the guest touches them. Valid only before VMM_ATTACH. */
 	VMM_PREFAULT = 25,
 };
 
@@ -126,7 +139,7 @@ enum vmm_fd {
 	VMM_FD_COUNT = VMM_FD_MORE_DISKS + VM_MAX_DISKS - 1,
 };
 
-/* A disk is read-only if its descriptor is. */
+/* A disk is read-only to the guest if its descriptor is open read-only. */
 static inline enum vmm_fd vmm_fd_of_disk(size_t index)
 {
 	return index == 0 ? VMM_FD_DISK : VMM_FD_MORE_DISKS + index - 1;
@@ -140,9 +153,9 @@ struct vmm_request {
 	uint64_t memory;       /* CREATE */
 	uint32_t port;	       /* CONNECT */
 	uint32_t ram_mode;     /* MAP_RAM */
-	uint32_t disk_only;    /* TRACK: the guest's writes to RAM do not matter. */
-	uint32_t background;   /* CONNECT: it is not one of the reply's `clients`. */
-	uint32_t hold_traffic; /* RESTORE: what is sent to the guest waits in the tap. */
+	uint32_t disk_only;    /* TRACK: do not log the guest's writes to RAM. */
+	uint32_t background;   /* CONNECT: do not count the stream in the reply's `clients`. */
+	uint32_t hold_traffic; /* RESTORE: keep incoming frames waiting in the tap. */
 	union {
 		char cmdline[VM_MAX_CMDLINE]; /* BOOT */
 		struct page_runs runs;	      /* MAP_LAYER*, SAVE_RAM, PREFAULT */
@@ -153,12 +166,12 @@ struct vmm_request {
 struct vmm_reply {
 	uint32_t error; /* 0, or an errno that `message` explains. */
 	uint32_t paused;
-	uint64_t ram_address; /* Where the VMM has RAM mapped, and how. */
+	uint64_t ram_address; /* The address of guest RAM in the VMM's process. */
 	uint32_t ram_mode;
 	uint64_t frozen_ns;	/* THAW: for how long the vCPUs were stopped. */
-	uint64_t last_frame_at; /* A now_ns() time, or 0. */
+	uint64_t last_frame_at; /* The now_ns() time of the last network frame, or 0. */
 	uint64_t activity;	/* Changes with every frame and every new client. */
-	uint32_t clients;	/* Streams that are open, the console among them. */
+	uint32_t clients;	/* The number of open streams, including the console. */
 	char message[512];
 	/* TRACK: the first COLLECT has every page that differs from the frozen files. */
 	uint32_t has_history;

@@ -32,7 +32,7 @@ static int set_up(void **state)
 static int tear_down(void **state)
 {
 	(void)state;
-	guest_memory_settle(&memory);
+	guest_memory_unmap_retired(&memory);
 	close(base);
 	close(layer);
 	return munmap(memory.base, SIZE);
@@ -116,7 +116,7 @@ static bool is_mapped(void *address)
 	return msync(address, RAM_PAGE, MS_ASYNC) == 0;
 }
 
-static void own_ram_freezes_in_place_and_settling_drops_the_writable_mapping(void **state)
+static void own_ram_freezes_in_place_and_the_writable_mapping_is_dropped_later(void **state)
 {
 	(void)state;
 	auto_fd int frozen = read_only(base);
@@ -130,7 +130,7 @@ static void own_ram_freezes_in_place_and_settling_drops_the_writable_mapping(voi
 
 	void *former = memory.retired;
 	assert_true(is_mapped(former));
-	guest_memory_settle(&memory);
+	guest_memory_unmap_retired(&memory);
 	assert_false(is_mapped(former));
 }
 
@@ -156,7 +156,7 @@ static void a_file_that_cannot_be_mapped_leaves_own_ram_as_it_was(void **state)
 	assert_true(guest_memory_map(&memory, unwritable, RAM_OWN, &err) < 0);
 	assert_true(guest_memory_map(&memory, small, RAM_BORROWED, &err) < 0);
 	assert_true(guest_memory_map_layer(&memory, layer, &two_runs, &err) < 0);
-	guest_memory_settle(&memory);
+	guest_memory_unmap_retired(&memory);
 	write_page(0);
 	assert_ram("Wbbbbbbb");
 	assert_file(base, "Wbbbbbbb");
@@ -207,7 +207,7 @@ int main(void)
 		TEST(saved_runs_can_be_mapped_in_place_of_the_private_pages),
 		TEST(remapping_keeps_the_pages_that_were_written_since),
 		TEST(discarding_own_ram_punches_its_file),
-		TEST(own_ram_freezes_in_place_and_settling_drops_the_writable_mapping),
+		TEST(own_ram_freezes_in_place_and_the_writable_mapping_is_dropped_later),
 		TEST(a_new_base_replaces_layers_and_private_pages),
 		TEST(a_file_that_cannot_be_mapped_leaves_own_ram_as_it_was),
 		TEST(runs_that_leave_ram_are_refused_whole),
