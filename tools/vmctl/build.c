@@ -103,7 +103,8 @@ static json_t *build_through(const struct build *build, const char *scratch)
 {
 	auto_free char *id_file = format_text("%s/id", scratch);
 	auto_free char *copy = format_text("dir:%s/image", scratch);
-	auto_free char *before = getenv("TMPDIR") ? allocated(strdup(getenv("TMPDIR"))) : NULL;
+	const char *given = getenv("TMPDIR");
+	auto_free char *before = given ? allocated(strdup(given)) : NULL;
 	if (redirect_temporary_files(scratch) < 0 || build_in_buildah(build, id_file) < 0)
 		return NULL;
 
