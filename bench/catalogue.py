@@ -5,6 +5,7 @@ from functools import partial
 import boot
 import calls
 import crowd
+import fleet
 import floor
 import footprint
 import hibernation
@@ -16,7 +17,7 @@ import size
 import throughput
 from scenarios import SCENARIOS
 
-PROBE_MODULES = hibernation, size, rewrite, floor, calls, crowd
+PROBE_MODULES = hibernation, size, rewrite, floor, calls, crowd, fleet
 LINUX_MODULES = boot, throughput, footprint, image_size
 MODULES = PROBE_MODULES + LINUX_MODULES
 

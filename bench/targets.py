@@ -7,6 +7,7 @@ from statistics import median
 import boot
 import calls
 import crowd
+import fleet
 import floor
 import footprint
 import hibernation
@@ -147,6 +148,15 @@ MORE = [
     beside("A fork, against no jail", output("jail"), TENTH_MORE, Unjailed.name),
     beside("100 children, against no jail", output("jail-fan-out"), TENTH_MORE, Unjailed.name),
     beside("The 1,000th fork, against the 10th", output(crowd.NAME, "late"), 3 * HALF, "early"),
+    *(
+        Target(
+            title, Figure(fleet.NAME, name, "many"), 3 * HALF, Figure(fleet.NAME, name, "few"), "µs"
+        )
+        for title, name in (
+            ("A call among 1,000 VMs, against 10", "call_us"),
+            ("The daemon's CPU time for that call", "cpu_us"),
+        )
+    ),
     beside("A 2 GB image, against 50 MB", output(image_size.NAME, "large"), TENTH_MORE, "small"),
     *(
         Target(title, Figure(calls.NAME, name), limit, Figure(calls.NAME, against), "µs")

@@ -58,6 +58,13 @@ class Vmfork:
         yield lambda: bool(select.select([self._connection], [], [], 0)[0])
         self._receive(method)
 
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """Runs the block with no daemon."""
+        self._stop_daemon()
+        yield
+        self._connect()
+
     def open_stream(self, method: str, **params: object) -> socket.socket:
         self.call(method, **params)
         return self.take_stream()
@@ -114,14 +121,17 @@ class Vmfork:
     def _shut_down(self) -> None:
         # VMs outlive their daemon, so one that has died is started again to remove them.
         self._connect()
-        daemon = os.pidfd_open(self.call("version")["pid"])
-        self._stack.callback(os.close, daemon)
         try:
             for vm in self.call("vm.list", all=True)["vms"]:
                 self.call("vm.remove", vm=vm["id"], force=True)
         finally:
-            self.call("daemon.stop")
-            await_readable(daemon)
+            self._stop_daemon()
+
+    def _stop_daemon(self) -> None:
+        daemon = os.pidfd_open(self.call("version")["pid"])
+        self._stack.callback(os.close, daemon)
+        self.call("daemon.stop")
+        await_readable(daemon)
 
 
 class Unjailed(Vmfork):

@@ -32,6 +32,10 @@ components:
       code: 14
       message: Nothing was done, as the daemon is stopping or has too many connections
       x-errno: [EAGAIN]
+    Cancelled:
+      code: 15
+      message: The call was cancelled, by the removal of its VM or because the daemon is stopping
+      x-errno: [ECANCELED]
     Other: {code: 100, message: Anything else, x-errno: [EIO]}
 
   x-types:
@@ -83,7 +87,12 @@ components:
       properties:
         id: {<<: *text, description: 12 hex digits}
         name: {<<: *text, description: "Its id, if it was given none"}
-        state: *state
+        state: {<<: *state, description: "Its last steady state; paused if it has had none yet"}
+        transition:
+          description: The passing state that it is in
+          type: [string, "null"]
+          enum: [starting, hibernating, waking, stopping, removing, null]
+        operation: {<<: *text_or_null, description: "The method that has it busy, such as vm.fork"}
         created: *time
         parent: {<<: *text_or_null, description: The id that it was forked from}
         snapshot: {<<: *text_or_null, description: What it was restored from}
@@ -165,6 +174,10 @@ components:
     - &key {name: idempotency_key, schema: *short}
     - &ram {name: ram, schema: {type: string, enum: [auto, own, borrowed]}}
     - &reflink {name: require_reflink, schema: *flag, description: Fail rather than copy}
+    - &ready
+      name: ready_timeout_ms
+      description: How long the guests have to become ready, all together and hooks included
+      schema: {<<: *some_ms, default: 180000}
     - &the_name {name: name, required: true, schema: *name}
     - &stack {name: stack, required: true, schema: *name}
     - &host_file {name: path, required: true, schema: *path}
@@ -268,7 +281,9 @@ methods:
     result: {name: digests, schema: {type: object, properties: {kernel: *text, agent: *text}}}
 
   - name: daemon.stop
-    description: The daemon finishes the calls that change VMs, and exits. VMs keep running.
+    description: >-
+      The daemon gives the calls in progress two seconds, cancels the rest, and exits. VMs keep
+      running.
     params: [{name: hibernate, schema: *flag, description: Hibernate them all first}]
     result: {name: daemon, schema: {type: object, properties: {pid: *count}}}
 
@@ -353,6 +368,7 @@ methods:
       - *io_iops
       - *ram
       - *reflink
+      - *ready
       - *key
     result: {<<: *the_vm, x-descriptor: "With `attach`, the main command's streams"}
 
@@ -374,6 +390,7 @@ methods:
       - *io_iops
       - *ram
       - *reflink
+      - *ready
       - *key
     result:
       name: fork
@@ -392,7 +409,9 @@ methods:
       name: list
       schema:
         type: object
-        properties: {vms: {type: array, items: {$ref: "#/components/schemas/VM"}}}
+        properties:
+          vms: &vms {type: array, items: {$ref: "#/components/schemas/VM"}}
+          starting: {<<: *vms, description: "Those still being made, which go if their call fails"}
 
   - name: vm.stats
     description: It takes 100 ms.
@@ -450,7 +469,7 @@ methods:
     result: *the_vm
 
   - name: vm.remove
-    params: [*vm, {name: force, schema: *flag, description: Even if it has not stopped}]
+    params: [*vm, {name: force, schema: *flag, description: "Even if it is live or busy"}]
     result: {name: removed, schema: {type: object, properties: {id: *text}}}
 
   - name: vm.snapshot
@@ -595,7 +614,7 @@ methods:
         properties: {images: *texts, volumes: {<<: *texts, description: Their stacks}}
 
   - name: stack.fork
-    params: [*stack, *the_name, *ram, *reflink, *key]
+    params: [*stack, *the_name, *ram, *reflink, *ready, *key]
     result:
       name: fork
       schema: {type: object, properties: {<<: *capture, stack: *text, children: *texts}}

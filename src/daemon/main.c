@@ -15,11 +15,13 @@
 #include "base/io.h"
 #include "daemon/api/server.h"
 #include "daemon/host/cgroup.h"
+#include "daemon/host/monitor.h"
 #include "daemon/host/privileges.h"
 #include "daemon/ops/recover.h"
+#include "daemon/ops/shutdown.h"
 #include "daemon/vm/events.h"
 #include "daemon/vm/network.h"
-#include "daemon/watch/space.h"
+#include "daemon/watch/watchers.h"
 #include "net/pool.h"
 #include "wire/daemon_protocol.h"
 
@@ -41,13 +43,6 @@ struct options {
 	const char *subnet;
 	const char *cgroup;
 	bool detach;
-};
-
-static struct daemon shared = {
-	.exit_gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
-	.lock = PTHREAD_MUTEX_INITIALIZER,
-	.changed = PTHREAD_COND_INITIALIZER,
-	.vms = TAILQ_HEAD_INITIALIZER(shared.vms),
 };
 
 static _Noreturn void quit(FILE *stream, const char *text)
@@ -85,7 +80,7 @@ static struct options parse_options(int argc, char **argv)
 		else if (option == 'd')
 			options.detach = true;
 		else if (option == 'V')
-			shared.is_verbose = true;
+			host.is_verbose = true;
 		else if (option == 'v')
 			quit(stdout, "vmforkd " VMFORK_VERSION "\n");
 		else
@@ -109,7 +104,7 @@ static int claim_store(const struct store *store, int *starting, struct error *e
 		return error_errno(err, "locking the store %s", store->path);
 
 	auto_fd int other =
-		shared.keeps_socket ? -1 : unix_connect(store->root, DAEMON_SOCKET, SOCK_STREAM);
+		host.keeps_socket ? -1 : unix_connect(store->root, DAEMON_SOCKET, SOCK_STREAM);
 	if (other >= 0)
 		return 1;
 	if (flock(store->vms, LOCK_EX) < 0)
@@ -127,9 +122,9 @@ static int listen_on_socket(const struct store *store, const char *group_name, s
 		return error_set(err, EPERM,
 				 "--group needs root, to act with each client's rights");
 
-	auto_fd int listener = shared.keeps_socket ? ACTIVATED_SOCKET
-						   : unix_listen(store->root, DAEMON_SOCKET,
-								 SOCK_STREAM | SOCK_NONBLOCK);
+	auto_fd int listener = host.keeps_socket ? ACTIVATED_SOCKET
+						 : unix_listen(store->root, DAEMON_SOCKET,
+							       SOCK_STREAM | SOCK_NONBLOCK);
 	if (listener < 0 || fchmodat(store->root, DAEMON_SOCKET, group ? 0660 : 0600, 0) < 0)
 		return error_errno(err, "listening on %s/" DAEMON_SOCKET, store->path);
 
@@ -187,12 +182,12 @@ static bool take_activated_socket(void)
 
 static int prepare_process(struct error *err)
 {
-	shared.keeps_socket = take_activated_socket();
+	host.keeps_socket = take_activated_socket();
 
 	/* A standard stream that is closed must not become one of the store's descriptors. */
 	for (int fd = 0; fd >= 0 && fd <= STDERR_FILENO;)
 		fd = open("/dev/null", O_RDWR);
-	close_range(3 + shared.keeps_socket, ~0U, 0);
+	close_range(3 + host.keeps_socket, ~0U, 0);
 	umask(0077);
 	(void)signal(SIGPIPE, SIG_IGN);
 	(void)signal(SIGIO, SIG_IGN); /* From a lease that is broken in the moment it is held. */
@@ -205,9 +200,7 @@ static int prepare_process(struct error *err)
 	char *program = realpath("/proc/self/exe", NULL);
 	if (!program)
 		return error_errno(err, "finding its own executable");
-	shared.program_dir = dirname(program);
-	shared.auto_removed = json_array();
-	shared.keys_in_use = json_object();
+	host.program_dir = dirname(program);
 	return privileges_drop(err);
 }
 
@@ -227,8 +220,8 @@ static int watch_signals(struct error *err)
 static int claim_cgroup(const char *named, struct error *err)
 {
 	if (named && named[0])
-		return cgroup_init(&shared.store, named, err);
-	cgroup_init(&shared.store, DEFAULT_CGROUP, err);
+		return cgroup_init(&host.store, named, err);
+	cgroup_init(&host.store, DEFAULT_CGROUP, err);
 	return 0;
 }
 
@@ -239,44 +232,42 @@ static _Noreturn void serve(int listener, int signals)
 	while (TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) > 0 && !fds[0].revents) {
 		int client = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 		if (client >= 0)
-			server_add_client(&shared, client);
+			server_add_client(client);
 		else if (errno == EMFILE || errno == ENFILE)
-			poll(fds, 1,
-			     100); /* The client waits in the backlog until one is closed. */
+			poll(fds, 1, 100); /* The client waits in the backlog meanwhile. */
 	}
 
-	daemon_retire_socket(&shared);
+	shutdown_retire_socket();
 	close(listener);
-	pthread_rwlock_wrlock(&shared.exit_gate);
-	daemon_exit();
+	operations_stop();
+	shutdown_exit();
 }
 
 /* Returns only if this process is not to serve. */
 static int run(const struct options *options, struct error *err)
 {
 	auto_fd int starting = -1;
-	int ready =
-		-1; /* Open until the exit, so that an error is printed before the starter ends. */
-	if (prepare_process(err) < 0 || store_open(&shared.store, options->store, err) < 0)
+	/* Open until the exit, so that an error is printed before the starter ends. */
+	int ready = -1;
+	if (prepare_process(err) < 0 || store_open(&host.store, options->store, err) < 0)
 		return error_result(err);
 
-	int served = claim_store(&shared.store, &starting, err);
+	int served = claim_store(&host.store, &starting, err);
 	if (served > 0 && !options->detach)
-		return error_set(err, EBUSY, "another daemon serves the store %s",
-				 shared.store.path);
+		return error_set(err, EBUSY, "another daemon serves the store %s", host.store.path);
 	if (served != 0)
 		return MIN(served, 0);
 
-	space_release_reserve(&shared.store);
+	space_release_reserve();
 	if (options->detach && go_to_background(&ready, err) < 0)
 		return error_result(err);
 	int signals = watch_signals(err);
-	if (signals < 0 || events_open(&shared.store, err) < 0 ||
-	    network_init(&shared, options->subnet, err) < 0 ||
-	    claim_cgroup(options->cgroup, err) < 0)
+	watchers_init();
+	if (signals < 0 || monitor_start(err) < 0 || events_open(&host.store, err) < 0 ||
+	    network_init(options->subnet, err) < 0 || claim_cgroup(options->cgroup, err) < 0)
 		return error_result(err);
-	int listener = listen_on_socket(&shared.store, options->group, err);
-	if (listener < 0 || redirect_streams(&shared.store, options->detach, err) < 0)
+	int listener = listen_on_socket(&host.store, options->group, err);
+	if (listener < 0 || redirect_streams(&host.store, options->detach, err) < 0)
 		return error_result(err);
 
 	/* Clients can connect from here on, and are answered once the VMs are known. */
@@ -286,7 +277,7 @@ static int run(const struct options *options, struct error *err)
 	close_fd(&ready);
 	daemon_log_fields("info", json_pack("{ss ss si}", "message", "serving", "version",
 					    VMFORK_VERSION, "pid", getpid()));
-	if (recover_store(&shared, err) < 0 || space_watch(&shared, err) < 0)
+	if (recover_store(err) < 0 || space_watch(err) < 0)
 		return error_result(err);
 	serve(listener, signals);
 }

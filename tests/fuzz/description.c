@@ -24,8 +24,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	struct frame requests[] = {
 		agent_boot(&vm, &spec),
-		agent_exec(&spec, spec.command, NULL),
-		agent_exec(&spec, spec.health.command, NULL),
+		agent_exec(&spec, spec.command, (struct exec_options){ 0 }),
+		agent_exec(&spec, spec.health.command, (struct exec_options){ 0 }),
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(requests); i++)
 		frame_free(&requests[i]);

@@ -18,14 +18,13 @@ int __wrap_params_check(const char *method, json_t *params, struct error *err)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static struct daemon daemon;
 	int ends[2];
 
 	json_object_seed(1);
 	require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
 	send(ends[0], data, size, MSG_DONTWAIT);
 	shutdown(ends[0], SHUT_WR);
-	server_add_client(&daemon, ends[1]);
+	server_add_client(ends[1]);
 
 	auto_file FILE *answers = fdopen(ends[0], "r");
 	auto_free char *line = NULL;

@@ -32,6 +32,7 @@ unit_tests = {
   'state': snapshot_sources,
   'units': [],
   'virtq': memory_sources + files('../../src/devices/virtq.c'),
+  'vm_state': files('../../src/daemon/vm/state.c'),
   'vsock': device_test_sources,
   'vmctl_input': files(
     vmctl_dir + 'env.c', vmctl_dir + 'filter.c', vmctl_dir + 'options.c',

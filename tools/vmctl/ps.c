@@ -12,9 +12,19 @@
 static bool all, quiet;
 static struct list filters;
 
+/* With those that are still being made. */
 static json_t *list_every_vm(void)
 {
-	return client_list("vm.list", allocated(json_pack("{sb}", "all", true)), "vms");
+	auto_outcome struct outcome outcome = { 0 };
+	auto_json json_t *params = allocated(json_pack("{sb}", "all", true));
+	if (client_call("vm.list", params, &outcome) < 0)
+		return NULL;
+
+	auto_json json_t *result = outcome_json(&outcome);
+	json_t *vms = allocated(json_array());
+	json_array_extend(vms, json_object_get(result, "vms"));
+	json_array_extend(vms, json_object_get(result, "starting"));
+	return vms;
 }
 
 static json_t *find_parent(const json_t *vms, const json_t *vm)

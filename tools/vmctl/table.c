@@ -46,6 +46,13 @@ void table_add_state(struct table *table, const json_t *vm)
 				   : json_text(json_object_get(vm, "health"), "status");
 	if (json_is_true(json_object_get(vm, "awaits_room")))
 		more = "store full";
+
+	/* An operation is named as its method is, such as vm.fork. */
+	const char *operation = strchr(json_text(vm, "operation"), '.');
+	if (operation)
+		more = operation + 1;
+	if (*json_text(vm, "transition"))
+		more = json_text(vm, "transition");
 	auto_free char *state = format_text("%s (%s)", json_text(vm, "state"), more);
 	table_add(table, *more ? state : json_text(vm, "state"));
 }

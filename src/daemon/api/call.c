@@ -1,101 +1,84 @@
 #include "daemon/api/call.h"
 
-#include <string.h>
+#include <netinet/in.h>
 
-#include "daemon/api/metrics.h"
-#include "daemon/ops/monitor.h"
+#include "daemon/host/spec_edit.h"
+#include "daemon/ops/lifecycle.h"
+#include "daemon/vm/counters.h"
 
-#define REFLINK_CURE "make a store that has them with `vmctl store create DIR --size 50G`"
-
-enum ram_mode param_ram_mode(const struct call *call, enum ram_mode automatic)
+enum ram_mode param_ram_mode(const struct call *call)
 {
 	const char *text = param_text(call, "ram");
 
 	if (!text || strcmp(text, "auto") == 0)
-		return automatic;
+		return 0;
 	return strcmp(text, "own") == 0 ? RAM_OWN : RAM_BORROWED;
+}
+
+static int check_port(const struct call *call, struct port port, struct error *err)
+{
+	if (port.host && port.host < IPPORT_RESERVED && peer_is_other(call->peer))
+		return error_set(err, EACCES, "only root may publish port %u, which is below %d",
+				 port.host, IPPORT_RESERVED);
+	if (port.host && param_number(call, "count", 1) > 1)
+		return error_set(err, EINVAL,
+				 "several children cannot all have port %u; let host port 0 "
+				 "pick one for each",
+				 port.host);
+	return 0;
+}
+
+json_t *call_settings(const struct call *call, struct error *err)
+{
+	static const char *const names[] = { "network", "allow", "ports", "idle_timeout_ms",
+					     LIMIT_SETTINGS };
+	json_t *ports = param(call, "ports"), *allow = param(call, "allow");
+
+	/* A spec has each of these in its canonical spelling. */
+	for (size_t i = 0; i < json_array_size(allow); i++)
+		json_array_set_new(allow, i,
+				   json_string(destination_text(spec_destination(allow, i)).text));
+	for (size_t i = 0; i < json_array_size(ports); i++) {
+		if (check_port(call, spec_port(ports, i), err) < 0)
+			return NULL;
+		json_array_set_new(ports, i, json_string(port_text(spec_port(ports, i)).text));
+	}
+
+	json_t *settings = json_object();
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		json_mirror(settings, call->params, names[i]);
+	return settings;
+}
+
+int call_begin(struct call *call, struct error *err)
+{
+	call->operation.name = call->method;
+	call->operation.limit_ns = param_number(call, "ready_timeout_ms", 0) * NS_PER_MS;
+	return operation_begin(&call->operation, call->cancels_on_hangup ? call->socket : -1, err);
 }
 
 struct vm *call_find(const struct call *call, struct error *err)
 {
-	return registry_find(call->daemon, param_text(call, "vm"), err);
-}
-
-int call_acquire_found(struct vm **vm, struct error *err)
-{
-	if (vm_acquire(*vm, err) < 0) {
-		vm_unref(vm);
-		return error_result(err);
-	}
-	monitor_settle(*vm);
-	if ((*vm)->listed)
-		return 0;
-
-	error_format(err, ENOENT, "no such VM: %s has stopped, and was removed", (*vm)->name);
-	vm_release(vm);
-	return error_result(err);
+	return registry_find(param_text(call, "vm"), err);
 }
 
 struct vm *call_acquire(const struct call *call, struct error *err)
 {
-	struct vm *vm = call_find(call, err);
-	if (vm)
-		call_acquire_found(&vm, err);
-	return vm;
+	auto_vm struct vm *vm = call_find(call, err);
+	return vm ? lifecycle_acquire(vm, err) : NULL;
 }
 
-int call_need_started(const struct vm *vm, const char *verb, struct error *err)
+void call_report_capture(struct call *call, const char *operation, const struct phases *phases)
 {
-	if (!vm_has_ended(vm))
-		return 0;
-	return error_set(err, EBUSY, "cannot %s %s: it %s %s; `vmctl start` boots it again", verb,
-			 vm->name, vm->run.state == VM_FAILED ? "has" : "is",
-			 vm_state_name(vm->run.state));
-}
+	json_t *times = json_object();
 
-int call_hold_exit_gate(struct call *call, struct error *err)
-{
-	if (pthread_rwlock_tryrdlock(&call->daemon->exit_gate) != 0)
-		return error_set(err, EAGAIN, "the daemon is stopping; try again");
-	call->holds_exit_gate = true;
-	return 0;
-}
-
-void call_release_exit_gate(struct call *call)
-{
-	if (call->holds_exit_gate)
-		pthread_rwlock_unlock(&call->daemon->exit_gate);
-	call->holds_exit_gate = false;
-}
-
-void call_warn(struct call *call, const char *text)
-{
-	if (!call->warnings)
-		call->warnings = json_array();
-	json_array_append_new(call->warnings, json_printable(text));
-}
-
-int call_check_reflink(struct call *call, struct error *err)
-{
-	const struct store *store = &call->daemon->store;
-
-	if (store->reflink)
-		return 0;
-	if (param_flag(call, "require_reflink"))
-		return error_set(err, ENOTSUP, "the store %s has no reflinks; " REFLINK_CURE,
-				 store->path);
-	call_warn(call, "the store has no reflinks, so disks and own memory are made by a slow, "
-			"sparse copy; " REFLINK_CURE);
-	return 0;
-}
-
-void call_report_capture(struct call *call, const char *operation, const struct phases *phases,
-			 uint64_t pause_ns)
-{
-	metrics_count_phases(operation, phases);
-	metrics_count_pause(operation, pause_ns);
-	json_object_set_new(call->result, "clone",
-			    json_string(call->daemon->store.reflink ? "reflink" : "copy"));
-	json_object_set_new(call->result, "pause_ms", json_milliseconds(pause_ns));
-	phases_report(phases, call->result);
+	counters_add_phases(operation, phases);
+	for (size_t i = 0; i < phases->count; i++)
+		json_object_set_new(times, phases->list[i].name,
+				    json_milliseconds(phases->list[i].ns));
+	json_object_update_new(
+		call->result,
+		json_pack("{ss so so so}", "clone", host.store.reflink ? "reflink" : "copy",
+			  "pause_ms", json_milliseconds(phases->pause_ns), "total_ms",
+			  json_milliseconds(now_ns() - phases->start), "phases", times));
 }

@@ -1,63 +1,72 @@
-/* vm.fork */
-#include "daemon/ops/fork.h"
+/* vm.fork and stack.fork */
+#include "daemon/api/call.h"
+#include "daemon/ops/ops.h"
 
-static void report(struct call *call, const struct fork *fork, const json_t *children,
-		   const char *ram, const char *parent_ram)
+static struct fork_options read_options(const struct call *call, json_t *settings)
 {
-	call->result =
-		json_pack("{sO ss ss}", "children", children, "ram", ram, "parent_ram", parent_ram);
-	call_report_capture(call, "fork", &fork->phases, fork->capture.pause_ns);
+	return (struct fork_options){
+		.name = param_text(call, "name"),
+		.count = param_number(call, "count", 0),
+		.key = call->key,
+		.settings = settings,
+		.ram = param_ram_mode(call),
+		.paused = param_flag(call, "paused"),
+		.require_reflink = param_flag(call, "require_reflink"),
+	};
 }
 
-int fork_acquired(struct call *call, struct vm *parent, struct error *err)
+static enum ram_mode ram_of(struct vm *vm)
 {
-	__attribute__((cleanup(fork_drop))) struct fork fork = fork_new(call, parent);
-	if (call_need_started(parent, "fork", err) < 0 || call_check_reflink(call, err) < 0)
-		return error_result(err);
-
-	if (fork_reserve(&fork, call, param_text(call, "name"), NULL, err) < 0 ||
-	    fork_capture_ahead(&fork, err) < 0 ||
-	    capture_finish(&fork.capture, &fork.phases, err) < 0 || fork_restore(&fork, err) < 0 ||
-	    (!param_flag(call, "paused") && forks_run(&fork, 1, err) < 0) ||
-	    forks_commit(&fork, 1, err) < 0)
-		return error_wrap(err, "cannot fork %s", parent->name);
-
-	auto_json json_t *ids = json_array();
-	for (size_t i = 0; i < fork.count; i++)
-		json_array_append_new(ids, json_string(fork.vms[i]->id));
-	report(call, &fork, ids, ram_mode_name(fork.mode), ram_mode_name(parent->run.ram));
-	return 0;
+	hold(&vm->lock);
+	return vm->run.ram;
 }
 
-static const char *ram_of(const json_t *description)
+/* Fills in what an earlier call with the same key made, and returns whether there is any. */
+static bool replay(const struct call *call, struct fork_result *result)
 {
-	return json_string_value(json_object_get(description, "ram"));
-}
+	auto_vm_list struct vm_list made = registry_with_key(call->key);
 
-static bool replay(struct call *call)
-{
-	auto_json json_t *made = call->key ? registry_describe(call->daemon, call->key) : NULL;
-	if (json_array_size(made) == 0)
-		return false;
-
-	auto_json json_t *ids = json_array();
-	for (size_t i = 0; i < json_array_size(made); i++)
-		json_array_append(ids, json_object_get(json_array_get(made, i), "id"));
-
-	/* The parent may have gone since. */
-	struct error ignored;
-	auto_vm struct vm *parent = call_find(call, &ignored);
-	auto_json json_t *described = parent ? vm_describe(parent) : NULL;
-	const char *ram = ram_of(json_array_get(made, 0));
-	report(call, &(struct fork){ .phases = phases_start() }, ids, ram,
-	       described ? ram_of(described) : ram);
-	return true;
+	for (size_t i = 0; i < made.count; i++) {
+		json_array_append_new(result->children, json_string(made.vms[i]->id));
+		result->ram = result->parent_ram = ram_of(made.vms[0]);
+	}
+	return made.count > 0;
 }
 
 int method_fork(struct call *call, struct error *err)
 {
-	if (replay(call))
-		return 0;
-	auto_acquired struct vm *parent = call_acquire(call, err);
-	return parent ? fork_acquired(call, parent, err) : error_result(err);
+	auto_json json_t *children = json_array(), *settings = call_settings(call, err);
+	struct fork_options options = read_options(call, settings);
+	struct fork_result result = { children, .phases = phases_start() };
+	if (!settings)
+		return error_result(err);
+
+	if (replay(call, &result)) {
+		/* The parent may have gone since. */
+		auto_vm struct vm *parent = call_find(call, err);
+		result.parent_ram = parent ? ram_of(parent) : result.ram;
+	} else {
+		auto_acquired struct vm *parent = call_acquire(call, err);
+		if (!parent || op_fork(&parent, &options, &result, err) < 0)
+			return error_result(err);
+	}
+	call->result =
+		json_pack("{sO ss ss}", "children", children, "ram", ram_mode_name(result.ram),
+			  "parent_ram", ram_mode_name(result.parent_ram));
+	call_report_capture(call, "fork", &result.phases);
+	return 0;
+}
+
+int method_stack_fork(struct call *call, struct error *err)
+{
+	auto_json json_t *children = json_array();
+	struct fork_options options = read_options(call, NULL);
+	struct fork_result result = { children, .phases = phases_start() };
+
+	if (!replay(call, &result) &&
+	    op_fork_stack(param_text(call, "stack"), &options, &result, err) < 0)
+		return error_result(err);
+	call->result = json_pack("{ss sO}", "stack", options.name, "children", children);
+	call_report_capture(call, "stack_fork", &result.phases);
+	return 0;
 }

@@ -7,6 +7,7 @@
 #include "daemon/host/cgroup.h"
 #include "daemon/host/host.h"
 #include "daemon/host/jail.h"
+#include "daemon/ops/shutdown.h"
 #include "image/fetch.h"
 #include "net/diagnose.h"
 #include "net/firewall.h"
@@ -23,9 +24,18 @@ int method_version(struct call *call, struct error *err)
 	return 0;
 }
 
+int method_daemon_stop(struct call *call, struct error *err)
+{
+	if (param_flag(call, "hibernate") && shutdown_hibernate_all(err) < 0)
+		return error_result(err);
+	call->after_reply = param_flag(call, "hibernate") ? EXIT_DAEMON : STOP_DAEMON;
+	call->result = json_pack("{si}", "pid", getpid());
+	return 0;
+}
+
 static int add_digest(struct call *call, const char *field, const char *name, struct error *err)
 {
-	auto_fd int fd = host_open_program(call->daemon, name, err);
+	auto_fd int fd = host_open_program(name, err);
 	if (fd < 0)
 		return fd;
 	size_t size = (size_t)lseek(fd, 0, SEEK_END);
@@ -80,19 +90,19 @@ static const char *check_kvm(struct report *report)
 	return "hardware";
 }
 
-static void check_programs(struct report *report, const struct daemon *daemon)
+static void check_programs(struct report *report)
 {
 	static const char *const names[] = { PROGRAM_VMM, PROGRAM_AGENT, DEFAULT_KERNEL };
 	struct error err;
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		auto_fd int fd = host_open_program(daemon, names[i], &err);
+		auto_fd int fd = host_open_program(names[i], &err);
 		if (fd < 0) {
 			add_error(report, "programs", &err);
 			return;
 		}
 	}
-	add_check(report, "programs", "ok", daemon->program_dir);
+	add_check(report, "programs", "ok", host.program_dir);
 }
 
 /* Warnings only: VMs still run from a root file system. */
@@ -100,7 +110,7 @@ static void check_images(struct report *report, const struct call *call)
 {
 	struct error err;
 	struct tool skopeo = { (const char *[]){ FETCH_PROGRAM, "--version", NULL } };
-	auto_fd int converter = host_open_program(call->daemon, PROGRAM_CONVERT, &err);
+	auto_fd int converter = host_open_program(PROGRAM_CONVERT, &err);
 
 	if (converter < 0 || tool_run(call->peer, &skopeo, &err) < 0)
 		add_check(report, "images", "warning", err.message);
@@ -187,11 +197,11 @@ static void check_network(struct report *report)
 
 int method_doctor(struct call *call, struct error *err)
 {
-	const struct store *store = &call->daemon->store;
+	const struct store *store = &host.store;
 	struct report report = { .checks = json_array(), .ok = true };
 
 	const char *kvm = check_kvm(&report);
-	check_programs(&report, call->daemon);
+	check_programs(&report);
 	check_jail(&report);
 	check_cgroups(&report);
 	bool io_uring = check_io_uring(&report);

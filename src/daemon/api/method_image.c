@@ -1,4 +1,4 @@
-/* Methods that get, list and remove images. */
+/* Methods that get, list and remove images, and remove kept volumes. */
 #include "daemon/api/pull.h"
 #include "daemon/vm/volumes.h"
 
@@ -6,8 +6,7 @@ int method_image_pull(struct call *call, struct error *err)
 {
 	struct image image;
 	int is_new = pull_image(call, "always", &image, err);
-	auto_json json_t *found =
-		is_new < 0 ? NULL : images_describe(&call->daemon->store, image.id.text, err);
+	auto_json json_t *found = is_new < 0 ? NULL : images_describe(image.id.text, err);
 	if (!found)
 		return error_result(err);
 
@@ -25,7 +24,7 @@ int method_image_pulls(struct call *call, struct error *err)
 
 int method_image_list(struct call *call, struct error *err)
 {
-	json_t *images = images_describe(&call->daemon->store, NULL, err);
+	json_t *images = images_describe(NULL, err);
 	if (!images)
 		return error_result(err);
 	call->result = json_pack("{so}", "images", images);
@@ -35,9 +34,9 @@ int method_image_list(struct call *call, struct error *err)
 int method_image_remove(struct call *call, struct error *err)
 {
 	struct image image;
-	if (images_find(&call->daemon->store, param_text(call, "image"), &image, err) < 0)
+	if (images_find(param_text(call, "image"), &image, err) < 0)
 		return error_result(err);
-	int deleted = images_remove(call->daemon, &image, err);
+	int deleted = images_remove(&image, err);
 	if (deleted < 0)
 		return deleted;
 	call->result = json_pack("{ss ss? sb}", "id", image.id.text, "name",
@@ -45,19 +44,21 @@ int method_image_remove(struct call *call, struct error *err)
 	return 0;
 }
 
-static bool is_used(const json_t *vms, const char *id)
+static bool is_used(const char *id)
 {
-	for (size_t i = 0; i < json_array_size(vms); i++)
-		if (strcmp(json_text(json_array_get(vms, i), "image_id"), id) == 0)
+	auto_vm_list struct vm_list all = registry_all();
+
+	for (size_t i = 0; i < all.count; i++) {
+		hold(&all.vms[i]->lock);
+		if (strcmp(all.vms[i]->spec.image_id ?: "", id) == 0)
 			return true;
+	}
 	return false;
 }
 
 int method_prune(struct call *call, struct error *err)
 {
-	const struct store *store = &call->daemon->store;
-	auto_json json_t *vms = lifecycle_list(call->daemon, true, err);
-	auto_json json_t *images = vms ? images_describe(store, NULL, err) : NULL;
+	auto_json json_t *images = images_describe(NULL, err);
 	if (!images)
 		return error_result(err);
 
@@ -67,12 +68,12 @@ int method_prune(struct call *call, struct error *err)
 		struct image image = { 0 };
 		copy_text(image.id.text, json_text(described, "id"));
 
-		if (is_used(vms, image.id.text))
+		if (is_used(image.id.text))
 			continue;
 		if (!param_flag(call, "all") &&
 		    json_array_size(json_object_get(described, "names")))
-			images_trim(call->daemon, image.id.text);
-		else if (images_remove(call->daemon, &image, err) >= 0)
+			images_trim(image.id.text);
+		else if (images_remove(&image, err) >= 0)
 			json_array_append_new(json_object_get(call->result, "images"),
 					      json_string(image.id.text));
 		else if (err->code != ENOENT)
@@ -80,5 +81,10 @@ int method_prune(struct call *call, struct error *err)
 	}
 	if (!param_flag(call, "volumes"))
 		return 0;
-	return volumes_remove_all(store, json_object_get(call->result, "volumes"), err);
+	return volumes_remove_all(json_object_get(call->result, "volumes"), err);
+}
+
+int method_stack_remove_volumes(struct call *call, struct error *err)
+{
+	return volumes_remove(param_text(call, "stack"), err);
 }

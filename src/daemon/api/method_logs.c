@@ -1,12 +1,10 @@
 /* vm.logs: a thread copies the VM's log to a socket, and may follow it as it grows. */
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/inotify.h>
 #include <sys/socket.h>
 
 #include "base/io.h"
 #include "daemon/api/call.h"
-#include "daemon/watch/restart.h"
 
 struct reader {
 	struct vm *vm;
@@ -47,39 +45,31 @@ static bool copy_console(struct reader *reader, off_t *offset)
 	return true;
 }
 
-/* Until the VMM exits. Returns false if the client has gone. */
-static bool follow(struct reader *reader, int pidfd, off_t *offset)
+/* The operation that ends a VM may go on to schedule its restart. */
+static bool is_complete(const struct vm *vm)
 {
-	struct pollfd fds[] = {
-		{ .fd = pidfd, .events = POLLIN },
-		{ .fd = reader->output },
-		{ .fd = reader->changes, .events = POLLIN },
-	};
-
-	while (!fds[0].revents) {
-		char events[4096];
-		if (!copy_console(reader, offset) ||
-		    TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) < 0 || fds[1].revents ||
-		    (fds[2].revents && read(reader->changes, events, sizeof(events)) < 0))
-			return false;
-	}
-	return true;
+	return vm_has_ended(vm) && !vm->is_acquired && !vm->restarts.due;
 }
 
 static void *read_log(void *argument)
 {
+	struct error ignored; /* The client has gone. */
 	auto_reader struct reader *reader = argument;
+	struct wait wait = { reader->output, reader->changes, NO_DEADLINE };
+	char events[4096];
 	off_t offset = 0;
 
-	while (reader->changes >= 0 && copy_console(reader, &offset)) {
-		auto_fd int pidfd = lifecycle_hold_vmm(reader->vm, reader->output);
-		if (pidfd < 0 && !restart_await(reader->vm, reader->output))
-			break;
-		if (pidfd >= 0 && !follow(reader, pidfd, &offset))
-			return NULL;
-	}
+	while (reader->changes >= 0 && copy_console(reader, &offset) &&
+	       vm_await(reader->vm, is_complete, wait, &ignored) == 0 &&
+	       read(reader->changes, events, sizeof(events)) > 0)
+		continue;
 	copy_console(reader, &offset);
 	return NULL;
+}
+
+static bool is_in_store(const struct vm *vm)
+{
+	return vm->steady != VM_NEW;
 }
 
 int method_logs(struct call *call, struct error *err)
@@ -89,7 +79,9 @@ int method_logs(struct call *call, struct error *err)
 		return error_errno(err, "reading a log");
 	*reader = (struct reader){ call_find(call, err), -1, -1, -1 };
 
-	auto_fd int dir = reader->vm ? vm_open_dir(reader->vm, err) : -1;
+	if (!reader->vm || vm_await(reader->vm, is_in_store, WAIT_UNLESS(call->socket), err) < 0)
+		return error_result(err);
+	auto_fd int dir = vm_open_dir(reader->vm, err);
 	if (dir < 0)
 		return error_result(err);
 

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "daemon/api/call.h"
-#include "daemon/host/phases.h"
+#include "daemon/vm/describe.h"
 #include "store/file_usage.h"
 
 #define CPU_WINDOW_MS 100
@@ -41,11 +41,11 @@ static pid_t pid_of(const json_t *vm)
 	return (pid_t)json_integer_value(json_object_get(vm, "pid"));
 }
 
-static void add_store(json_t *stats, const struct store *store)
+static void add_store(json_t *stats)
 {
 	struct error ignored; /* It has just been removed, and takes nothing. */
 	auto_fd int dir =
-		openat(store->vms, json_text(stats, "id"), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		openat(host.store.vms, json_text(stats, "id"), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct store_use use = { .dir = dir };
 
 	store_for_each(dir, add_file, &use, &ignored);
@@ -96,13 +96,15 @@ static int add_cpu(json_t *list, struct error *err)
 static json_t *choose(const struct call *call, struct error *err)
 {
 	const json_t *names = param(call, "vms");
-	if (!names)
-		return lifecycle_list(call->daemon, false, err);
+	if (!names) {
+		auto_json json_t *listed = list_vms(false);
+		return json_incref(json_object_get(listed, "vms")) ?: json_array();
+	}
 
 	auto_json json_t *vms = json_array();
 	for (size_t i = 0; i < json_array_size(names); i++) {
-		auto_vm struct vm *vm = registry_find(
-			call->daemon, json_string_value(json_array_get(names, i)), err);
+		auto_vm struct vm *vm =
+			registry_find(json_string_value(json_array_get(names, i)), err);
 		if (!vm)
 			return NULL;
 		json_array_append_new(vms, vm_describe(vm));
@@ -126,7 +128,7 @@ int method_stats(struct call *call, struct error *err)
 		if (json_array_append_new(list, stats) < 0)
 			return error_set(err, ENOMEM, "measuring the VMs: out of memory");
 		add_memory(stats);
-		add_store(stats, &call->daemon->store);
+		add_store(stats);
 	}
 	if (add_cpu(list, err) < 0)
 		return error_result(err);

@@ -1,17 +1,20 @@
 #include "daemon/api/methods.h"
 
-#include "daemon/api/metrics.h"
 #include "daemon/api/params.h"
-#include "wire/daemon_protocol.h"
+#include "daemon/vm/counters.h"
+#include "service/name_lock.h"
 
+/* Every method but those that only look runs as an operation. */
 enum effect {
 	LOOKS,
-	CHANGES
+	CHANGES,
+	CREATES,   /* A hang-up cancels it if the request has `cancel_on_hangup`. */
+	TRANSFERS, /* A hang-up always cancels it. */
 };
 
 static const struct method {
 	method_fn *run;
-	enum effect effect; /* The daemon does not exit in the middle of a change. */
+	enum effect effect;
 	const char *name;
 } methods[] = {
 	{ method_version, LOOKS, "version" },
@@ -20,9 +23,9 @@ static const struct method {
 	{ method_doctor, LOOKS, "host.doctor" },
 	{ method_host_guest, LOOKS, "host.guest" },
 	{ method_daemon_stop, LOOKS, "daemon.stop" },
-	{ method_run, CHANGES, "vm.run" },
-	{ method_fork, CHANGES, "vm.fork" },
-	{ method_stack_fork, CHANGES, "stack.fork" },
+	{ method_run, CREATES, "vm.run" },
+	{ method_fork, CREATES, "vm.fork" },
+	{ method_stack_fork, CREATES, "stack.fork" },
 	{ method_stack_remove_volumes, CHANGES, "stack.remove_volumes" },
 	{ method_image_pull, LOOKS, "image.pull" },
 	{ method_image_pulls, LOOKS, "image.pulls" },
@@ -41,12 +44,12 @@ static const struct method {
 	{ method_stop, CHANGES, "vm.stop" },
 	{ method_update, CHANGES, "vm.update" },
 	{ method_remove, CHANGES, "vm.remove" },
-	{ method_snapshot, CHANGES, "vm.snapshot" },
+	{ method_snapshot, CREATES, "vm.snapshot" },
 	{ method_rollback, CHANGES, "vm.rollback" },
 	{ method_snapshot_list, LOOKS, "snapshot.list" },
 	{ method_snapshot_remove, CHANGES, "snapshot.remove" },
-	{ method_export, CHANGES, "snapshot.export" },
-	{ method_import, CHANGES, "snapshot.import" },
+	{ method_export, TRANSFERS, "snapshot.export" },
+	{ method_import, TRANSFERS, "snapshot.import" },
 	{ method_exec, LOOKS, "vm.exec" },
 	{ method_attach, LOOKS, "vm.attach" },
 	{ method_connect, LOOKS, "vm.connect" },
@@ -76,12 +79,23 @@ static int run_method(const struct method *method, struct call *call, struct err
 		return error_errno(err, "%s", name);
 	}
 
-	if (method->effect == CHANGES && call_hold_exit_gate(call, err) < 0)
-		return error_result(err);
-
 	/* A retry that overtakes the first call waits for it, and then finds what it made. */
-	auto_claim struct claim claim = registry_claim(call->daemon, call->key);
-	return method->run(call, err);
+	auto_name_lock struct name_lock lock =
+		key ? name_lock_take("key %s", call->key) : (struct name_lock){ 0 };
+
+	call->method = name;
+	call->cancels_on_hangup = method->effect == TRANSFERS ||
+				  (method->effect == CREATES && call->cancels_on_hangup);
+	if (method->effect != LOOKS && call_begin(call, err) < 0)
+		return error_result(err);
+	if (method->run(call, err) == 0)
+		return 0;
+
+	/* Whichever step noticed a cancellation, the cancellation is the cause. */
+	const char *target = param_text(call, "vm");
+	if (operation_check(err) < 0)
+		error_prefix(err, "%s%s%s", name, target ? " of " : "", target ?: "");
+	return error_result(err);
 }
 
 /* No parameter is logged but the VM: they may hold secrets. */
@@ -104,8 +118,8 @@ int methods_call(const char *name, struct call *call, struct error *err)
 	uint64_t began = now_ns();
 	int result = run_method(method, call, err);
 	uint64_t ns = now_ns() - began;
-	metrics_count_call(method->name, ns, result < 0);
-	if (call->daemon->is_verbose && method->effect == CHANGES)
+	counters_add_call(method->name, ns, result < 0);
+	if (host.is_verbose && method->effect != LOOKS)
 		log_call(name, call, ns, result < 0 ? err->message : NULL);
 	return result;
 }

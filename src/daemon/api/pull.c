@@ -6,35 +6,34 @@
 #include "base/file_replace.h"
 #include "daemon/host/host.h"
 #include "image/disk.h"
+#include "service/name_lock.h"
 #include "store/file_copy.h"
 #include "store/file_usage.h"
 
 struct pull {
 	const char *name;
 	const char *phase;
-	int dir; /* What is in it measures the phase's progress. */
+	char dir[17]; /* In tmp/. Its size measures the phase's progress. */
 	LIST_ENTRY(pull) link;
 };
 
 static LIST_HEAD(, pull) pulls;
 static pthread_mutex_t pulls_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void begin_phase(struct pull *pull, const char *phase, int dir)
+static void begin_phase(struct pull *pull, const char *phase, const struct staging *dir)
 {
-	pthread_mutex_lock(&pulls_lock);
+	hold(&pulls_lock);
 	if (!pull->phase)
 		LIST_INSERT_HEAD(&pulls, pull, link);
 	pull->phase = phase;
-	pull->dir = dir;
-	pthread_mutex_unlock(&pulls_lock);
+	copy_text(pull->dir, dir->name);
 }
 
 static void end_phases(struct pull *pull)
 {
-	pthread_mutex_lock(&pulls_lock);
+	hold(&pulls_lock);
 	if (pull->phase)
 		LIST_REMOVE(pull, link);
-	pthread_mutex_unlock(&pulls_lock);
 }
 
 json_t *pulls_describe(void)
@@ -44,26 +43,33 @@ json_t *pulls_describe(void)
 
 	pthread_mutex_lock(&pulls_lock);
 	LIST_FOREACH (pull, &pulls, link)
-		json_array_append_new(list, json_pack("{ss ss sI}", "image", pull->name, "phase",
-						      pull->phase, "bytes",
-						      (json_int_t)tree_usage(pull->dir)));
+		json_array_append_new(list, json_pack("{ss ss ss}", "image", pull->name, "phase",
+						      pull->phase, "bytes", pull->dir));
 	pthread_mutex_unlock(&pulls_lock);
+
+	/* Until here `bytes` names the directory, which is measured without the lock. */
+	for (size_t i = 0; i < json_array_size(list); i++) {
+		json_t *each = json_array_get(list, i);
+		auto_fd int dir = openat(host.store.tmp, json_text(each, "bytes"),
+					 O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		json_object_set_new(each, "bytes",
+				    json_integer(dir < 0 ? 0 : (json_int_t)tree_usage(dir)));
+	}
 	return list;
 }
 
-static int convert(const struct daemon *daemon, const struct fetch *fetch, struct staging *staging,
-		   struct error *err)
+static int convert(const struct fetch *fetch, struct staging *staging, struct error *err)
 {
 	char converter[PATH_MAX];
-	(void)snprintf(converter, sizeof(converter), "%s/" PROGRAM_CONVERT, daemon->program_dir);
+	(void)snprintf(converter, sizeof(converter), "%s/" PROGRAM_CONVERT, host.program_dir);
 
 	auto_fd int disk = file_create_scattered(staging->dir, FILE_DISK, 0, err);
 	if (disk < 0 || image_disk_convert(converter, fetch, disk, err) < 0 ||
 	    store_sync_files(staging->dir, err) < 0 ||
 	    file_replace(staging->dir, FILE_IMAGE_CONFIG, fetch->config_text, true, err) < 0 ||
-	    staging_commit(staging, daemon->store.images, fetch->id.text, err) < 0)
+	    staging_commit(staging, host.store.images, fetch->id.text, err) < 0)
 		return error_result(err);
-	return fsync(daemon->store.images) < 0 ? error_errno(err, "syncing the store") : 0;
+	return fsync(host.store.images) < 0 ? error_errno(err, "syncing the store") : 0;
 }
 
 /* skopeo resolves its paths, so another user's must be able to walk there. */
@@ -93,7 +99,7 @@ static const char **make_environment(const struct call *call)
 static int fetch_and_convert(const struct call *call, const struct image_ref *ref,
 			     struct image *image, struct error *err)
 {
-	const struct store *store = &call->daemon->store;
+	const struct store *store = &host.store;
 	auto_staging struct staging scratch = NO_STAGING;
 	auto_staging struct staging made = NO_STAGING;
 	if (staging_create(&scratch, store, err) < 0 || lend(&scratch, call->peer, err) < 0)
@@ -107,19 +113,19 @@ static int fetch_and_convert(const struct call *call, const struct image_ref *re
 	};
 	__attribute__((cleanup(end_phases))) struct pull pull = { ref->name };
 
-	begin_phase(&pull, "fetching", scratch.dir);
+	begin_phase(&pull, "fetching", &scratch);
 	if ((!ref->file[0] && fetch_config(&fetch, err) < 0) ||
-	    (!images_have(store, fetch.id.text) && fetch_image(&fetch, err) < 0))
+	    (!images_have(fetch.id.text) && fetch_image(&fetch, err) < 0))
 		return error_result(err);
 
 	image->id = fetch.id;
-	auto_claim struct claim claim = registry_claim(call->daemon, image->id.text);
-	if (images_have(store, image->id.text))
+	auto_name_lock struct name_lock lock = name_lock_take(IMAGE_LOCK, image->id.text);
+	if (images_have(image->id.text))
 		return false;
 	if (staging_create(&made, store, err) < 0)
 		return error_result(err);
-	begin_phase(&pull, "converting", made.dir);
-	return convert(call->daemon, &fetch, &made, err) < 0 ? error_result(err) : true;
+	begin_phase(&pull, "converting", &made);
+	return convert(&fetch, &made, err) < 0 ? error_result(err) : true;
 }
 
 static int take_stamp(const struct peer *peer, const struct image_ref *ref, struct image *image,
@@ -165,41 +171,46 @@ static int pull(const struct call *call, const struct image_ref *ref, struct ima
 {
 	*image = (struct image){ 0 };
 	copy_text(image->name, ref->name);
-	auto_fd int converter = host_open_program(call->daemon, PROGRAM_CONVERT, err);
+	auto_fd int converter = host_open_program(PROGRAM_CONVERT, err);
 	if (converter < 0 || take_stamp(call->peer, ref, image, err) < 0 ||
 	    name_by_tag(call, image, err) < 0)
 		return error_result(err);
 
 	int is_new = fetch_and_convert(call, ref, image, err);
-	return is_new < 0 || images_name(call->daemon, image, err) < 0 ? error_result(err) : is_new;
+	return is_new < 0 || images_name(image, err) < 0 ? error_result(err) : is_new;
+}
+
+/* Returns whether the store has an image that `policy` accepts. */
+static int find_local(const struct call *call, const char *policy, const struct image_ref *ref,
+		      struct image *image, struct error *err)
+{
+	if (strcmp(policy, "always") == 0)
+		return false;
+	int found = images_find(param_text(call, "image"), image, err);
+	if (strcmp(policy, "never") == 0 || (found < 0 && found != -ENOENT))
+		return found ?: true;
+	return found == 0 && is_current(call->peer, ref, image);
 }
 
 int pull_image(const struct call *call, const char *policy, struct image *image, struct error *err)
 {
-	const char *text = param_text(call, "image");
 	struct image_ref ref;
-	if (image_ref_parse(&ref, text, false, err) < 0)
+	auto_name_lock struct name_lock lock = { 0 };
+	if (image_ref_parse(&ref, param_text(call, "image"), false, err) < 0)
 		return error_result(err);
-	if (param(call, "pull"))
-		policy = param_text(call, "pull");
+	policy = param_text(call, "pull") ?: policy;
 
-	char key[sizeof(ref.name) + sizeof("pull ")];
-	(void)snprintf(key, sizeof(key), "pull %s", ref.name);
-	auto_claim struct claim claim =
-		registry_claim(call->daemon, strcmp(policy, "never") == 0 ? NULL : key);
-
-	if (strcmp(policy, "always") != 0) {
-		int found = images_find(&call->daemon->store, text, image, err);
-		if (found < 0 && (err->code != ENOENT || !claim.key))
-			return found;
-		if (found == 0 && (!claim.key || is_current(call->peer, &ref, image))) {
-			if (!param(call, "tag"))
-				return false;
-			return name_by_tag(call, image, err) < 0
-				       ? error_result(err)
-				       : images_name(call->daemon, image, err);
-		}
+	/* A call that needs no pull does not wait for another's. */
+	int found = find_local(call, policy, &ref, image, err);
+	if (found == false) {
+		lock = name_lock_take("pull %s", ref.name);
+		found = find_local(call, policy, &ref, image, err);
 	}
-	int result = pull(call, &ref, image, err);
-	return result < 0 ? error_wrap(err, "cannot pull %s", ref.name) : result;
+	if (found == false) {
+		int result = pull(call, &ref, image, err);
+		return result < 0 ? error_wrap(err, "cannot pull %s", ref.name) : result;
+	}
+	if (found < 0 || !param(call, "tag"))
+		return MIN(found, 0);
+	return name_by_tag(call, image, err) < 0 ? error_result(err) : images_name(image, err);
 }

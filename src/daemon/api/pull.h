@@ -6,7 +6,7 @@
 
 /*
  * Finds or gets the call's `image`, as its `pull`, `insecure`, `registry_env` and `tag` say.
- * `policy` stands in for the first. Returns whether the image is new to the store.
+ * `policy` is the default of `pull`. Returns whether the image is new to the store.
  */
 int pull_image(const struct call *call, const char *policy, struct image *image, struct error *err);
 

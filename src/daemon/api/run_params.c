@@ -81,7 +81,7 @@ static void merge(json_t *params, json_t *settings)
 
 static int apply_image(struct call *call, const struct image *image, struct error *err)
 {
-	auto_json json_t *config = images_read_config(&call->daemon->store, image->id.text, err);
+	auto_json json_t *config = images_read_config(image->id.text, err);
 	if (!config)
 		return error_result(err);
 	auto_json json_t *settings = image_config_settings(config);

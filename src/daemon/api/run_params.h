@@ -1,4 +1,4 @@
-/* Settles what a vm.run asks for: which parameters go together, and what an image adds to them. */
+/* Checks that the parameters of a vm.run go together, and adds an image's defaults to them. */
 #pragma once
 
 #include "daemon/api/call.h"

@@ -1,12 +1,13 @@
 #include "daemon/api/server.h"
 
-#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #include "base/io.h"
 #include "daemon/api/methods.h"
+#include "daemon/ops/shutdown.h"
+#include "service/allocated.h"
 #include "wire/daemon_protocol.h"
 
 #define SEND_TIMEOUT_S 30
@@ -15,18 +16,17 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct client {
-	struct daemon *daemon;
 	int socket;
 	struct peer peer;
 	LIST_ENTRY(client) link;
 
-	char *buffer;
+	FILE *input; /* Owns the socket. */
+	char *line;
 	size_t capacity;
-	size_t start; /* Of what has been received and not yet served. */
-	size_t end;
 };
 
 static LIST_HEAD(, client) clients;
+static size_t client_count; /* Atomic. */
 static pthread_mutex_t clients_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static int rpc_code(int errno_code)
@@ -74,17 +74,20 @@ static bool answer(struct client *client, json_t *id, struct call *call,
 				      : NULL);
 
 	json_t *result = call->result ? take_ptr(call->result) : json_object();
-	if (call->warnings)
-		json_object_set(result, "warnings", call->warnings);
+	if (json_array_size(call->operation.warnings))
+		json_object_set(result, "warnings", call->operation.warnings);
 	return reply(client, id, "result", result, call->result_fd);
 }
 
 /* A request without an id is a notification, and is not answered. */
-static bool serve_call(struct client *client, json_t *id, const char *method, json_t *params)
+static bool serve_call(struct client *client, json_t *id, const char *method, const json_t *request)
 {
 	struct error err;
+	json_t *params = json_object_get(request, "params");
 	struct call call = {
-		.daemon = client->daemon,
+		.connections = __atomic_load_n(&client_count, __ATOMIC_RELAXED),
+		.cancels_on_hangup = json_is_true(json_object_get(request, "cancel_on_hangup")),
+		.operation.warnings = json_array(),
 		.peer = &client->peer,
 		.socket = client->socket,
 		.params = json_is_object(params) ? json_incref(params) : json_object(),
@@ -95,22 +98,19 @@ static bool serve_call(struct client *client, json_t *id, const char *method, js
 	int result = params && !json_is_object(params) && !json_is_null(params)
 			     ? error_set(&err, EINVAL, "params must be an object")
 			     : methods_call(method, &call, &err);
-	/* A client that does not read must not hold up the daemon's exit, and all who wait for
-	 * that. */
-	if (call.holds_exit_gate && wait_for(client->socket, POLLOUT, 0) < 0)
-		call_release_exit_gate(&call);
+	operation_begin_reply();
 	bool connected = !id || answer(client, id, &call, result < 0 ? &err : NULL);
+	operation_end(&call.operation);
 
-	call_release_exit_gate(&call);
-	if (call.shut_exit_gate) {
-		daemon_retire_socket(client->daemon);
-		daemon_exit();
+	if (call.after_reply == EXIT_DAEMON) {
+		shutdown_retire_socket();
+		shutdown_exit();
 	}
-	if (call.stop_daemon)
+	if (call.after_reply == STOP_DAEMON)
 		kill(getpid(), SIGTERM);
 	json_decref(call.params);
 	json_decref(call.result);
-	json_decref(call.warnings);
+	json_decref(call.operation.warnings);
 	close_fd(&call.result_fd);
 	free(call.key);
 	return connected;
@@ -163,68 +163,28 @@ static bool serve_line(struct client *client, const char *line, size_t length)
 			"a request is one object, with \"jsonrpc\": \"2.0\", a \"method\", and a "
 			"number or a string as its \"id\"",
 			NULL);
-	return serve_call(client, id, method, json_object_get(request, "params"));
+	return serve_call(client, id, method, request);
 }
 
-/* Returns how many more bytes it has buffered, leaving room for a NUL after them. */
-static ssize_t receive(struct client *client)
+/* Returns the line's length, or -1 at the end. The last line needs no newline. */
+static ssize_t read_line(struct client *client)
 {
-	if (client->start > 0) {
-		client->end -= client->start;
-		memmove(client->buffer, client->buffer + client->start, client->end);
-		client->start = 0;
-	}
-	if (client->end + 1 >= client->capacity) {
-		size_t capacity = MAX(2 * client->capacity, 4 * KIB);
-		char *grown = realloc(client->buffer, capacity);
-		if (!grown)
-			return -1;
-		client->buffer = grown;
-		client->capacity = capacity;
-	}
-	return TEMP_FAILURE_RETRY(recv(client->socket, client->buffer + client->end,
-				       client->capacity - client->end - 1, 0));
-}
-
-/* The next line, or NULL at the end. The last line needs no newline. */
-static char *next_line(struct client *client, size_t *length)
-{
-	for (*length = 0;;) {
-		size_t buffered = client->end - client->start;
-		while (*length < buffered && client->buffer[client->start + *length] != '\n')
-			++*length;
-		if (*length > DAEMON_MAX_REQUEST) {
-			refuse(client, NULL, RPC_InvalidRequest,
-			       "the request is too long: the limit is 4 MiB", NULL);
-			return NULL;
+	for (size_t length = 0; length <= DAEMON_MAX_REQUEST; length++) {
+		if (length == client->capacity) {
+			client->capacity = MAX(2 * length, 4 * KIB);
+			client->line = allocated(realloc(client->line, client->capacity));
 		}
-		if (*length < buffered)
-			break;
-
-		ssize_t received = receive(client);
-		if (received < 0 || (received == 0 && buffered == 0))
-			return NULL;
-		if (received == 0)
-			break;
-		client->end += (size_t)received;
+		int byte = getc_unlocked(client->input);
+		if (byte == EOF || byte == '\n') {
+			client->line[length] = '\0';
+			return byte == EOF && (!length || ferror(client->input)) ? -1
+										 : (ssize_t)length;
+		}
+		client->line[length] = (char)byte;
 	}
-
-	char *line = client->buffer + client->start;
-	line[*length] = '\0';
-	client->start = MIN(client->start + *length + 1, client->end);
-	return line;
-}
-
-size_t server_count_clients(void)
-{
-	const struct client *client;
-	size_t count = 0;
-
-	pthread_mutex_lock(&clients_lock);
-	LIST_FOREACH (client, &clients, link)
-		count++;
-	pthread_mutex_unlock(&clients_lock);
-	return count;
+	refuse(client, NULL, RPC_InvalidRequest, "the request is too long: the limit is 4 MiB",
+	       NULL);
+	return -1;
 }
 
 /* For each user, so that none can shut the others out. */
@@ -233,12 +193,10 @@ static int admit(struct client *client, struct error *err)
 	const struct client *other;
 	size_t count = 0;
 
-	pthread_mutex_lock(&clients_lock);
+	hold(&clients_lock);
 	LIST_FOREACH (other, &clients, link)
 		count += other->peer.uid == client->peer.uid;
 	LIST_INSERT_HEAD(&clients, client, link);
-	pthread_mutex_unlock(&clients_lock);
-
 	if (count >= MAX_CLIENTS_OF_A_USER)
 		return error_set(err, EAGAIN, "user %u has too many connections: the limit is %d",
 				 client->peer.uid, MAX_CLIENTS_OF_A_USER);
@@ -251,33 +209,30 @@ static void client_free(struct client *client)
 	if (client->link.le_prev)
 		LIST_REMOVE(client, link);
 	pthread_mutex_unlock(&clients_lock);
-	close(client->socket);
-	free(client->buffer);
+	__atomic_sub_fetch(&client_count, 1, __ATOMIC_RELAXED);
+	(void)fclose(client->input);
+	free(client->line);
 	free(client);
 }
 
 static void *serve(void *argument)
 {
 	struct client *client = argument;
-	size_t length;
 
-	for (const char *line; (line = next_line(client, &length));)
-		if (!serve_line(client, line, length))
+	for (ssize_t length; (length = read_line(client)) >= 0;)
+		if (!serve_line(client, client->line, (size_t)length))
 			break;
 	client_free(client);
 	return NULL;
 }
 
-void server_add_client(struct daemon *daemon, int socket)
+void server_add_client(int socket)
 {
 	struct error err;
-	struct client *client = calloc(1, sizeof(*client));
-	if (!client) {
-		close(socket);
-		return;
-	}
-	client->daemon = daemon;
+	struct client *client = allocated(calloc(1, sizeof(*client)));
 	client->socket = socket;
+	client->input = allocated(fdopen(socket, "r"));
+	__atomic_add_fetch(&client_count, 1, __ATOMIC_RELAXED);
 
 	/* A client that reads nothing for this long is dropped. */
 	struct timeval limit = { .tv_sec = SEND_TIMEOUT_S };

@@ -18,11 +18,10 @@ static int open_own(int dir, const char *name, struct error *err)
 	return fd < 0 ? error_errno(err, "opening its %s", name) : fd;
 }
 
-int boot_open_kernel(const struct daemon *daemon, const struct spec *spec, int dir,
-		     struct error *err)
+int boot_open_kernel(const struct spec *spec, int dir, struct error *err)
 {
 	return spec->own_kernel ? open_own(dir, FILE_KERNEL, err)
-				: host_open_program(daemon, DEFAULT_KERNEL, err);
+				: host_open_program(DEFAULT_KERNEL, err);
 }
 
 static bool append_file(int archive, int file)
@@ -48,9 +47,9 @@ static bool append_header(int archive, const char *name, unsigned mode, unsigned
 	       pad(archive);
 }
 
-static int append_agent(const struct daemon *daemon, int archive, struct error *err)
+static int append_agent(int archive, struct error *err)
 {
-	auto_fd int agent = host_open_program(daemon, PROGRAM_AGENT, err);
+	auto_fd int agent = host_open_program(PROGRAM_AGENT, err);
 	if (agent < 0)
 		return agent;
 
@@ -63,13 +62,12 @@ static int append_agent(const struct daemon *daemon, int archive, struct error *
 	return 0;
 }
 
-int boot_make_initramfs(const struct daemon *daemon, const struct spec *spec, int dir,
-			struct error *err)
+int boot_make_initramfs(const struct spec *spec, int dir, struct error *err)
 {
 	auto_fd int archive = memfd_create("initramfs", MFD_CLOEXEC);
 	if (archive < 0)
 		return error_errno(err, "making the initramfs");
-	if (spec->agent && append_agent(daemon, archive, err) < 0)
+	if (spec->agent && append_agent(archive, err) < 0)
 		return error_result(err);
 
 	if (spec->own_initrd) {

@@ -11,13 +11,24 @@
 #include <sys/wait.h>
 
 #include "base/io.h"
-#include "daemon/ops/limit_spec.h"
-#include "daemon/vm/vm.h"
+#include "base/name.h"
+#include "base/process.h"
+#include "daemon/host/host.h"
 #include "store/block_device.h"
 
 /* Besides the vCPUs: the VMM's and KVM's threads, and a worker for each request of a disk. */
 #define OTHER_TASKS 16
 #define TASKS_PER_DISK 128
+
+#define CPU_PERIOD_US 100000
+
+/*
+ * A cgroup's writers are throttled once 15% of its memory is dirty, and all of a VM's own RAM may
+ * be dirty at once.
+ */
+#define DEFAULT_MEMORY_FACTOR 8
+#define VMM_MEMORY (64 * MIB)
+#define PAGE_TABLE_SHARE 16
 
 /* KVM's own threads can outlast a VMM by a moment. */
 #define EMPTYING_NS NS_PER_S
@@ -227,12 +238,32 @@ static struct name rate(uint64_t limit)
 	return value;
 }
 
+/* Any VM may come to borrow its RAM, and what it then writes cannot be evicted. */
+uint64_t cgroup_least_memory(uint64_t ram)
+{
+	return roundup(ram + ram / PAGE_TABLE_SHARE, MIB) + VMM_MEMORY;
+}
+
+/* I/O has no default limit. */
+static struct limits with_defaults(const struct spec *spec)
+{
+	struct limits limits = spec->limits;
+
+	if (!limits.cpu_quota)
+		limits.cpu_quota = (uint64_t)(spec->cpus + 1) * CPU_PERIOD_US;
+	if (!limits.host_memory)
+		limits.host_memory = spec->memory * DEFAULT_MEMORY_FACTOR + VMM_MEMORY;
+	/* A rollback can bring more RAM than the limit was chosen for. */
+	limits.host_memory = MAX(limits.host_memory, cgroup_least_memory(spec->memory));
+	return limits;
+}
+
 int cgroup_limit(uint64_t number, const struct spec *spec, bool is_new, struct error *err)
 {
 	if (!number || group.dir < 0)
 		return 0;
 
-	struct limits limits = limit_spec_in_effect(spec);
+	struct limits limits = with_defaults(spec);
 	struct name bps = rate(limits.io_bps), iops = rate(limits.io_iops);
 	unsigned tasks = spec->cpus + OTHER_TASKS;
 	for (size_t i = 0; i < VM_MAX_DISKS; i++)
@@ -287,7 +318,8 @@ void cgroup_remove(uint64_t number)
 }
 
 struct sweep {
-	struct daemon *daemon;
+	const uint64_t *kept;
+	size_t count;
 	uint64_t deadline;
 };
 
@@ -297,22 +329,19 @@ static int sweep_entry(void *context, const char *name, struct error *err)
 	const struct sweep *sweep = context;
 	uint64_t number = strtoull(name, NULL, 16);
 	bool is_left = strcmp(name, name_of(number, NULL).text) == 0;
-	struct vm *vm;
 
 	(void)err;
-	pthread_mutex_lock(&sweep->daemon->lock);
-	TAILQ_FOREACH (vm, &sweep->daemon->vms, link)
-		is_left &= vm->run.vmm.cgroup != number;
-	pthread_mutex_unlock(&sweep->daemon->lock);
+	for (size_t i = 0; i < sweep->count; i++)
+		is_left &= sweep->kept[i] != number;
 	if (is_left)
 		remove_by(number, sweep->deadline);
 	return 0;
 }
 
-void cgroup_sweep(struct daemon *daemon)
+void cgroup_sweep(const uint64_t *kept, size_t count)
 {
 	struct error err;
-	struct sweep sweep = { daemon, now_ns() + EMPTYING_NS };
+	struct sweep sweep = { kept, count, now_ns() + EMPTYING_NS };
 
 	if (group.dir >= 0 && store_for_each(group.dir, sweep_entry, &sweep, &err) < 0)
 		daemon_log("%s", err.message);

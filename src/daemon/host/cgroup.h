@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "daemon/host/daemon.h"
 #include "daemon/host/spec.h"
+#include "store/store.h"
 
 #define DEFAULT_CGROUP "/sys/fs/cgroup"
 
@@ -20,11 +20,13 @@ enum cgroup_controller {
 /* Makes the store's cgroup in the directory `parent`. If this fails, VMMs go without. */
 int cgroup_init(const struct store *store, const char *parent, struct error *err);
 
-/* Removes it, unless a VMM lives on. */
+/* Removes the store's cgroup, unless a VMM lives on. */
 void cgroup_shut_down(void);
 
-/* The first gives its path, or fails with what is missing; the second is about one controller. */
+/* Returns the path of the store's cgroup, or NULL with an error that names what is missing. */
 const char *cgroup_check(struct error *err);
+
+/* Fails, with the cure, unless VMMs have this controller. */
 int cgroup_need(enum cgroup_controller controller, struct error *err);
 
 /* Sets *dir to a descriptor to start a process into, or to -1 if VMMs have no cgroups. */
@@ -33,10 +35,13 @@ int cgroup_create(uint64_t *number, int *dir, struct error *err);
 /* Sets those of the spec's limits for which there is a controller. */
 int cgroup_limit(uint64_t number, const struct spec *spec, bool is_new, struct error *err);
 
+/* The lowest memory limit under which a VM with `ram` bytes can run. */
+uint64_t cgroup_least_memory(uint64_t ram);
+
 bool cgroup_ran_out_of_memory(uint64_t number);
 
-/* Once its VMM has exited. */
+/* The VMM in the cgroup must have exited. */
 void cgroup_remove(uint64_t number);
 
-/* Removes what an earlier daemon left. No VMM may be starting meanwhile. */
-void cgroup_sweep(struct daemon *daemon);
+/* Removes every VMM's cgroup but the `kept` ones. No VMM may be starting meanwhile. */
+void cgroup_sweep(const uint64_t *kept, size_t count);

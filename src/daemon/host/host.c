@@ -7,9 +7,14 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
+#include "daemon/host/operation.h"
+
+#define REFLINK_CURE "make a store that has them with `vmctl store create DIR --size 50G`"
 #define KVM_DEVICE "/dev/kvm"
 #define CPUID_VMX (1U << 5)
 #define CPUID_SVM (1U << 2)
+
+struct host host;
 
 int host_open_kvm(struct error *err)
 {
@@ -42,14 +47,14 @@ int host_check_hardware(struct error *err)
 			 "virtualization, or use the emulated host of tools/lab");
 }
 
-int host_check(const struct daemon *daemon, const struct spec *spec, struct error *err)
+int host_check(const struct spec *spec, struct error *err)
 {
 	auto_fd int kvm = host_open_kvm(err);
 	if (kvm < 0 || ((spec->agent || !spec->own_kernel) && host_check_hardware(err) < 0))
 		return error_result(err);
 
 	uint64_t total, available;
-	store_space(&daemon->store, &total, &available);
+	store_space(&host.store, &total, &available);
 	if (spec->memory > total)
 		return error_set(
 			err, EINVAL,
@@ -58,10 +63,22 @@ int host_check(const struct daemon *daemon, const struct spec *spec, struct erro
 	return 0;
 }
 
-int host_open_program(const struct daemon *daemon, const char *name, struct error *err)
+int host_check_reflink(bool required, struct error *err)
+{
+	if (host.store.reflink)
+		return 0;
+	if (required)
+		return error_set(err, ENOTSUP, "the store %s has no reflinks; " REFLINK_CURE,
+				 host.store.path);
+	operation_warn("the store has no reflinks, so disks and own memory are made by a slow, "
+		       "sparse copy; " REFLINK_CURE);
+	return 0;
+}
+
+int host_open_program(const char *name, struct error *err)
 {
 	char path[PATH_MAX];
-	(void)snprintf(path, sizeof(path), "%s/%s", daemon->program_dir, name);
+	(void)snprintf(path, sizeof(path), "%s/%s", host.program_dir, name);
 
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)

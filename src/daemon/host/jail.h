@@ -10,8 +10,10 @@
 int jail_spawn(struct process *process, int program, const char *name, int socket,
 	       struct error *err);
 
-/* As process_reap(), and removes its cgroup. The second kills it first. */
+/* Calls process_reap(), and removes the VMM's cgroup. */
 int jail_reap(struct process *process);
+
+/* Kills the VMM, if there is one, and reaps it. */
 void jail_end(struct process *process);
 
 /* Fails, naming them, if this host or this user cannot give a VMM some parts of the jail. */

@@ -3,11 +3,13 @@
 #include <pthread.h>
 
 #include "base/util.h"
+#include "daemon/host/operation.h"
 
 #define MAX_THREADS 64
 #define THREADS_PER_CPU 2
 
 struct job {
+	struct operation *operation;
 	parallel_fn *run;
 	void *context;
 	size_t count;
@@ -21,6 +23,7 @@ static void *work(void *argument)
 	struct job *job = argument;
 	struct error err;
 
+	operation_join(job->operation);
 	while (!__atomic_load_n(&job->failed, __ATOMIC_RELAXED)) {
 		size_t index = __atomic_fetch_add(&job->next, 1, __ATOMIC_RELAXED);
 		if (index >= job->count)
@@ -34,7 +37,7 @@ static void *work(void *argument)
 
 int parallel_for(size_t count, parallel_fn *run, void *context, struct error *err)
 {
-	struct job job = { .run = run, .context = context, .count = count, .err = err };
+	struct job job = { operation_current(), run, context, count, .err = err };
 	size_t wanted = count < 2 ? 1 : THREADS_PER_CPU * (size_t)sysconf(_SC_NPROCESSORS_ONLN);
 	pthread_t helpers[MAX_THREADS];
 	size_t started = 0;

@@ -7,5 +7,6 @@
 
 typedef int parallel_fn(void *context, size_t index, struct error *err);
 
-/* Calls `run` for each index below `count`. After a failure no more calls begin. */
+/* Calls `run` for each index below `count`, as part of the caller's operation. Stops at a failure.
+ */
 int parallel_for(size_t count, parallel_fn *run, void *context, struct error *err);

@@ -1,4 +1,4 @@
-/* Where the time of a call went. */
+/* Where the time of an operation went. */
 #pragma once
 
 #include "base/json.h"
@@ -7,6 +7,7 @@
 struct phases {
 	uint64_t start;
 	uint64_t last;
+	uint64_t pause_ns; /* For how long it kept a guest paused, or 0. */
 	size_t count;
 	struct {
 		const char *name;
@@ -35,15 +36,4 @@ static inline json_t *json_milliseconds(uint64_t ns)
 {
 	uint64_t microseconds = ns / 1000;
 	return json_real((double)microseconds / 1000);
-}
-
-/* Adds `total_ms` and `phases` to a result. */
-static inline void phases_report(const struct phases *phases, json_t *result)
-{
-	json_t *object = json_object();
-	for (size_t i = 0; i < phases->count; i++)
-		json_object_set_new(object, phases->list[i].name,
-				    json_milliseconds(phases->list[i].ns));
-	json_object_set_new(result, "total_ms", json_milliseconds(now_ns() - phases->start));
-	json_object_set_new(result, "phases", object);
 }

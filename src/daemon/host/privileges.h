@@ -3,5 +3,5 @@
 
 #include "base/error.h"
 
-/* Before there is a second thread. The programs that it starts cannot get the others back. */
+/* Call before there is a second thread. Programs that the daemon runs cannot regain the rest. */
 int privileges_drop(struct error *err);

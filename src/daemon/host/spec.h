@@ -24,7 +24,7 @@
 #define MIN_IO_BPS (64 * KIB)
 #define MIN_IO_IOPS 10
 
-/* On its use of the host. Zero stands for the default: see limit_spec.h. */
+/* On a VM's use of the host. Zero stands for the default, which cgroup.c has. */
 struct limits {
 	uint64_t cpu_quota; /* In microseconds of each 100 ms. */
 	uint64_t host_memory;
@@ -50,7 +50,7 @@ struct restart_policy {
 	const char *text;
 	bool always;
 	bool on_failure;
-	uint32_t limit; /* Of the latter, or 0. */
+	uint32_t limit; /* The most restarts under `on_failure`, or 0. */
 };
 
 struct spec {
@@ -97,7 +97,7 @@ struct spec {
 /* Takes a reference to `json`, which is untrusted. Fails with EBADMSG. */
 int spec_parse(struct spec *spec, json_t *json, struct error *err);
 
-/* The same, for a `spec` that holds one already. On failure it still does. */
+/* Parses `json` in place of what `spec` holds. A failure leaves `spec` as it was. */
 int spec_replace(struct spec *spec, json_t *json, struct error *err);
 
 /* The first two check a list of text, and the others read an item of one that has passed. */
@@ -138,13 +138,15 @@ static inline void close_disks(struct disk_fds *disks)
 		close_fd(&disks->list[i]);
 }
 
-/* Those after the root, as docs/socket.yaml describes them. */
+/* The disks after the root, as docs/socket.yaml describes them. */
 json_t *spec_describe_disks(const struct spec *spec);
 
 json_t *spec_describe_limits(const struct spec *spec);
 
-/* Gives `target_dir` those files, or all but the writable disks. The others are hard links. */
+/* Gives `target_dir` the spec_files(): copies of the writable disks, and hard links to the rest. */
 int spec_copy_files(const struct spec *spec, int source_dir, int target_dir, struct error *err);
+
+/* Makes only the hard links. */
 int spec_link_constant_files(const struct spec *spec, int source_dir, int target_dir,
 			     struct error *err);
 

@@ -5,9 +5,12 @@
 
 #include "base/bitmap.h"
 #include "base/io.h"
-#include "daemon/vm/vm.h"
+#include "base/util.h"
+#include "daemon/host/operation.h"
 
 #define REPLY_TIMEOUT_S 60
+/* A cancelled operation must still be able to undo its work, if the VMM answers at all. */
+#define CANCELLED_TIMEOUT_NS NS_PER_S
 
 /* The VMM serves its devices between two requests. */
 #define STEP_PAGES (4 * MIB / RAM_PAGE)
@@ -47,16 +50,27 @@ int vmm_send(int vmm, struct vmm_call *call, struct error *err)
 						     : error_errno(err, "writing to its VMM");
 }
 
+static int await_reply(int vmm, struct error *err)
+{
+	int result = operation_wait(vmm, now_ns() + REPLY_TIMEOUT_S * NS_PER_S);
+
+	if (result == -ETIMEDOUT)
+		return error_set(err, ETIMEDOUT,
+				 "its VMM has not answered in %d s; `vmctl rm -f` ends it",
+				 REPLY_TIMEOUT_S);
+	if (result == 0 || wait_for(vmm, POLLIN, now_ns() + CANCELLED_TIMEOUT_NS) == 0)
+		return 0;
+	return operation_check(err);
+}
+
 /* Unless `fd` is NULL, it gets a descriptor that comes with the reply. */
 static int receive(int vmm, struct vmm_reply *reply, int *fd, struct error *err)
 {
 	struct vmm_reply received = { 0 };
 	size_t fd_count = fd != NULL;
 
-	if (wait_for(vmm, POLLIN, now_ns() + REPLY_TIMEOUT_S * NS_PER_S) < 0)
-		return error_set(err, ETIMEDOUT,
-				 "its VMM has not answered in %d s; `vmctl rm -f` ends it",
-				 REPLY_TIMEOUT_S);
+	if (await_reply(vmm, err) < 0)
+		return error_result(err);
 	/* A VMM that exits with requests unread resets the connection, ahead of its last words. */
 	ssize_t size = recv_with_fds(vmm, &received, sizeof(received), fd, &fd_count);
 	if (size < 0 && errno == ECONNRESET)
@@ -107,7 +121,7 @@ int vmm_call_runs(int vmm, struct vmm_call *call, const uint64_t *bitmap, uint64
 		}
 		if (batch->count == 0)
 			return 0;
-		if (vmm_call(vmm, call, NULL, err) < 0)
+		if (operation_check(err) < 0 || vmm_call(vmm, call, NULL, err) < 0)
 			return error_result(err);
 	}
 }

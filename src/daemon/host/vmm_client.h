@@ -1,12 +1,15 @@
 /*
- * The daemon's side of wire/vmm_protocol.h. A VMM that has gone is EHOSTDOWN, and one that does not
- * answer within a minute is ETIMEDOUT.
+ * The daemon's side of wire/vmm_protocol.h. A call fails with EHOSTDOWN if the VMM has gone, with
+ * ETIMEDOUT if it does not answer within a minute, and with ECANCELED if the operation has been
+ * cancelled and the VMM does not answer within a second.
  */
 #pragma once
 
 #include <stddef.h>
 
 #include "wire/vmm_protocol.h"
+
+#define FILE_CONTROL "vmm.sock"
 
 /* Returns a connection to the VMM of the VM whose directory is `dir`. */
 int vmm_connect(int dir, struct error *err);
@@ -26,10 +29,10 @@ int vmm_send(int vmm, struct vmm_call *call, struct error *err);
 int vmm_receive(int vmm, struct vmm_reply *reply, struct error *err);
 int vmm_call(int vmm, struct vmm_call *call, struct vmm_reply *reply, struct error *err);
 
-/* For an operation that has no arguments. */
+/* For a request that has no arguments. */
 int vmm_do(int vmm, enum vmm_op op, struct vmm_reply *reply, struct error *err);
 
-/* Makes the call as often as it takes to name the runs of `bitmap`. */
+/* Sends the runs of set bits in `bitmap`, in as many calls as that takes. */
 int vmm_call_runs(int vmm, struct vmm_call *call, const uint64_t *bitmap, uint64_t pages,
 		  struct error *err);
 
@@ -38,5 +41,5 @@ int vmm_map_ram(int vmm, int fd, enum ram_mode mode, struct error *err);
 /* For VMM_CONNECT and VMM_CONSOLE. Returns our end of the stream. */
 int vmm_open_stream(int vmm, struct vmm_call *call, struct error *err);
 
-/* Sets *tap to a duplicate of its tap, or to -1 if it has none. */
+/* Sets *tap to a duplicate of the VMM's tap, or to -1 if it has none. */
 int vmm_get_tap(int vmm, int *tap, struct error *err);

@@ -116,7 +116,7 @@ int capture_catch_up(struct capture *capture, struct error *err)
 
 	for (int round = 0; capture->vmm >= 0 && round < MAX_ROUNDS; round++) {
 		uint64_t copied;
-		if (copy_writes(capture, VMM_COLLECT, &copied, err) < 0)
+		if (operation_check(err) < 0 || copy_writes(capture, VMM_COLLECT, &copied, err) < 0)
 			return error_result(err);
 		if (copied <= SMALL_ROUND || copied > previous / 4 * 3)
 			break;
@@ -131,7 +131,7 @@ int capture_freeze(struct capture *capture, struct error *err)
 	uint64_t copied;
 	if (capture->vmm < 0)
 		return 0;
-	if (copy_writes(capture, VMM_FREEZE, &copied, err) < 0 ||
+	if (operation_check(err) < 0 || copy_writes(capture, VMM_FREEZE, &copied, err) < 0 ||
 	    ram_capture_switch(&capture->ram, err) < 0) {
 		close_fd(&capture->vmm);
 		return error_result(err);
@@ -175,7 +175,7 @@ static int finish_hibernated(struct capture *capture, const struct working_set *
 int capture_ahead(struct capture *capture, const struct working_set *prefetch,
 		  struct phases *phases, struct error *err)
 {
-	bool reflink = capture->vm->daemon->store.reflink;
+	bool reflink = host.store.reflink;
 	struct vmm_reply tracking = { 0 };
 
 	if (capture->vmm >= 0 && vmm_receive(capture->vmm, &tracking, err) < 0)

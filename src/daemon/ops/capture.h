@@ -10,8 +10,8 @@
 #include "daemon/ops/capture_ram.h"
 
 struct capture {
-	struct vm *vm; /* Acquired by the caller, and live or hibernated. */
-	int vmm;       /* -1 for the latter. */
+	struct vm *vm; /* Acquired by the caller until capture_drop(), and live or hibernated. */
+	int vmm;       /* A connection, or -1 if the VM is hibernated. */
 	int state;     /* After capture_run(), the state file. */
 	uint64_t pause_ns;
 
@@ -31,7 +31,7 @@ struct capture {
 			   .targets = NO_DISK_FDS,                                                 \
 			   .bitmap_fd = -1 })
 
-/* Also sets the VMM to tidying up, which is best left until the children run. */
+/* Closing the connection also ends the tracking of writes, and thaws the VM if it is frozen. */
 void capture_drop(struct capture *capture);
 #define auto_capture __attribute__((cleanup(capture_drop)))
 
@@ -44,12 +44,13 @@ int capture_init(struct capture *capture, struct vm *vm, enum ram_goal goal, int
 
 int capture_run(struct capture *capture, struct phases *phases, struct error *err);
 
-/* Its two halves. `prefetch`, unless NULL, is read into the page cache of a copy of RAM. */
+/* The two halves of capture_run(). `prefetch`, unless NULL, is read into the page cache of a copy
+ * of RAM. */
 int capture_ahead(struct capture *capture, const struct working_set *prefetch,
 		  struct phases *phases, struct error *err);
 int capture_finish(struct capture *capture, struct phases *phases, struct error *err);
 
-/* The second in steps, for several VMs at once. A thaw is due even if another's has failed. */
+/* capture_finish() in steps, for several VMs at once. Thaw each VM even if another has failed. */
 int capture_catch_up(struct capture *capture, struct error *err);
 int capture_freeze(struct capture *capture, struct error *err);
 int capture_thaw(struct capture *capture, struct error *err);

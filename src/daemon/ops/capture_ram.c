@@ -11,6 +11,7 @@
 #include "base/bitmap.h"
 #include "daemon/host/vmm_client.h"
 #include "daemon/ram/pagemap.h"
+#include "daemon/vm/change.h"
 #include "store/file_copy.h"
 #include "store/seal.h"
 
@@ -33,7 +34,7 @@ struct ram_way {
 
 static int clone_file(struct ram_capture *ram, struct error *err)
 {
-	bool reflink = ram->vm->daemon->store.reflink;
+	bool reflink = host.store.reflink;
 	return file_fill(ram->source, ram->target, reflink ? FILL_REFLINK_COMPACT : FILL_COPY, err);
 }
 
@@ -76,12 +77,10 @@ static int patch_from_vmm(struct ram_capture *ram, uint64_t *dirty, struct error
 /* A VMM that has a history names them itself, as the first writes to catch up with. */
 static int patch_private_pages(struct ram_capture *ram, struct error *err)
 {
-	if (!ram->has_history) {
-		auto_fd int pagemap = pagemap_open(ram->vm->run.vmm.pid, err);
-		if (pagemap < 0 ||
-		    pagemap_mark(pagemap, ram->address, ram->pages, ram->held, NULL, err) < 0)
-			return error_result(err);
-	}
+	struct mapping mapping = { ram->vm->run.vmm.pid, ram->address, ram->pages };
+
+	if (!ram->has_history && pagemap_mark_private(mapping, ram->held, err) < 0)
+		return error_result(err);
 	return ram->way->patch(ram, ram->held, err);
 }
 
@@ -126,7 +125,7 @@ static int store_layer(struct ram_capture *ram, struct error *err)
 static int flatten(struct ram_capture *ram, struct error *err)
 {
 	if (create_target(ram, FILE_NEW_BASE, file_create, err) < 0 ||
-	    frozen_flatten(&ram->frozen, &ram->vm->daemon->store, ram->target, err) < 0)
+	    frozen_flatten(&ram->frozen, &host.store, ram->target, err) < 0)
 		return error_result(err);
 	return patch_private_pages(ram, err);
 }
@@ -218,7 +217,7 @@ static void note_mode(struct vm *vm, enum ram_mode mode)
 	struct vm_run run = vm->run;
 	run.ram = mode;
 	if (mode != vm->run.ram)
-		vm_set_run(vm, &run);
+		vm_set_run(vm, run);
 }
 
 int ram_capture_init(struct ram_capture *ram, struct vm *vm, int vmm, enum ram_goal goal,

@@ -39,8 +39,7 @@ struct ram_capture {
 	((struct ram_capture){ .dir = -1, .source = -1, .target = -1, .frozen = NO_FROZEN })
 void ram_capture_drop(struct ram_capture *ram);
 
-/* Chooses the way, and has the VMM, if there is one, start tracking; the caller collects its
- * answer. */
+/* Chooses the steps, and sends any VMM a VMM_TRACK, whose reply the caller must receive. */
 int ram_capture_init(struct ram_capture *ram, struct vm *vm, int vmm, enum ram_goal goal,
 		     int target_dir, struct error *err);
 

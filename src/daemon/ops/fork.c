@@ -1,51 +1,58 @@
 #include "daemon/ops/fork.h"
 
 #include "daemon/host/parallel.h"
-#include "daemon/ops/limit_spec.h"
-#include "daemon/ops/monitor.h"
-#include "daemon/ops/network_spec.h"
+#include "daemon/host/spec_edit.h"
+#include "daemon/ops/lifecycle.h"
 #include "daemon/ops/spare.h"
 #include "daemon/vm/capacity.h"
+#include "daemon/vm/change.h"
 #include "daemon/vm/identity.h"
 #include "daemon/vm/network.h"
 #include "daemon/vm/stack.h"
-#include "daemon/watch/health.h"
-#include "daemon/watch/restart.h"
+#include "service/name_lock.h"
 #include "store/file_copy.h"
 
-struct fork fork_new(const struct call *call, struct vm *parent)
+struct fork fork_new(struct vm *parent, const struct fork_options *options)
 {
-	bool stays_own = param_number(call, "count", 1) == 1 && parent->run.ram == RAM_OWN &&
-			 call->daemon->store.reflink;
+	bool stays_own = options->count <= 1 && parent->run.ram == RAM_OWN && host.store.reflink;
 	return (struct fork){
+		.options = options,
 		.parent = parent,
-		.mode = param_ram_mode(call, stays_own ? RAM_OWN : RAM_BORROWED),
+		.child_state = vm_has_ended(parent) ? parent->steady
+			       : options->paused    ? VM_PAUSED
+						    : VM_RUNNING,
+		.mode = options->ram
+				?: stays_own ? RAM_OWN
+					     : RAM_BORROWED,
+		.working_set = vm_working_set(parent),
 		.capture = NO_CAPTURE,
 		.phases = phases_start(),
+		.state = -1,
+		.frozen = NO_FROZEN,
 	};
 }
 
 void fork_drop(struct fork *fork)
 {
 	capture_drop(&fork->capture);
-	for (size_t i = 0; i < fork->count; i++) {
-		close_fd(&fork->children[i].identity_stream);
-		launch_drop(&fork->children[i].launch);
-		vm_release(&fork->vms[i]);
+	close_fd(&fork->state);
+	frozen_close(&fork->frozen);
+	for (struct child *child = fork->children; child < fork->children + fork->count; child++) {
+		close_fd(&child->identity_stream);
+		launch_drop(&child->launch);
+		vm_release(&child->launch.vm);
 		spare_end_clone(fork->spec.has_network);
 	}
 	spec_free(&fork->spec);
 	free(fork->children);
-	free((void *)fork->vms);
 }
 
-static int add_child(struct fork *fork, const struct call *call, const char *name,
-		     struct error *err)
+static int add_child(struct fork *fork, const char *name, const char *stack, struct error *err)
 {
 	size_t index = fork->count + 1;
 
 	char numbered[NAME_SIZE + 24];
-	if (name && param(call, "count")) {
+	if (name && fork->options->count) {
 		(void)snprintf(numbered, sizeof(numbered), "%s-%zu", name, index);
 		name = numbered;
 	}
@@ -53,67 +60,69 @@ static int add_child(struct fork *fork, const struct call *call, const char *nam
 		return error_set(err, EINVAL, "the name %s is too long: the limit is %d", name,
 				 NAME_SIZE - 1);
 
-	struct vm *vm = registry_reserve(call->daemon, name, err);
-	if (!vm)
-		return error_result(err);
+	auto_vm struct vm *vm = vm_new(name, fork->options->key);
+	struct member member = fork->parent->member;
+	copy_text(member.stack, stack ?: "");
 	memcpy(vm->parent, fork->parent->id, sizeof(vm->parent));
 	vm->index = (uint32_t)index;
-	vm->key = call->key ? strdup(call->key) : NULL;
+	vm->spec = spec_share(&fork->spec);
 	vm->working_set = fork->working_set;
-	vm->health = health_get(fork->parent);
+	vm->health = vm_health(fork->parent);
+	if (stack_add(vm, &member, err) < 0)
+		return error_result(err);
 
-	struct child *child = &fork->children[fork->count];
-	fork->vms[fork->count++] = vm;
+	struct child *child = &fork->children[fork->count++];
 	spare_begin_clone();
 	child->identity_stream = -1;
-	return launch_init(&child->launch, vm, &fork->spec, false, err);
+	return launch_init(&child->launch, take_ptr(vm), &fork->spec, false, err);
 }
 
-static int make_spec(struct fork *fork, struct call *call, struct error *err)
+/* Children that are still being made count toward a key's limit, so the lock is held only here. */
+static int add_children(struct fork *fork, size_t wanted, const char *name, const char *stack,
+			struct error *err)
 {
-	auto_json json_t *json = json_copy(fork->parent->spec.json);
+	const struct fork_options *options = fork->options;
+	auto_name_lock struct name_lock lock = { 0 };
 
-	network_spec_inherit(json);
-	if (network_spec_apply(json, call, err) < 0 || limit_spec_apply(json, call, err) < 0)
+	if (options->key_limit) {
+		lock = name_lock_take("key %s", options->key);
+		auto_vm_list struct vm_list made = registry_with_key(options->key);
+		if (made.count + wanted > options->key_limit)
+			return error_set(err, EUSERS,
+					 "cannot make %zu more: --allow-fork lets this family of "
+					 "VMs make %zu, and "
+					 "it has %zu; remove some on the host with `vmctl rm`",
+					 wanted, options->key_limit, made.count);
+	}
+	if (!vm_has_ended(fork->parent) &&
+	    capacity_check(fork->parent, wanted, fork->mode, err) < 0)
 		return error_result(err);
-	return spec_parse(&fork->spec, json, err);
+
+	fork->children = calloc(wanted, sizeof(struct child));
+	if (!fork->children)
+		return error_errno(err, "making %zu children", wanted);
+	do
+		if (add_child(fork, name, stack, err) < 0)
+			return error_result(err);
+	while (fork->count < wanted);
+	return 0;
 }
 
 /* Ahead of the capture, so that a port which is taken costs the parent nothing. */
 static int connect_child(void *context, size_t index, struct error *err)
 {
 	struct launch *launch = &((struct fork *)context)->children[index].launch;
-	return network_connect(launch->vm, &launch->spec, err);
+	return operation_check(err) < 0 ? error_result(err)
+					: network_connect(launch->vm, &launch->spec, err);
 }
 
-int fork_reserve(struct fork *fork, struct call *call, const char *name, const char *stack,
-		 struct error *err)
+int fork_reserve(struct fork *fork, const char *name, const char *stack, struct error *err)
 {
-	size_t wanted = param_number(call, "count", 1);
-	bool has_ended = vm_has_ended(fork->parent);
-	if (make_spec(fork, call, err) < 0 ||
-	    (!has_ended && capacity_check(fork->parent, wanted, fork->mode, err) < 0))
+	if (spec_edit_clone(&fork->spec, fork->parent->spec.json, fork->options->settings, err) <
+		    0 ||
+	    add_children(fork, fork->options->count ?: 1, name, stack, err) < 0)
 		return error_result(err);
-
-	fork->vms = (struct vm **)calloc(wanted, sizeof(struct vm *));
-	fork->children = calloc(wanted, sizeof(struct child));
-	if (!fork->vms || !fork->children)
-		return error_errno(err, "making %zu children", wanted);
-
-	fork->working_set = vm_working_set(fork->parent);
-
-	do
-		if (add_child(fork, call, name, err) < 0)
-			return error_result(err);
-	while (fork->count < wanted);
-
-	if (stack) {
-		struct member member = fork->parent->member;
-		copy_text(member.stack, stack);
-		if (stack_enter(fork->vms[0], &member, err) < 0)
-			return error_result(err);
-	}
-	if (!fork->spec.has_network || has_ended)
+	if (!fork->spec.has_network || vm_has_ended(fork->parent))
 		return 0;
 	if (parallel_for(fork->count, connect_child, fork, err) < 0)
 		return error_result(err);
@@ -143,16 +152,38 @@ int fork_capture_ahead(struct fork *fork, struct error *err)
 	return capture_ahead(&fork->capture, &fork->working_set, &fork->phases, err);
 }
 
-static int give_ram(struct fork *fork, struct launch *launch, struct error *err)
+/* The parent's directory may change from here on, so borrowers link to the first child's files. */
+int fork_leave_parent(struct fork *fork, struct error *err)
 {
-	const struct ram_capture *ram = &fork->capture.ram;
-	const struct launch *first = &fork->children[0].launch;
-
-	if (!ram->is_frozen && launch == first)
-		return launch_own_ram(launch, err);
+	struct ram_capture *ram = &fork->capture.ram;
+	int first = fork->children[0].launch.dir;
 
 	if (ram->is_frozen) {
-		if (launch_frozen_ram(launch, &ram->frozen, fork->mode, err) < 0)
+		if (fork->mode == RAM_BORROWED &&
+		    frozen_give(&ram->frozen, &host.store, first, RAM_BORROWED, err) < 0)
+			return error_result(err);
+		fork->frozen = ram->frozen;
+		fork->frozen.dir = first;
+		ram->frozen = NO_FROZEN;
+	}
+	fork->state = take_fd(&fork->capture.state);
+	fork->phases.pause_ns = fork->capture.pause_ns;
+	capture_drop(&fork->capture);
+	return 0;
+}
+
+static int give_ram(struct fork *fork, struct launch *launch, struct error *err)
+{
+	const struct launch *first = &fork->children[0].launch;
+	bool is_frozen = fork->frozen.base >= 0;
+
+	if (launch == first && !is_frozen)
+		return launch_own_ram(launch, err);
+	if (launch == first && fork->mode == RAM_BORROWED)
+		return launch_borrow_ram(launch, &fork->frozen, err);
+
+	if (is_frozen) {
+		if (launch_frozen_ram(launch, &fork->frozen, fork->mode, err) < 0)
 			return error_result(err);
 	} else if (file_copy_named(first->dir, launch->dir, FILE_RAM, err) < 0 ||
 		   launch_own_ram(launch, err) < 0) {
@@ -166,7 +197,7 @@ static int restore_child(struct fork *fork, struct launch *launch, struct error 
 {
 	if (give_ram(fork, launch, err) < 0)
 		return error_result(err);
-	return launch_restore(launch, fork->capture.state, err);
+	return launch_restore(launch, fork->state, err);
 }
 
 static int make_sibling(void *context, size_t index, struct error *err)
@@ -183,7 +214,7 @@ static int make_sibling(void *context, size_t index, struct error *err)
 /* The first child comes last, because the others copy its files. */
 int fork_restore(struct fork *fork, struct error *err)
 {
-	if (vm_has_ended(fork->parent))
+	if (vm_state_has_ended(fork->child_state))
 		return 0;
 	if (parallel_for(fork->count - 1, make_sibling, fork, err) < 0)
 		return error_result(err);
@@ -201,23 +232,27 @@ int fork_restore(struct fork *fork, struct error *err)
 		for (struct child * (child) = (fork)->children;                                    \
 		     (child) < (fork)->children + (fork)->count; (child)++)
 
-int forks_run(struct fork *forks, size_t count, struct error *err)
+/* Each step is for every child, so that no child's hooks wait for traffic behind another's. */
+static int run_children(struct fork *forks, size_t count, struct error *err)
 {
 	for_each_child (fork, child, forks, count)
-		if (child->launch.vmm >= 0 &&
-		    identity_begin(child->launch.vm, fork->spec.agent, &child->launch.run,
-				   child->launch.vmm, &child->identity_stream, err) < 0)
+		if (fork->child_state == VM_RUNNING &&
+		    identity_begin(child->launch.vm, GREETING_CLONED, child->launch.vmm,
+				   &child->identity_stream, err) < 0)
 			return launch_explain(&child->launch, err);
 	for_each_child (fork, child, forks, count)
-		if (identity_finish(&child->launch.run, child->launch.vmm, child->identity_stream,
-				    err) < 0)
+		if (identity_admit(child->launch.vmm, &child->identity_stream, err) < 0)
 			return launch_explain(&child->launch, err);
+	for_each_child (fork, child, forks, count) {
+		if (identity_finish(child->launch.vmm, &child->identity_stream, err) < 0)
+			return launch_explain(&child->launch, err);
+		child->launch.run.greeting = GREETING_NONE;
+	}
 
 	for (struct fork *fork = forks; fork < forks + count; fork++) {
 		const struct launch *first = &fork->children[0].launch;
-		if (fork->spec.agent && first->vmm >= 0)
-			monitor_learn_working_set(first->vm, fork->parent, &first->run,
-						  fork->spec.memory, 0);
+		if (fork->spec.agent && fork->child_state == VM_RUNNING)
+			launch_learn_working_set(first->vm, fork->parent, &first->run, 0);
 		phase_end(&fork->phases, "ready");
 	}
 	return 0;
@@ -225,46 +260,77 @@ int forks_run(struct fork *forks, size_t count, struct error *err)
 
 static void take_back(struct fork *forks, size_t count)
 {
-	const struct store *store = &forks->parent->daemon->store;
 	struct error ignored;
 
 	for_each_child (fork, child, forks, count)
 		if (!child->launch.staging.name[0])
-			store_remove(store, store->vms, child->launch.vm->id, &ignored);
+			store_remove(&host.store, host.store.vms, child->launch.vm->id, &ignored);
 }
 
 static int record_child(void *context, size_t index, struct error *err)
 {
-	return launch_record(&((struct fork *)context)->children[index].launch, err);
+	struct fork *fork = context;
+	return launch_record(&fork->children[index].launch, fork->child_state, err);
 }
 
 /* The last child's rename commits them all: see `commits_with`. */
-int forks_commit(struct fork *forks, size_t count, struct error *err)
+static int commit(struct fork *forks, size_t count, struct error *err)
 {
-	const struct store *store = &forks->parent->daemon->store;
 	const struct fork *last_fork = &forks[count - 1];
 	const struct staging *last = &last_fork->children[last_fork->count - 1].launch.staging;
 
 	for_each_child (fork, child, forks, count)
 		memcpy(child->launch.vm->commits_with, last->name, sizeof(last->name));
 	for (struct fork *fork = forks; fork < forks + count; fork++)
-		if (parallel_for(fork->count, record_child, fork, err) < 0)
+		if (parallel_for(fork->count, record_child, fork, err) < 0 ||
+		    operation_check(err) < 0)
 			return error_result(err);
 	for_each_child (fork, child, forks, count) {
-		if (staging_commit(&child->launch.staging, store->vms, child->launch.vm->id, err) <
-		    0) {
+		if (staging_commit(&child->launch.staging, host.store.vms, child->launch.vm->id,
+				   err) < 0) {
 			take_back(forks, count);
 			return error_result(err);
 		}
 	}
+	return 0;
+}
 
-	for_each_child (fork, child, forks, count)
+int forks_finish(struct fork *forks, size_t count, json_t *ids, struct error *err)
+{
+	if ((!forks->options->paused && run_children(forks, count, err) < 0) ||
+	    commit(forks, count, err) < 0)
+		return error_result(err);
+	for_each_child (fork, child, forks, count) {
 		launch_hand_over(&child->launch);
-	for (struct fork *fork = forks; fork < forks + count; fork++) {
-		registry_list(fork->vms, fork->count);
-		if (vm_has_ended(fork->parent))
-			restart_schedule(fork->vms[0]);
-		phase_end(&fork->phases, "commit");
+		vm_transition(child->launch.vm, fork->child_state);
+		json_array_append_new(ids, json_string(child->launch.vm->id));
 	}
+	return 0;
+}
+
+int op_fork(struct vm **acquired, const struct fork_options *options, struct fork_result *result,
+	    struct error *err)
+{
+	auto_vm struct vm *parent = vm_ref(*acquired);
+	__attribute__((cleanup(fork_drop))) struct fork fork = fork_new(parent, options);
+	if (lifecycle_need_started(parent, parent->state, "fork", err) < 0 ||
+	    host_check_reflink(options->require_reflink, err) < 0)
+		return error_result(err);
+
+	if (fork_reserve(&fork, options->name, NULL, err) < 0 ||
+	    fork_capture_ahead(&fork, err) < 0 ||
+	    capture_finish(&fork.capture, &fork.phases, err) < 0 ||
+	    fork_leave_parent(&fork, err) < 0)
+		return err->code == EUSERS ? error_result(err)
+					   : error_wrap(err, "cannot fork %s", parent->name);
+	result->ram = fork.mode;
+	result->parent_ram = parent->run.ram;
+	if (!options->keeps_parent)
+		vm_release(acquired);
+
+	if (fork_restore(&fork, err) < 0 || forks_finish(&fork, 1, result->children, err) < 0)
+		return error_wrap(err, "cannot fork %s", parent->name);
+	phase_end(&fork.phases, "commit");
+	result->phases = fork.phases;
 	return 0;
 }

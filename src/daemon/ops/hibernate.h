@@ -1,9 +1,9 @@
 /*
  * A hibernated VM is its RAM and its disk, as they were, and a state file beside them.
  *
- * That file is the truth, whatever vm.json says. It gets its name only once all the others are
- * synced, and loses it, durably, before the guest runs again. In between it has another, which
- * tells the next daemon that a paused VMM is to be resumed.
+ * The state file decides whether a VM is hibernated, whatever vm.json says. It gets its name only
+ * once all the other files are synced, and loses it, durably, before the guest runs again. In
+ * between it is state.moving, which tells the next daemon that a paused VMM is to be resumed.
  */
 #pragma once
 
@@ -11,16 +11,14 @@
 
 /* These take an acquired VM. */
 
-/* It is live. With `if_activity`, fails with EAGAIN unless its VMM still reports that, and no
- * client. */
+/*
+ * Does nothing unless the VM is live. With `if_activity`, fails with EAGAIN unless the VMM still
+ * reports that `activity`, and has no client.
+ */
 int hibernate(struct vm *vm, const uint64_t *if_activity, struct error *err);
 
-/* Leaves it running. Does nothing unless it is hibernated. */
+/* Wakes a hibernated VM, or finishes a running guest's interrupted greeting. Else does nothing. */
 int hibernate_wake(struct vm *vm, struct error *err);
 
-/* If it is hibernated, and was running before, has it woken by the next packet. A VMM is kept ready
- * for any sleeper. */
-void hibernate_await_traffic(struct vm *vm);
-
-/* For a starting daemon: marks it hibernated if it is, or undoes an interrupted change. */
+/* For a starting daemon: completes or undoes a hibernation or a wake that was interrupted. */
 void hibernate_recover(struct vm *vm, int dir);

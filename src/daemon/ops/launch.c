@@ -1,22 +1,27 @@
 #include "daemon/ops/launch.h"
 
 #include <fcntl.h>
-#include <string.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 
+#include "base/bitmap.h"
 #include "base/io.h"
 #include "daemon/host/boot_files.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/jail.h"
 #include "daemon/host/vmm_client.h"
-#include "daemon/ops/monitor.h"
 #include "daemon/ops/spare.h"
-#include "daemon/vm/agent_client.h"
+#include "daemon/vm/change.h"
+#include "daemon/vm/job.h"
 #include "daemon/vm/network.h"
+#include "daemon/vm/record.h"
+#include "service/allocated.h"
 #include "store/file_copy.h"
 
-#define BOOT_TIMEOUT_S 180
+#define EXIT_TIMEOUT_S 3
+/* A clone that is removed sooner than this costs no sync. */
+#define SYNC_DELAY_NS NS_PER_S
 
 int launch_init(struct launch *launch, struct vm *vm, const struct spec *spec, bool in_place,
 		struct error *err)
@@ -29,7 +34,7 @@ int launch_init(struct launch *launch, struct vm *vm, const struct spec *spec, b
 		launch->dir = vm_open_dir(vm, err);
 		return MIN(launch->dir, 0);
 	}
-	if (staging_create(&launch->staging, &vm->daemon->store, err) < 0)
+	if (staging_create(&launch->staging, &host.store, err) < 0)
 		return error_result(err);
 	launch->dir = take_fd(&launch->staging.dir);
 	return 0;
@@ -39,7 +44,7 @@ void launch_drop(struct launch *launch)
 {
 	jail_end(&launch->run.vmm);
 	close_fd(&launch->vmm);
-	primer_unref(&launch->primer);
+	premap_unref(&launch->premap);
 	close_fd(&launch->dir);
 	staging_drop(&launch->staging);
 	spec_free(&launch->spec);
@@ -84,11 +89,11 @@ int launch_spawn(struct launch *launch, struct error *err)
 {
 	int dir = launch->dir;
 	struct new_vmm vmm;
-	if (spare_take(launch->vm->daemon, &launch->spec, &vmm, err) < 0)
+	if (operation_check(err) < 0 || spare_take(&launch->spec, &vmm, err) < 0)
 		return error_result(err);
 	launch->run.vmm = vmm.process;
 	launch->vmm = vmm.socket;
-	launch->primer = vmm.primer;
+	launch->premap = vmm.premap;
 	launch->answers_due = vmm.has_answered ? 1 : 2;
 	if (cgroup_limit(vmm.process.cgroup, &launch->spec, true, err) < 0 ||
 	    network_connect(launch->vm, &launch->spec, err) < 0)
@@ -140,14 +145,14 @@ int launch_borrow_ram(struct launch *launch, const struct frozen *frozen, struct
 {
 	if (await_machine(launch, RAM_BORROWED, err) < 0)
 		return error_result(err);
-	return frozen_lend(frozen, launch->primer ? &launch->primer->frozen : NULL, launch->vmm,
+	return frozen_lend(frozen, launch->premap ? &launch->premap->frozen : NULL, launch->vmm,
 			   err);
 }
 
 int launch_frozen_ram(struct launch *launch, const struct frozen *frozen, enum ram_mode mode,
 		      struct error *err)
 {
-	if (frozen_give(frozen, &launch->vm->daemon->store, launch->dir, mode, err) < 0)
+	if (frozen_give(frozen, &host.store, launch->dir, mode, err) < 0)
 		return error_result(err);
 	return mode == RAM_OWN ? launch_own_ram(launch, err)
 			       : launch_borrow_ram(launch, frozen, err);
@@ -183,19 +188,19 @@ int launch_restore(struct launch *launch, int state, struct error *err)
 	struct vmm_call call = { .request = { .op = VMM_RESTORE,
 					      .hold_traffic = launch->spec.agent } };
 	vmm_attach(&call, VMM_FD_STATE, state);
-	launch->run.awaits_identity = launch->is_clone = true;
+	launch->run.greeting = GREETING_CLONED;
+	launch->is_clone = true;
 	return vmm_call(launch->vmm, &call, NULL, err);
 }
 
 static int load_kernel(struct launch *launch, struct error *err)
 {
-	const struct daemon *daemon = launch->vm->daemon;
 	struct vmm_call call = { .request.op = VMM_BOOT };
 
-	auto_fd int kernel = boot_open_kernel(daemon, &launch->spec, launch->dir, err);
+	auto_fd int kernel = boot_open_kernel(&launch->spec, launch->dir, err);
 	if (kernel < 0)
 		return kernel;
-	auto_fd int initramfs = boot_make_initramfs(daemon, &launch->spec, launch->dir, err);
+	auto_fd int initramfs = boot_make_initramfs(&launch->spec, launch->dir, err);
 	if (initramfs < 0 || boot_make_cmdline(&launch->spec, call.request.cmdline, err) < 0)
 		return error_result(err);
 
@@ -208,9 +213,9 @@ static int await_agent(struct launch *launch, struct error *err)
 {
 	auto_frame struct frame request = agent_boot(launch->vm, &launch->spec);
 	auto_fd int stream = agent_send(launch->vmm, &request, err);
-	if (stream < 0 || agent_await(stream, BOOT_TIMEOUT_S, NULL, err) < 0)
+	if (stream < 0 || agent_await(stream, 0, NULL, err) < 0)
 		return launch_explain(launch, err);
-	monitor_learn_working_set(launch->vm, NULL, &launch->run, launch->spec.memory, 0);
+	launch_learn_working_set(launch->vm, NULL, &launch->run, 0);
 	return 0;
 }
 
@@ -218,7 +223,6 @@ int launch_boot(struct launch *launch, struct error *err)
 {
 	if (load_kernel(launch, err) < 0 || vmm_do(launch->vmm, VMM_RESUME, NULL, err) < 0)
 		return error_result(err);
-	launch->run.state = VM_RUNNING;
 	return launch->spec.agent ? await_agent(launch, err) : 0;
 }
 
@@ -233,8 +237,8 @@ int launch_start_init(struct launch *launch, struct error *err)
 	return stream < 0 ? launch_explain(launch, err) : 0;
 }
 
-int launch_main_command(struct launch *launch, const json_t *options, int *stream, int *exit_status,
-			struct error *err)
+int launch_main_command(struct launch *launch, struct exec_options options, int *stream,
+			int *exit_status, struct error *err)
 {
 	if (!launch->spec.command)
 		return 0;
@@ -243,13 +247,11 @@ int launch_main_command(struct launch *launch, const json_t *options, int *strea
 	frame_add(&request, "main", "1");
 	if (launch->spec.stop_signal)
 		frame_add(&request, "stop_signal", "%d", launch->spec.stop_signal);
-	if (!stream)
-		frame_add(&request, "detach", "1");
 
 	auto_fd int started = agent_request(launch->vmm, &request, exit_status, err);
 	if (started < 0)
 		return launch_explain(launch, err);
-	if (stream)
+	if (!options.detach)
 		*stream = take_fd(&started);
 	return 0;
 }
@@ -261,12 +263,10 @@ int launch_explain(struct launch *launch, struct error *err)
 
 	struct error cause = *err;
 	const char *reason = cause.message;
-	if (err->code == EHOSTDOWN && monitor_await_exit(&launch->run.vmm)) {
-		monitor_read_exit(&launch->run, launch->dir);
-		reason = launch->run.state == VM_FAILED
+	if (err->code == EHOSTDOWN && launch_await_exit(&launch->run.vmm))
+		reason = launch_read_exit(&launch->run, launch->dir) == VM_FAILED
 				 ? launch->run.error
 				 : "the guest powered off before it was ready";
-	}
 
 	auto_json json_t *tail = vm_log_tail(launch->dir);
 	if (json_string_length(tail) == 0)
@@ -275,13 +275,15 @@ int launch_explain(struct launch *launch, struct error *err)
 			 json_string_value(tail));
 }
 
-int launch_record(struct launch *launch, struct error *err)
+int launch_record(struct launch *launch, enum vm_state state, struct error *err)
 {
+	launch->recorded = state;
+	launch->vm->recorded = VM_NEW;
 	if (network_publish(launch->vm, err) < 0 ||
-	    vm_write_record(launch->vm, &launch->spec, &launch->run, launch->dir, err) < 0)
+	    record_write(launch->vm, &launch->spec, &launch->run, state, launch->dir, err) < 0)
 		return error_result(err);
 
-	/* A guest that has already finished is still a VM: its watcher will find it stopped. */
+	/* A guest that has already finished is still a VM: JOB_EXIT will find it stopped. */
 	if (launch->vmm >= 0 && vmm_do(launch->vmm, VMM_DETACH, NULL, err) < 0 &&
 	    err->code != EHOSTDOWN)
 		return error_result(err);
@@ -292,16 +294,76 @@ void launch_hand_over(struct launch *launch)
 {
 	struct vm *vm = launch->vm;
 
-	pthread_mutex_lock(&vm->daemon->lock);
-	struct spec previous = vm->spec;
-	vm->spec = launch->spec;
-	vm->run = launch->run;
-	pthread_mutex_unlock(&vm->daemon->lock);
-
-	launch->spec = previous;
+	vm_set_spec(vm, &launch->spec);
+	vm_set_run(vm, launch->run);
+	vm->recorded = launch->recorded;
 	launch->run = NEW_RUN;
-	if (vm_is_live(vm))
-		monitor_watch(vm);
+	if (vm->steady == VM_NEW)
+		job_schedule(vm, JOB_SYNC, now_ns() + SYNC_DELAY_NS);
 	if (launch->is_clone)
-		spare_expect(vm);
+		spare_expect(vm, true);
+}
+
+static void keep_working_set(void *context, uint64_t *sample, uint64_t pages)
+{
+	struct vm **learners = context;
+
+	for (struct vm **vm = learners; *vm; vm++) {
+		struct working_set set = { 0 };
+		if (sample)
+			set = working_set_from_pages(sample + bitmap_words(pages, 1), pages);
+		pthread_mutex_lock(&(*vm)->lock);
+		if (set.count > 0)
+			(*vm)->working_set = set;
+		pthread_mutex_unlock(&(*vm)->lock);
+		vm_unref(vm);
+	}
+	free(sample);
+	free((void *)learners);
+}
+
+void launch_learn_working_set(struct vm *vm, struct vm *parent, const struct vm_run *run,
+			      int delay_ms)
+{
+	struct vm **learners = allocated(calloc(3, sizeof(struct vm *)));
+	struct mapping mapping = { run->vmm.pid, run->ram_address,
+				   MIN(vm->spec.memory / RAM_PAGE, MAX_SAMPLED_PAGES) };
+
+	learners[0] = vm_ref(vm);
+	learners[1] = parent ? vm_ref(parent) : NULL;
+	pagemap_sample((struct sample_job){ mapping, delay_ms, delay_ms, .done = keep_working_set,
+					    (void *)learners });
+}
+
+bool launch_await_exit(const struct process *vmm)
+{
+	return vmm->pidfd < 0 ||
+	       wait_for(vmm->pidfd, POLLIN, now_ns() + EXIT_TIMEOUT_S * NS_PER_S) == 0;
+}
+
+enum vm_state launch_read_exit(struct vm_run *run, int dir)
+{
+	bool lacked_memory = cgroup_ran_out_of_memory(run->vmm.cgroup);
+	int signal = jail_reap(&run->vmm);
+
+	struct vmm_exit record = { 0 };
+	auto_fd int fd = openat(dir, FILE_EXIT, O_RDONLY | O_CLOEXEC);
+	bool recorded = fd >= 0 && read_full(fd, &record, sizeof(record)) == 0;
+	bool clean = recorded ? record.reason == VMM_EXIT_POWER_OFF : run->stop_requested;
+
+	run->exit_code = recorded && record.exit_status >= 0 ? record.exit_status & 0xff : -1;
+	run->greeting = GREETING_NONE;
+	if (clean)
+		run->error[0] = '\0';
+	else if (recorded)
+		(void)snprintf(run->error, sizeof(run->error), "%.255s", record.message);
+	else if (lacked_memory)
+		copy_text(run->error, "its VMM was killed at the limit of --host-memory");
+	else if (signal)
+		(void)snprintf(run->error, sizeof(run->error),
+			       "its VMM was killed by signal %d (%s)", signal, sigdescr_np(signal));
+	else
+		(void)snprintf(run->error, sizeof(run->error),
+			       "its VMM is gone: it was killed, or the host restarted");
+	return clean ? VM_STOPPED : VM_FAILED;
 }

@@ -3,25 +3,26 @@
  *
  *     launch_init, [put files in launch->dir], launch_spawn, one of launch_*_ram,
  *     launch_boot or launch_restore, [make the guest ready], launch_record,
- *     [commit the directory], launch_hand_over.
+ *     [commit the directory], launch_hand_over, vm_transition.
  *
- * Until that last step the VM itself is untouched, but for the network that launch_spawn() gives it
- * if it has none, and launch_drop() leaves nothing else behind.
+ * Until the hand-over the VM keeps its spec and its run, and gains at most a network. Whatever
+ * else the launch has made, launch_drop() removes.
  */
 #pragma once
 
-#include "daemon/ram/primer.h"
-#include "daemon/vm/vm.h"
+#include "daemon/ram/premap.h"
+#include "daemon/vm/agent_client.h"
 
 struct launch {
 	struct vm *vm; /* Acquired by the caller. */
 	struct spec spec;
 	struct staging staging;
-	int dir; /* The staging directory, unless the caller puts the VM's own here. */
+	int dir; /* The staging directory, or the VM's own. */
 	int vmm;
 	unsigned answers_due;  /* From the VMM. */
-	struct primer *primer; /* What it has mapped already, or NULL. */
+	struct premap *premap; /* What the VMM has mapped already, or NULL. */
 	struct vm_run run;
+	enum vm_state recorded; /* By launch_record(). */
 	bool is_clone;
 };
 
@@ -36,17 +37,17 @@ int launch_init(struct launch *launch, struct vm *vm, const struct spec *spec, b
 /* Needs the disk files at their sizes. They can be filled while the VMM sets itself up. */
 int launch_spawn(struct launch *launch, struct error *err);
 
-/* The VM's RAM is the file that is in its directory. */
+/* Maps the file of RAM in `launch->dir` as the VM's own. */
 int launch_own_ram(struct launch *launch, struct error *err);
 
-/* It is `frozen`, which is in its directory too. */
+/* Maps `frozen` copy-on-write. Its files must already be linked into `launch->dir`. */
 int launch_borrow_ram(struct launch *launch, const struct frozen *frozen, struct error *err);
 
-/* It is `frozen`, which is another's: borrowed, or copied to a file of its own. */
+/* Links or copies `frozen`, as `mode` says, from another directory, and maps it. */
 int launch_frozen_ram(struct launch *launch, const struct frozen *frozen, enum ram_mode mode,
 		      struct error *err);
 
-/* It is new, and all zeros. */
+/* Makes RAM that is all zeros, and maps it. */
 int launch_empty_ram(struct launch *launch, enum ram_mode mode, struct error *err);
 
 /* Reads `set` into the cold page cache of a copy. Borrowed RAM is as warm as its lender's. */
@@ -61,15 +62,25 @@ int launch_start_init(struct launch *launch, struct error *err);
 /* Loads a state file, and leaves the VM paused. */
 int launch_restore(struct launch *launch, int state, struct error *err);
 
-/* Starts the main command, if there is one. With `stream`, attached; see agent_exec(). */
-int launch_main_command(struct launch *launch, const json_t *options, int *stream, int *exit_status,
-			struct error *err);
+/* Starts the main command, if there is one. Sets *stream, unless `options.detach`. */
+int launch_main_command(struct launch *launch, struct exec_options options, int *stream,
+			int *exit_status, struct error *err);
 
 /* If `err` is about a guest that died or went silent, replaces it with why, and its last lines. */
 int launch_explain(struct launch *launch, struct error *err);
 
-/* Publishes its ports, writes vm.json, and lets the VMM outlive the daemon. */
-int launch_record(struct launch *launch, struct error *err);
+/* Publishes the ports, writes vm.json with `state`, and lets the VMM outlive the daemon. */
+int launch_record(struct launch *launch, enum vm_state state, struct error *err);
 
-/* Makes it the VM's current run, and starts watching it. */
+/* Gives the VM the launch's spec and run. The caller must reap the VM's previous VMM, if any. */
 void launch_hand_over(struct launch *launch);
+
+/* In the background, gives `vm`, and `parent` unless NULL, what `run` touches within `delay_ms`. */
+void launch_learn_working_set(struct vm *vm, struct vm *parent, const struct vm_run *run,
+			      int delay_ms);
+
+/* A VMM's sockets close a moment before it exits. Waits that long, and returns whether it did. */
+bool launch_await_exit(const struct process *vmm);
+
+/* Reaps the VMM of `run`, and fills in how it ended. Returns VM_STOPPED or VM_FAILED. */
+enum vm_state launch_read_exit(struct vm_run *run, int dir);

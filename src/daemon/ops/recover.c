@@ -2,21 +2,22 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <string.h>
 
 #include "base/io.h"
-#include "daemon/api/call.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/jail.h"
 #include "daemon/host/vmm_client.h"
 #include "daemon/ops/hibernate.h"
-#include "daemon/ops/monitor.h"
+#include "daemon/ops/lifecycle.h"
 #include "daemon/ram/frozen.h"
+#include "daemon/vm/change.h"
+#include "daemon/vm/job.h"
 #include "daemon/vm/network.h"
-#include "daemon/watch/restart.h"
+#include "daemon/vm/record.h"
 #include "net/conntrack.h"
 #include "net/firewall.h"
 #include "net/pool.h"
+#include "service/allocated.h"
 
 #define STATUS_TIMEOUT_MS 500
 
@@ -25,21 +26,72 @@ static int open_dir(int parent, const char *name)
 	return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
-/* A VMM that has not been recorded needs no help: it exits when its daemon does. */
-static int discard_staged(void *context, const char *name, struct error *err)
+static void discard(int parent, const char *name, struct vm *vm)
 {
-	struct daemon *daemon = context;
-	struct vm vm = { .run = NEW_RUN };
-	auto_fd int dir = open_dir(daemon->store.tmp, name);
+	struct error err;
 
-	if (dir >= 0 && vm_load(&vm, dir, err) == 0) {
-		jail_end(&vm.run.vmm);
-	}
-	vm_clear(&vm);
+	jail_end(&vm->run.vmm);
+	if (store_remove(&host.store, parent, name, &err) < 0)
+		daemon_log("cleaning up: %s", err.message);
+}
 
-	if (store_remove(&daemon->store, daemon->store.tmp, name, err) < 0)
-		daemon_log("cleaning up: %s", err->message);
+/* A VMM that has not been recorded needs no help: it exits when its daemon does. */
+static int discard_staged(void *unused, const char *name, struct error *err)
+{
+	auto_vm struct vm *vm = vm_new(NULL, NULL);
+	auto_fd int dir = open_dir(host.store.tmp, name);
+
+	(void)unused;
+	if (dir >= 0)
+		record_load(vm, dir, err);
+	discard(host.store.tmp, name, vm);
 	return 0;
+}
+
+/* It stays in the store, disk and all, until its owner removes it. */
+static void mark_damaged(struct vm *vm, const struct error *cause)
+{
+	spec_free(&vm->spec);
+	vm->run = NEW_RUN;
+	vm->state = vm->steady = VM_FAILED;
+	(void)snprintf(vm->run.error, sizeof(vm->run.error), "it is damaged: %.200s",
+		       cause->message);
+	vm_log(vm, "%s", vm->run.error);
+}
+
+/* Registers the VM, and leaves it acquired. */
+static int load_vm(void *unused, const char *id, struct error *err)
+{
+	auto_fd int dir = strlen(id) == VM_ID_SIZE - 1 ? open_dir(host.store.vms, id) : -1;
+	if (dir < 0)
+		return 0;
+
+	(void)unused;
+	auto_vm struct vm *vm = vm_new(id, NULL);
+	memcpy(vm->id, id, sizeof(vm->id));
+	if (record_load(vm, dir, err) < 0)
+		mark_damaged(vm, err);
+	if (vm->commits_with[0] && faccessat(host.store.tmp, vm->commits_with, F_OK, 0) == 0) {
+		discard(host.store.vms, id, vm);
+		return 0;
+	}
+
+	/* Where the record and the state file disagree, take the VM as live and go on from there.
+	 */
+	bool has_state = faccessat(dir, FILE_STATE, F_OK, 0) == 0;
+	if (vm->spec.json && (has_state ? vm_has_ended(vm) : vm_is_hibernated(vm)))
+		vm->state = vm->steady = VM_RUNNING;
+	if (vm_is_live(vm) || has_state)
+		vm->run.ram = faccessat(dir, FILE_LAYER_MAP, F_OK, 0) == 0 ? RAM_BORROWED : RAM_OWN;
+
+	/* A power cut can bring back a VM whose name has since been given to another. */
+	int result = registry_add(vm, err);
+	if (result == -EEXIST) {
+		vm_log(vm, "goes by its id, because another VM has its name");
+		memcpy(vm->name, vm->id, sizeof(vm->id));
+		result = registry_add(vm, err);
+	}
+	return result;
 }
 
 /* The daemon may have died during an update, so the record decides whether there is a network. */
@@ -53,43 +105,31 @@ static int take_back_network(struct vm *vm, int vmm, struct error *err)
 	return tap < 0 ? 0 : vmm_do(vmm, VMM_SET_TAP, NULL, err);
 }
 
-/* It is recorded as running ahead of its start, so its VMM may still be paused. */
-static bool lacks_identity(const struct vm *vm)
-{
-	return vm->run.state == VM_RUNNING && vm->run.awaits_identity;
-}
-
-/* One that does not answer promptly is taken to be as its files say. */
+/* A VMM that does not answer promptly is taken to be as its files say. */
 static void ask_vmm(struct vm *vm, int dir)
 {
 	struct error err;
 	struct vmm_reply reply;
 	struct vm_run run = vm->run;
+	enum vm_state state = vm->state;
 	auto_fd int vmm = vmm_connect(dir, &err);
 
-	run.ram = faccessat(dir, FILE_LAYER_MAP, F_OK, 0) == 0 ? RAM_BORROWED : RAM_OWN;
 	if (vmm >= 0 && vmm_send(vmm, &(struct vmm_call){ .request.op = VMM_STATUS }, &err) == 0 &&
 	    wait_for(vmm, POLLIN, now_ns() + STATUS_TIMEOUT_MS * NS_PER_MS) == 0 &&
 	    vmm_receive(vmm, &reply, &err) == 0) {
 		if (take_back_network(vm, vmm, &err) < 0)
 			vm_log(vm, "%s", err.message);
-		run.state = reply.paused && !lacks_identity(vm) ? VM_PAUSED : VM_RUNNING;
+		/* A guest that is due a greeting is recorded as running before its VMM is resumed.
+		 */
+		if (!reply.paused)
+			state = VM_RUNNING;
+		else if (state == VM_RUNNING && !run.greeting)
+			state = VM_PAUSED;
 		run.ram_address = reply.ram_address;
 		run.ram = reply.ram_mode == RAM_OWN ? RAM_OWN : RAM_BORROWED;
 	}
-	vm_set_run(vm, &run);
-}
-
-/* It stays in the store, disk and all, until its owner removes it. */
-static void mark_damaged(struct vm *vm, const struct error *cause)
-{
-	spec_free(&vm->spec);
-	vm->run = NEW_RUN;
-	vm->run.state = VM_FAILED;
-	memcpy(vm->name, vm->id, sizeof(vm->id));
-	(void)snprintf(vm->run.error, sizeof(vm->run.error), "it is damaged: %.200s",
-		       cause->message);
-	vm_log(vm, "%s", vm->run.error);
+	vm_set_run(vm, run);
+	vm_transition(vm, state);
 }
 
 static bool lacks_network(const struct vm *vm)
@@ -97,133 +137,89 @@ static bool lacks_network(const struct vm *vm)
 	return vm->spec.has_network && !vm->network;
 }
 
-/* Until that has worked the guest may have a link, so the firewall must stay. */
-static int take_back_network_late(struct vm *vm, struct error *err)
-{
-	auto_fd int vmm = vm_connect(vm, err);
-	int result = vmm < 0 ? vmm : take_back_network(vm, vmm, err);
-
-	if (result == 0 || result == -EHOSTDOWN)
-		pool_await_adoption(false);
-	network_resume(vm);
-	return result;
-}
-
-/* What may take long: a VMM was slow to answer, or the daemon died while it was resuming a clone.
- */
-static void *finish_recovery(void *argument)
+/* Until this has worked the guest may have a link, so the firewall must stay. */
+static void *take_back_network_late(void *argument)
 {
 	struct error err;
-	auto_acquired struct vm *vm = argument;
+	auto_vm struct vm *found = argument;
+	auto_operation struct operation operation = { 0 };
+	operation_begin_background(&operation);
+	auto_acquired struct vm *vm = lifecycle_acquire(found, &err);
 
-	if (lacks_network(vm) && take_back_network_late(vm, &err) < 0)
-		vm_log(vm, "%s", err.message);
-	if (lacks_identity(vm) && lifecycle_resume(vm, &err) < 0)
-		vm_log(vm, "%s", err.message);
+	int result = vm || err.code == ENOENT ? 0 : error_result(&err);
+	if (vm && vm_is_live(vm) && !vm->network) {
+		auto_fd int vmm = vm_connect(vm, &err);
+		result = vmm < 0 ? vmm : take_back_network(vm, vmm, &err);
+		network_resume(vm);
+	}
+	if (result == 0 || result == -EHOSTDOWN)
+		pool_await_adoption(false);
+	if (result < 0)
+		vm_log(found, "%s", err.message);
 	return NULL;
 }
 
-static int recover_vm(void *context, const char *name, struct error *err)
-{
-	struct daemon *daemon = context;
-	auto_fd int dir = strlen(name) == VM_ID_SIZE - 1 ? open_dir(daemon->store.vms, name) : -1;
-	if (dir < 0)
-		return 0;
-
-	auto_acquired struct vm *vm = calloc(1, sizeof(*vm));
-	if (!vm)
-		return error_errno(err, "reading VM %s", name);
-	vm->references = 1;
-	vm->acquired = true;
-	bool damaged = vm_load(vm, dir, err) < 0;
-	memcpy(vm->id, name, sizeof(vm->id));
-	if (damaged)
-		mark_damaged(vm, err);
-	registry_adopt(daemon, vm);
-
-	if (vm->commits_with[0] && faccessat(daemon->store.tmp, vm->commits_with, F_OK, 0) == 0)
-		return monitor_remove(vm, err);
-	if (faccessat(dir, FILE_DOOMED, F_OK, 0) == 0) {
-		if (lifecycle_remove(vm, err) == 0)
-			return 0;
-		vm_log(vm, "%s", err->message);
-	}
-
-	if (!damaged)
-		hibernate_recover(vm, dir);
-	if (vm_is_live(vm) && vm->spec.has_network && process_has_exited(&vm->run.vmm))
-		conntrack_forget_address(vm->address);
-	if (vm_has_ended(vm))
-		restart_schedule(vm);
-	monitor_settle(vm);
-	if (!vm_is_live(vm))
-		return 0;
-	ask_vmm(vm, dir);
-	monitor_watch(vm);
-
-	if (lacks_network(vm))
-		pool_await_adoption(true);
-	vm_set_starting(vm, lacks_identity(vm));
-	if ((lacks_network(vm) || lacks_identity(vm)) &&
-	    thread_start(finish_recovery, vm, err) == 0)
-		vm = NULL;
-	return 0;
-}
-
-static void for_each_vm(struct daemon *daemon, void (*visit)(struct vm *vm))
-{
-	struct error ignored; /* It has been removed since. */
-	auto_json json_t *vms = registry_describe(daemon, NULL);
-
-	for (size_t i = 0; i < json_array_size(vms); i++) {
-		const char *id = json_string_value(json_object_get(json_array_get(vms, i), "id"));
-		auto_vm struct vm *vm = registry_find(daemon, id, &ignored);
-		if (vm)
-			visit(vm);
-	}
-}
-
-/* Nothing but this thread changes a hibernated VM yet. Its link went with the last daemon. */
-static void reconnect_sleeper(struct vm *vm)
+static void recover_vm(struct vm *vm)
 {
 	struct error err;
+	auto_fd int dir = vm_open_dir(vm, &err);
 
-	pthread_mutex_lock(&vm->daemon->lock);
-	bool sleeps = vm->run.state == VM_HIBERNATED && !vm->network && vm->spec.has_network;
-	pthread_mutex_unlock(&vm->daemon->lock);
-	if (sleeps && network_recover(vm, -1, &err) < 0)
-		vm_log(vm, "has no network: %s", err.message);
+	if (faccessat(dir, FILE_DOOMED, F_OK, 0) == 0 && lifecycle_remove(vm, &err) < 0)
+		vm_log(vm, "%s", err.message);
+	hibernate_recover(vm, dir);
+	if (vm_is_live(vm) && vm->spec.has_network && process_has_exited(&vm->run.vmm))
+		conntrack_forget_address(vm->address);
+	lifecycle_handle_exit(vm);
+	if (!vm_is_live(vm))
+		return;
+
+	ask_vmm(vm, dir);
+	if (vm->state == VM_RUNNING && vm->run.greeting)
+		job_schedule(vm, JOB_WAKE, now_ns());
+	if (!lacks_network(vm))
+		return;
+	pool_await_adoption(true);
+	struct vm *reference = vm_ref(vm);
+	if (thread_start(take_back_network_late, reference, &err) < 0)
+		vm_unref(&reference);
 }
 
-/* One that is busy, as with its identity, must not hold up the daemon's start. */
-static void open_for_traffic(struct vm *vm)
+static void sweep_cgroups(const struct vm_list *all)
 {
-	if (vm_try_acquire(vm)) {
-		network_resume(vm);
-		hibernate_await_traffic(vm);
-		vm_release(&(struct vm *){ vm_ref(vm) });
-	}
+	auto_free uint64_t *kept = allocated(calloc(all->count + 1, sizeof(*kept)));
+
+	for (size_t i = 0; i < all->count; i++)
+		kept[i] = all->vms[i]->run.vmm.cgroup;
+	cgroup_sweep(kept, all->count);
 }
 
-int recover_store(struct daemon *daemon, struct error *err)
+/* Every VM stays acquired until the end, so that no job changes one before all are known. */
+int recover_store(struct error *err)
 {
-	/* A guest that is waiting to fork must not do so until every VM is known, and tmp/ swept.
-	 */
-	pthread_rwlock_wrlock(&daemon->exit_gate);
-
 	/* In this order: what is in tmp/ says which forks were never completed. */
-	firewall_begin_recovery();
-	if (store_for_each(daemon->store.vms, recover_vm, daemon, err) < 0 ||
-	    store_for_each(daemon->store.tmp, discard_staged, daemon, err) < 0)
+	if (store_for_each(host.store.vms, load_vm, NULL, err) < 0 ||
+	    store_for_each(host.store.tmp, discard_staged, NULL, err) < 0)
 		return error_result(err);
 
-	cgroup_sweep(daemon);
+	auto_vm_list struct vm_list all = registry_all();
+	sweep_cgroups(&all);
+	firewall_begin_recovery();
+	for (size_t i = 0; i < all.count; i++)
+		recover_vm(all.vms[i]);
 
-	/* After the running VMs, whose addresses must not be given away. */
-	for_each_vm(daemon, reconnect_sleeper);
+	/* A sleeper's link went with the last daemon. Its new one must not take a live VM's
+	 * address. */
+	for (size_t i = 0; i < all.count; i++)
+		if (vm_is_hibernated(all.vms[i]) && lacks_network(all.vms[i]) &&
+		    network_recover(all.vms[i], -1, err) < 0)
+			vm_log(all.vms[i], "has no network: %s", err->message);
 	if (firewall_end_recovery(err) < 0)
 		daemon_log("%s", err->message);
-	for_each_vm(daemon, open_for_traffic);
-	pthread_rwlock_unlock(&daemon->exit_gate);
+
+	for (size_t i = 0; i < all.count; i++) {
+		network_resume(all.vms[i]);
+		jobs_notify(all.vms[i]);
+		vm_release(&all.vms[i]);
+	}
 	return 0;
 }

@@ -1,7 +1,6 @@
-/* At the daemon's start: finds the VMs that are in the store, and undoes what was left half done.
- */
+/* At the daemon's start: finds the VMs in the store, and undoes what was left half done. */
 #pragma once
 
-#include "daemon/host/daemon.h"
+#include "base/error.h"
 
-int recover_store(struct daemon *daemon, struct error *err);
+int recover_store(struct error *err);

@@ -20,9 +20,9 @@ static json_t *checksum(json_t *record)
 	return text ? json_sprintf("%016jx", (uintmax_t)XXH3_64bits(text, strlen(text))) : NULL;
 }
 
-int snapshot_check_name(const struct store *store, const char *name, struct error *err)
+int snapshot_check_name(const char *name, struct error *err)
 {
-	if (faccessat(store->snapshots, name, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+	if (faccessat(host.store.snapshots, name, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
 		return 0;
 	return error_set(
 		err, EEXIST,
@@ -74,13 +74,13 @@ int snapshot_seal(int dir, json_t *origin, struct error *err)
 
 int snapshot_commit(struct staging *staging, const char *name, struct error *err)
 {
-	const struct store *store = staging->store;
-
-	if (staging_commit(staging, store->snapshots, name, err) < 0) {
-		snapshot_check_name(store, name, err);
+	if (operation_check(err) < 0)
+		return error_result(err);
+	if (staging_commit(staging, host.store.snapshots, name, err) < 0) {
+		snapshot_check_name(name, err);
 		return error_result(err);
 	}
-	return fsync(store->snapshots) < 0 ? error_errno(err, "syncing the store") : 0;
+	return fsync(host.store.snapshots) < 0 ? error_errno(err, "syncing the store") : 0;
 }
 
 void snapshot_close(struct snapshot *snapshot)
@@ -95,7 +95,7 @@ static bool is_removed(const struct snapshot *snapshot)
 {
 	struct stat opened, named;
 	return fstat(snapshot->dir, &opened) == 0 &&
-	       (fstatat(snapshot->store->snapshots, snapshot->name, &named, 0) < 0
+	       (fstatat(host.store.snapshots, snapshot->name, &named, 0) < 0
 			? errno == ENOENT
 			: named.st_ino != opened.st_ino);
 }
@@ -127,14 +127,12 @@ static int read_description(struct snapshot *snapshot, struct error *err)
 	return spec_parse(&snapshot->spec, json_object_get(record, "spec"), err);
 }
 
-int snapshot_open(struct snapshot *snapshot, const struct store *store, const char *name,
-		  struct error *err)
+int snapshot_open(struct snapshot *snapshot, const char *name, struct error *err)
 {
 	*snapshot = NO_SNAPSHOT;
-	snapshot->store = store;
 	(void)snprintf(snapshot->name, sizeof(snapshot->name), "%s", name);
 
-	snapshot->dir = openat(store->snapshots, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	snapshot->dir = openat(host.store.snapshots, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (snapshot->dir < 0 && errno == ENOENT)
 		return error_set(err, ENOENT, "no such snapshot: %s; `vmctl snapshots` lists them",
 				 name);

@@ -4,7 +4,6 @@
 #include "daemon/ops/launch.h"
 
 struct snapshot {
-	const struct store *store;
 	char name[NAME_SIZE];
 	int dir;
 	json_t *record;
@@ -16,22 +15,21 @@ void snapshot_close(struct snapshot *snapshot);
 #define auto_snapshot __attribute__((cleanup(snapshot_close)))
 
 /* Fails with EEXIST if there is a snapshot of that name. */
-int snapshot_check_name(const struct store *store, const char *name, struct error *err);
+int snapshot_check_name(const char *name, struct error *err);
 
 /* What a snapshot says of the VM: `created_ns`, `vm`, `vm_name`, `spec`, `working_set`, `key`. */
 json_t *snapshot_origin(struct vm *vm, const char *key);
 
-/* Seals and syncs a directory that has frozen RAM, the state and the spec's files; describes it. */
+/* Seals and syncs the frozen RAM, the state and the spec's files in `dir`. Adds snapshot.json. */
 int snapshot_seal(int dir, json_t *origin, struct error *err);
 
 /* When this returns, the sealed snapshot survives a power cut. */
 int snapshot_commit(struct staging *staging, const char *name, struct error *err);
 
-/* Reads its description. Fails with ENOENT, or with EBADMSG if that is damaged. */
-int snapshot_open(struct snapshot *snapshot, const struct store *store, const char *name,
-		  struct error *err);
+/* Reads snapshot.json. Fails with ENOENT, or with EBADMSG if that is damaged. */
+int snapshot_open(struct snapshot *snapshot, const char *name, struct error *err);
 
-/* Passes on a failure to read its files, as damage or as its removal meanwhile. */
+/* Explains a failure to read the snapshot's files: it is damaged, or has just been removed. */
 int snapshot_blame(const struct snapshot *snapshot, struct error *err);
 
 bool snapshot_made_by(const struct snapshot *snapshot, const char *key);

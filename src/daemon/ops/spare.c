@@ -6,6 +6,7 @@
 #include "daemon/host/host.h"
 #include "daemon/host/jail.h"
 #include "daemon/host/vmm_client.h"
+#include "daemon/vm/registry.h"
 #include "net/pool.h"
 
 /* How soon a spare lets go of files that have been removed. */
@@ -46,9 +47,8 @@ static struct {
 
 /* What the keeper is making. */
 struct order {
-	struct daemon *daemon;
 	struct shape shape;
-	struct primer *primer; /* Or NULL. */
+	struct premap *premap; /* Or NULL. */
 	uint64_t expires_at;
 	bool has_failed;
 };
@@ -67,15 +67,14 @@ static void discard(struct new_vmm *vmm)
 {
 	jail_end(&vmm->process);
 	close_fd(&vmm->socket);
-	primer_unref(&vmm->primer);
+	premap_unref(&vmm->premap);
 }
 
-static int start(const struct daemon *daemon, struct shape shape, struct new_vmm *vmm,
-		 struct error *err)
+static int start(struct shape shape, struct new_vmm *vmm, struct error *err)
 {
 	int pair[2];
 	auto_fd int kvm = host_open_kvm(err);
-	auto_fd int program = kvm < 0 ? kvm : host_open_program(daemon, PROGRAM_VMM, err);
+	auto_fd int program = kvm < 0 ? kvm : host_open_program(PROGRAM_VMM, err);
 	if (program < 0)
 		return program;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
@@ -104,8 +103,7 @@ static struct new_vmm take(struct spare *spare)
 	return vmm;
 }
 
-int spare_take(const struct daemon *daemon, const struct spec *spec, struct new_vmm *vmm,
-	       struct error *err)
+int spare_take(const struct spec *spec, struct new_vmm *vmm, struct error *err)
 {
 	struct shape shape = shape_of(spec);
 
@@ -120,64 +118,73 @@ int spare_take(const struct daemon *daemon, const struct spec *spec, struct new_
 	if (!process_has_exited(&vmm->process))
 		return 0;
 	discard(vmm);
-	return start(daemon, shape, vmm, err);
+	return start(shape, vmm, err);
 }
 
-static bool is_stale(const struct primer *primer)
+static bool is_stale(const struct premap *premap)
 {
-	return primer && frozen_is_removed(&primer->frozen);
+	return premap && frozen_is_removed(&premap->frozen);
 }
 
-/* The keeper's steps are each under the lock, which they drop meanwhile. */
+/* The keeper calls each of the functions below under the lock, which they drop for slow work. */
 
 static void take_news(struct order *order)
 {
 	struct model model = spares.news;
-	struct primer *old = order->primer;
+	struct premap *old = order->premap;
 	spares.news = NO_MODEL;
 
 	pthread_mutex_unlock(&spares.lock);
 	order->shape = model.shape;
-	order->primer = model.dir < 0 ? NULL : primer_open(model.dir, model.shape.memory, old);
+	order->premap = model.dir < 0 ? NULL : premap_open(model.dir, model.shape.memory, old);
 	order->expires_at = now_ns() + DEMAND_KEPT_NS;
 	order->has_failed = false;
-	if (order->primer && model.pid)
-		primer_learn(order->primer, model.pid, model.address);
-	primer_unref(&old);
+	if (order->premap && model.pid)
+		premap_learn(order->premap, (struct mapping){ model.pid, model.address,
+							      model.shape.memory / RAM_PAGE });
+	premap_unref(&old);
 	close_fd(&model.dir);
+	pthread_mutex_lock(&spares.lock);
+}
+
+/* The last close of a removed file frees its blocks, which takes time. */
+static void drop_premap(struct order *order)
+{
+	pthread_mutex_unlock(&spares.lock);
+	premap_unref(&order->premap);
 	pthread_mutex_lock(&spares.lock);
 }
 
 /* Nothing has been cloned for a while. */
 static void turn_to_sleepers(struct order *order)
 {
-	const struct vm *vm;
-
 	pthread_mutex_unlock(&spares.lock);
-	primer_unref(&order->primer);
+	premap_unref(&order->premap);
 	order->shape = (struct shape){ 0 };
 	order->expires_at = now_ns() + DEMAND_KEPT_NS;
-	pthread_mutex_lock(&order->daemon->lock);
-	TAILQ_FOREACH (vm, &order->daemon->vms, link)
-		if (vm->run.state == VM_HIBERNATED)
-			order->shape = shape_of(&vm->spec);
-	pthread_mutex_unlock(&order->daemon->lock);
+
+	struct vm_list all = registry_all();
+	for (size_t i = 0; i < all.count; i++) {
+		hold(&all.vms[i]->lock);
+		if (vm_is_hibernated(all.vms[i]))
+			order->shape = shape_of(&all.vms[i]->spec);
+	}
+	vm_list_free(&all);
 	pthread_mutex_lock(&spares.lock);
 }
 
 /* Returns whether there was one to discard. Otherwise it has counted them. */
 static bool discard_one(const struct order *order, uint32_t *count)
 {
-	/* Of many, those that are a layer behind are still worth more than it takes to remake them.
-	 */
+	/* When many are wanted, one that is a layer behind is not worth remaking. */
 	bool wants_one = demand_forecast(&spares.demand) == 1;
 	struct spare *spare;
 
 	*count = 0;
 	LIST_FOREACH (spare, &spares.list, link) {
 		if (spares.is_over || !same_shape(spare->shape, order->shape) ||
-		    is_stale(spare->vmm.primer) ||
-		    (wants_one && (*count > 0 || spare->vmm.primer != order->primer)))
+		    is_stale(spare->vmm.premap) ||
+		    (wants_one && (*count > 0 || spare->vmm.premap != order->premap)))
 			break;
 		++*count;
 	}
@@ -193,12 +200,12 @@ static bool discard_one(const struct order *order, uint32_t *count)
 
 static int prepare(const struct order *order, struct new_vmm *vmm, struct error *err)
 {
-	if (start(order->daemon, order->shape, vmm, err) < 0)
+	if (start(order->shape, vmm, err) < 0)
 		return error_result(err);
 	vmm->has_answered = true;
-	vmm->primer = primer_ref(order->primer);
+	vmm->premap = premap_ref(order->premap);
 	if (vmm_receive(vmm->socket, NULL, err) < 0 ||
-	    (vmm->primer && primer_apply(vmm->primer, vmm->socket, err) < 0)) {
+	    (vmm->premap && premap_apply(vmm->premap, vmm->socket, err) < 0)) {
 		discard(vmm);
 		return error_result(err);
 	}
@@ -228,9 +235,9 @@ static void add_one(struct order *order)
 	LIST_INSERT_HEAD(&spares.list, spare, link);
 }
 
-static void *keep(void *daemon)
+static void *keep(void *unused)
 {
-	struct order order = { daemon };
+	struct order order = { 0 };
 	uint32_t count;
 
 	pthread_mutex_lock(&spares.lock);
@@ -239,9 +246,9 @@ static void *keep(void *daemon)
 			take_news(&order);
 		else if (order.shape.cpus && now_ns() >= order.expires_at)
 			turn_to_sleepers(&order);
-		else if (order.primer &&
-			 (is_stale(order.primer) || !demand_is_recent(&spares.demand)))
-			primer_unref(&order.primer);
+		else if (order.premap &&
+			 (is_stale(order.premap) || !demand_is_recent(&spares.demand)))
+			drop_premap(&order);
 		else if (discard_one(&order, &count))
 			continue;
 		else if (spares.is_over || !order.shape.cpus)
@@ -253,18 +260,18 @@ static void *keep(void *daemon)
 					  demand_is_recent(&spares.demand) ? now_ns() + CHECK_NS
 									   : order.expires_at);
 	}
-	primer_unref(&order.primer);
 	spares.has_keeper = false;
 	pthread_cond_broadcast(&spares.changed);
 	pthread_mutex_unlock(&spares.lock);
-	return NULL;
+	premap_unref(&order.premap);
+	return unused;
 }
 
-void spare_expect(struct vm *vm)
+void spare_expect(struct vm *vm, bool is_clone)
 {
 	struct error ignored;
+	auto_fd int unused = -1;
 	struct model model = { shape_of(&vm->spec), -1, 0, vm->run.ram_address };
-	bool is_clone = vm_is_live(vm);
 
 	if (is_clone && vm->run.ram == RAM_BORROWED)
 		model.dir = vm_open_dir(vm, &ignored);
@@ -274,20 +281,19 @@ void spare_expect(struct vm *vm)
 	pthread_mutex_lock(&spares.lock);
 	/* Clones are likelier than a wake, while they keep coming. */
 	if (is_clone || !spares.has_keeper || !demand_is_recent(&spares.demand)) {
-		close_fd(&spares.news.dir);
+		unused = spares.news.dir;
 		spares.news = model;
 	}
 	if (!spares.has_keeper)
-		spares.has_keeper = thread_start(keep, vm->daemon, &ignored) == 0;
+		spares.has_keeper = thread_start(keep, NULL, &ignored) == 0;
 	pthread_mutex_unlock(&spares.lock);
 	pthread_cond_signal(&spares.changed);
 }
 
 void spare_begin_clone(void)
 {
-	pthread_mutex_lock(&spares.lock);
+	hold(&spares.lock);
 	demand_begin(&spares.demand);
-	pthread_mutex_unlock(&spares.lock);
 }
 
 void spare_end_clone(bool has_network)
@@ -309,10 +315,9 @@ size_t spare_count(void)
 	const struct spare *spare;
 	size_t count = 0;
 
-	pthread_mutex_lock(&spares.lock);
+	hold(&spares.lock);
 	LIST_FOREACH (spare, &spares.list, link)
 		count++;
-	pthread_mutex_unlock(&spares.lock);
 	return count;
 }
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/ram/primer.h"
+#include "daemon/ram/premap.h"
 #include "daemon/vm/vm.h"
 
 /* A VMM that has been sent VMM_CREATE. */
@@ -13,22 +13,21 @@ struct new_vmm {
 	struct process process;
 	int socket;
 	bool has_answered;
-	struct primer *primer; /* What it has mapped, or NULL. */
+	struct premap *premap; /* What the VMM has mapped, or NULL. */
 };
 
-/* A spare that has the CPUs and memory of `spec`, or else one that starts now. */
-int spare_take(const struct daemon *daemon, const struct spec *spec, struct new_vmm *vmm,
-	       struct error *err);
+/* Takes a spare that has the CPUs and memory of `spec`, or else starts a VMM now. */
+int spare_take(const struct spec *spec, struct new_vmm *vmm, struct error *err);
 
-/* Has spares like `vm`, a new clone or a sleeper, made in the background, in place of any others.
- */
-void spare_expect(struct vm *vm);
+/* Has spares like `vm` made in the background, in place of any others. It is a new clone, or has
+ * hibernated. */
+void spare_expect(struct vm *vm, bool is_clone);
 
-/* Around the making of each clone, whatever comes of it. */
+/* Call these before and after making each clone, even if that fails. They measure bursts. */
 void spare_begin_clone(void);
 void spare_end_clone(bool has_network);
 
 size_t spare_count(void);
 
-/* Ends the spares. The caller holds the exit gate for writing. */
+/* Ends the spares. The caller has stopped all operations. */
 void spare_shut_down(void);

@@ -27,7 +27,7 @@ struct frozen {
 	struct layer_map map;
 	int base;
 	int layers[LAYERS_MAX];	      /* Open where map.stored is not 0. */
-	ino_t inodes[LAYERS_MAX + 1]; /* Of those, or 0; and at FROZEN_BASE of the base. */
+	ino_t inodes[LAYERS_MAX + 1]; /* Of each open layer; the last is that of the base. */
 };
 
 #define NO_FROZEN ((struct frozen){ .base = -1 })
@@ -47,15 +47,15 @@ int frozen_flatten(const struct frozen *frozen, const struct store *store, int t
 
 bool frozen_is_same(const struct frozen *a, const struct frozen *b);
 
-/* Whether it holds a file that no directory does. */
+/* Whether any of the files has lost its last link, so that holding it open wastes space. */
 bool frozen_is_removed(const struct frozen *frozen);
 
-/* Has a VMM map it, as far as that differs from `had`: what it has mapped, or NULL. */
+/* Has a VMM map the files. `had` is what the VMM has mapped already, or NULL. */
 int frozen_lend(const struct frozen *frozen, const struct frozen *had, int vmm, struct error *err);
 
 /*
- * Has the VMM that one file was captured from map that, at its leisure. One that cannot, as before
- * version 0.3, is none the worse but for the private pages that it keeps.
+ * Has the VMM from which `layer` was captured map that file in the background, in place of its
+ * private pages. A VMM older than version 0.3 cannot, and just keeps those pages.
  */
 void frozen_lend_later(const struct frozen *frozen, uint32_t layer, int vmm);
 

@@ -1,4 +1,4 @@
-/* What a VMM has mapped of its guest's RAM, from /proc/PID/pagemap. */
+/* Finds which pages of its RAM a guest has used and written, from its VMM's /proc/PID/pagemap. */
 #pragma once
 
 #include <stdint.h>
@@ -6,12 +6,32 @@
 
 #include "base/error.h"
 
-#define PAGEMAP_PRESENT (UINT64_C(1) << 63)
+/* Where a VMM has its guest's RAM mapped. */
+struct mapping {
+	pid_t pid;
+	uint64_t address;
+	uint64_t pages;
+};
 
-/* Returns a descriptor from which each page of the address space reads as a 64-bit entry. */
-int pagemap_open(pid_t pid, struct error *err);
+/* Sets the bits of the pages that are the VMM's private copies. */
+int pagemap_mark_private(struct mapping mapping, uint64_t *bitmap, struct error *err);
 
-/* Marks the pages of a mapping that are the process's own copies, and unless NULL all that it uses.
- */
-int pagemap_mark(int pagemap, uint64_t address, uint64_t pages, uint64_t *private, uint64_t *used,
-		 struct error *err);
+/* Sampling reads 2 MiB for each GiB of RAM, so it goes no further than 16 GiB. */
+#define MAX_SAMPLED_PAGES (UINT64_C(4) << 20)
+
+/* Samples are taken after `first_ms`, and then at doubling intervals up to `last_ms`. */
+struct sample_job {
+	struct mapping mapping;
+	int first_ms, last_ms;
+	/* A sample with more pages than this ends the job, and is not used. 0 is no limit. */
+	uint64_t max_written, max_used;
+	/*
+	 * Called once, with the last usable sample or NULL: the bitmap of the written pages
+	 * followed by that of the used pages, in one allocation that the callee frees.
+	 */
+	void (*done)(void *context, uint64_t *sample, uint64_t pages);
+	void *context;
+};
+
+/* Learns in the background which pages a guest that has just started touches. */
+void pagemap_sample(struct sample_job job);

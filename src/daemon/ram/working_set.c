@@ -2,33 +2,21 @@
 
 #include <sys/mman.h>
 
-#include "base/io.h"
+#include "base/bitmap.h"
 #include "daemon/host/parallel.h"
-#include "daemon/ram/pagemap.h"
 #include "wire/vmm_protocol.h"
 
 #define CHUNK VM_MEMORY_ALIGN
-#define MAX_OBSERVED (16 * GIB)
+#define CHUNK_PAGES (CHUNK / RAM_PAGE)
 
-struct working_set working_set_observe(pid_t pid, uint64_t address, uint64_t size)
+struct working_set working_set_from_pages(const uint64_t *used, uint64_t pages)
 {
 	struct working_set set = { 0 };
-	struct error ignored;
-	auto_fd int pagemap = pagemap_open(pid, &ignored);
 
-	for (uint32_t chunk = 0; chunk < MIN(size, MAX_OBSERVED) / CHUNK; chunk++) {
-		uint64_t entries[CHUNK / RAM_PAGE];
-		uint64_t first = (address + chunk * CHUNK) / RAM_PAGE;
-		if (set.count == WORKING_SET_MAX ||
-		    pread_full(pagemap, entries, sizeof(entries), first * sizeof(entries[0])) < 0)
-			break;
-
-		uint64_t flags = 0;
-		for (size_t i = 0; i < ARRAY_SIZE(entries); i++)
-			flags |= entries[i];
-		if (flags & PAGEMAP_PRESENT)
-			set.chunks[set.count++] = chunk;
-	}
+	for (uint64_t page = 0;
+	     set.count < WORKING_SET_MAX && (page = bitmap_find(used, pages, page, 0)) < pages;
+	     page = roundup(page + 1, CHUNK_PAGES))
+		set.chunks[set.count++] = (uint32_t)(page / CHUNK_PAGES);
 	return set;
 }
 

@@ -14,11 +14,12 @@ struct working_set {
 	uint32_t chunks[WORKING_SET_MAX]; /* Of VM_MEMORY_ALIGN bytes. */
 };
 
-/* The chunks that process `pid` has touched of its mapping at `address`. */
-struct working_set working_set_observe(pid_t pid, uint64_t address, uint64_t size);
+/* The lowest chunks that hold a page of the bitmap `used`. */
+struct working_set working_set_from_pages(const uint64_t *used, uint64_t pages);
 
 bool working_set_touches(const struct working_set *set, uint64_t offset, uint64_t size);
 
+/* Reads the chunks of the file `ram` into the page cache. */
 void working_set_prefetch(const struct working_set *set, int ram, uint64_t size);
 
 json_t *working_set_to_json(const struct working_set *set);

@@ -4,13 +4,16 @@
 #include <sys/socket.h>
 
 #include "daemon/host/vmm_client.h"
-#include "daemon/watch/guest_fork.h"
 
-#define USUAL_TIMEOUT_S 60
+#define SEND_STALL_S 60
 #define MAX_HOSTNAME 63
 
-static int hung_up(struct error *err)
+/* Ends an operation_guard() of the stream, and explains the `result` of what it guarded. */
+static int conclude(int result, struct error *err)
 {
+	operation_guard(-1);
+	if (result == 0 || operation_check(err) < 0 || err->code == E2BIG)
+		return result ? error_result(err) : 0;
 	if (err->code == ECONNRESET)
 		return error_set(err, EHOSTDOWN, "its agent closed the connection");
 	return error_wrap(err, "talking to its agent");
@@ -31,9 +34,10 @@ static int send_request(int vmm, const struct frame *request, bool background, s
 	if (stream < 0)
 		return stream;
 
-	limit_sending(stream, USUAL_TIMEOUT_S);
-	if (frame_send_request(stream, request, err) < 0)
-		return err->code == E2BIG ? error_result(err) : hung_up(err);
+	limit_sending(stream, SEND_STALL_S);
+	operation_guard(stream);
+	if (conclude(frame_send_request(stream, request, err), err) < 0)
+		return error_result(err);
 	limit_sending(stream, 0);
 	return take_fd(&stream);
 }
@@ -50,21 +54,28 @@ int agent_send_in_background(int vmm, const struct frame *request, struct error 
 
 int agent_tell(int stream, enum agent_frame_type type, const char *text, struct error *err)
 {
-	limit_sending(stream, USUAL_TIMEOUT_S);
-	return frame_send(stream, type, text, strlen(text), err) < 0 ? hung_up(err) : 0;
+	limit_sending(stream, SEND_STALL_S);
+	operation_guard(stream);
+	return conclude(frame_send(stream, type, text, strlen(text), err), err);
 }
 
 int agent_receive(int stream, unsigned timeout_s, struct frame *reply, int *exit_status,
 		  struct error *err)
 {
+	unsigned limit_s;
 	uint32_t status;
+	uint64_t deadline = operation_deadline(&limit_s), own = now_ns() + timeout_s * NS_PER_S;
+	if (timeout_s && own < deadline) {
+		deadline = own;
+		limit_s = timeout_s;
+	}
 
-	if (frame_receive(stream, reply, AGENT_MAX_PAYLOAD, now_ns() + timeout_s * NS_PER_S, err) <
-	    0)
+	operation_guard(stream);
+	if (conclude(frame_receive(stream, reply, AGENT_MAX_PAYLOAD, deadline, err), err) < 0)
 		return err->code == ETIMEDOUT
 			       ? error_set(err, ETIMEDOUT, "its agent has not answered in %u s",
-					   timeout_s)
-			       : hung_up(err);
+					   limit_s)
+			       : error_result(err);
 	if (reply->type == AGENT_OK)
 		return 0;
 	if (reply->type != AGENT_ERROR || reply->size < sizeof(status))
@@ -87,7 +98,7 @@ int agent_await(int stream, unsigned timeout_s, int *exit_status, struct error *
 int agent_request(int vmm, const struct frame *request, int *exit_status, struct error *err)
 {
 	auto_fd int stream = agent_send(vmm, request, err);
-	if (stream < 0 || agent_await(stream, USUAL_TIMEOUT_S, exit_status, err) < 0)
+	if (stream < 0 || agent_await(stream, 0, exit_status, err) < 0)
 		return error_result(err);
 	return take_fd(&stream);
 }
@@ -103,11 +114,9 @@ struct frame agent_identity(enum agent_frame_type type, const struct vm *vm)
 	frame_add(&request, "parent", "%s", vm->parent);
 	frame_add(&request, "index", "%u", vm->index);
 	frame_add(&request, "seed", "%s", seed);
-	if (guest_fork_made(vm))
+	if (vm->key && starts_with(vm->key, GUEST_KEY_PREFIX))
 		frame_add(&request, "asked", "1");
-	/* The child of a fork has no spec yet, and its agent knows the parent's. */
-	if (vm->spec.json)
-		frame_add(&request, "allow_fork", "%d", vm->spec.allow_fork > 0);
+	frame_add(&request, "allow_fork", "%d", vm->spec.allow_fork > 0);
 
 	/* A boot request waits for the agent, and a new kernel has the time from kvmclock. */
 	if (type == AGENT_CLONED)
@@ -146,56 +155,49 @@ static void add_texts(struct frame *request, const char *key, const json_t *arra
 		frame_add(request, key, "%s", json_string_value(json_array_get(array, i)));
 }
 
-static void add_text(struct frame *request, const char *key, const json_t *value,
-		     const char *otherwise)
+static void add_text(struct frame *request, const char *key, const char *text)
 {
-	const char *text = value ? json_string_value(value) : otherwise;
 	if (text)
 		frame_add(request, key, "%s", text);
 }
 
-static void add_number(struct frame *request, const char *key, const json_t *options)
+static void add_number(struct frame *request, const char *key, uint64_t value)
 {
-	json_int_t value = json_integer_value(json_object_get(options, key));
 	if (value)
-		frame_add(request, key, "%lld", value);
+		frame_add(request, key, "%ju", (uintmax_t)value);
 }
 
-struct frame agent_exec(const struct spec *spec, const json_t *command, const json_t *options)
+struct frame agent_exec(const struct spec *spec, const json_t *command, struct exec_options options)
 {
-	static const char *const flags[] = { "stdin", "tty" };
-	const json_t *session = json_object_get(options, "session");
-	struct frame request = frame_request(session ? AGENT_SESSION : AGENT_EXEC);
+	struct frame request = frame_request(options.session ? AGENT_SESSION : AGENT_EXEC);
 
-	add_text(&request, "session", session, NULL);
+	add_text(&request, "session", options.session);
 	add_texts(&request, "arg", command);
 	add_texts(&request, "env", spec->env);
-	add_texts(&request, "env", json_object_get(options, "env"));
-	add_text(&request, "cwd", json_object_get(options, "workdir"), spec->workdir);
-	add_text(&request, "user", json_object_get(options, "user"), spec->user);
-	add_number(&request, "timeout_ms", options);
-	add_number(&request, "rows", options);
-	add_number(&request, "cols", options);
-
-	if (spec->allow_fork > 0)
-		frame_add(&request, "allow_fork", "1");
-	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
-		if (json_is_true(json_object_get(options, flags[i])))
-			frame_add(&request, flags[i], "1");
+	add_texts(&request, "env", options.env);
+	add_text(&request, "cwd", options.workdir ?: spec->workdir);
+	add_text(&request, "user", options.user ?: spec->user);
+	add_number(&request, "timeout_ms", options.timeout_ms);
+	add_number(&request, "rows", options.rows);
+	add_number(&request, "cols", options.cols);
+	add_number(&request, "allow_fork", spec->allow_fork > 0);
+	add_number(&request, "stdin", options.stdin_open);
+	add_number(&request, "tty", options.tty);
+	add_number(&request, "detach", options.detach);
 	return request;
 }
 
-int agent_attach(int vmm, const json_t *options, struct agent_attached *attached, int *exit_status,
-		 struct error *err)
+int agent_attach(int vmm, struct exec_options options, struct agent_attached *attached,
+		 int *exit_status, struct error *err)
 {
 	auto_frame struct frame request = frame_request(AGENT_ATTACH);
-	add_text(&request, "session", json_object_get(options, "session"), NULL);
-	add_number(&request, "rows", options);
-	add_number(&request, "cols", options);
+	add_text(&request, "session", options.session);
+	add_number(&request, "rows", options.rows);
+	add_number(&request, "cols", options.cols);
 
 	auto_frame struct frame reply = { 0 };
 	auto_fd int stream = agent_send(vmm, &request, err);
-	if (stream < 0 || agent_receive(stream, USUAL_TIMEOUT_S, &reply, exit_status, err) < 0)
+	if (stream < 0 || agent_receive(stream, 0, &reply, exit_status, err) < 0)
 		return error_result(err);
 	if (reply.size < sizeof(*attached))
 		return error_set(err, EPROTO, "its agent's answer is too short");

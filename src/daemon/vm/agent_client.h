@@ -1,6 +1,7 @@
 /*
- * The daemon's side of wire/agent_protocol.h. Each function takes a connection to the VM's VMM. An
- * agent that hangs up is EHOSTDOWN, and one that refuses is ENOEXEC.
+ * The daemon's side of wire/agent_protocol.h. `vmm` is a connection to the VM's VMM. An agent that
+ * hangs up is EHOSTDOWN, and one that refuses is ENOEXEC. Every wait ends at the current
+ * operation's deadline, or when that operation is cancelled.
  */
 #pragma once
 
@@ -13,7 +14,10 @@ int agent_send(int vmm, const struct frame *request, struct error *err);
 /* The same, for a stream that does not keep the VM from being idle. */
 int agent_send_in_background(int vmm, const struct frame *request, struct error *err);
 
-/* Waits for the first answer. On ENOEXEC, sets *exit_status unless that is NULL. */
+/*
+ * Waits for an answer, and for no more than `timeout_s` unless that is 0. On ENOEXEC, sets
+ * *exit_status unless that is NULL.
+ */
 int agent_await(int stream, unsigned timeout_s, int *exit_status, struct error *err);
 
 /* The same, and keeps the AGENT_OK in *reply. */
@@ -23,7 +27,7 @@ int agent_receive(int stream, unsigned timeout_s, struct frame *reply, int *exit
 /* Sends a further frame, of text. Gives up on an agent that does not read. */
 int agent_tell(int stream, enum agent_frame_type type, const char *text, struct error *err);
 
-/* agent_send() and agent_await(), with the usual timeout. Returns the stream. */
+/* agent_send() and agent_await(). Returns the stream. */
 int agent_request(int vmm, const struct frame *request, int *exit_status, struct error *err);
 
 /* A request with the fields of AGENT_CLONED, to be sent at once: it carries the time. */
@@ -33,12 +37,18 @@ struct frame agent_identity(enum agent_frame_type type, const struct vm *vm);
 struct frame agent_boot(const struct vm *vm, const struct spec *spec);
 struct frame agent_woken(void);
 
-/*
- * An AGENT_EXEC request: the VM's defaults, then the `env`, `workdir`, `user`, `timeout_ms`,
- * `stdin`, `tty`, `rows` and `cols` of `options`. With a `session`, it is AGENT_SESSION.
- */
-struct frame agent_exec(const struct spec *spec, const json_t *command, const json_t *options);
+/* As the parameters of vm.exec. Any may be left zero. */
+struct exec_options {
+	const char *session, *workdir, *user;
+	const json_t *env;
+	uint64_t timeout_ms, rows, cols;
+	bool stdin_open, tty, detach;
+};
 
-/* Attaches to the `session` of `options`, with its `rows` and `cols`. Returns the stream. */
-int agent_attach(int vmm, const json_t *options, struct agent_attached *attached, int *exit_status,
-		 struct error *err);
+/* An AGENT_EXEC request, or AGENT_SESSION with a `session`. The spec gives the defaults. */
+struct frame agent_exec(const struct spec *spec, const json_t *command,
+			struct exec_options options);
+
+/* Attaches to `options.session`, with its `rows` and `cols`. Returns the stream. */
+int agent_attach(int vmm, struct exec_options options, struct agent_attached *attached,
+		 int *exit_status, struct error *err);

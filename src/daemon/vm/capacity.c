@@ -17,7 +17,7 @@ static uint64_t allocated(int dir, const char *name)
 	return fstatat(dir, name, &status, 0) < 0 ? 0 : (uint64_t)status.st_blocks * 512;
 }
 
-static uint64_t touched_at_start(const struct vm *vm)
+static uint64_t touched_at_start(struct vm *vm)
 {
 	uint64_t chunks = vm_working_set(vm).count;
 	return MAX(chunks, MIN_CHUNKS) * VM_MEMORY_ALIGN;
@@ -34,9 +34,9 @@ static int refuse(int code, const char *what, size_t count, uint64_t each, uint6
 		(uintmax_t)(available / each), cure);
 }
 
-int capacity_check(const struct vm *parent, size_t count, enum ram_mode mode, struct error *err)
+int capacity_check(struct vm *parent, size_t count, enum ram_mode mode, struct error *err)
 {
-	const struct store *store = &parent->daemon->store;
+	const struct store *store = &host.store;
 	uint64_t memory = CHILD_MEMORY + parent->spec.cpus * VCPU_MEMORY;
 	uint64_t space = CHILD_STORE;
 
@@ -67,11 +67,11 @@ int capacity_check(const struct vm *parent, size_t count, enum ram_mode mode, st
 	return 0;
 }
 
-int capacity_check_wake(const struct vm *vm, struct error *err)
+int capacity_check_wake(struct vm *vm, struct error *err)
 {
 	uint64_t total, available, needed = vm->run.ram == RAM_OWN ? touched_at_start(vm) : 0;
 
-	store_space(&vm->daemon->store, &total, &available);
+	store_space(&host.store, &total, &available);
 	if (needed <= available)
 		return 0;
 	return error_set(

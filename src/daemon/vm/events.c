@@ -1,11 +1,8 @@
 #include "daemon/vm/events.h"
 
 #include <fcntl.h>
-#include <poll.h>
-#include <sys/eventfd.h>
 
 #include "base/io.h"
-#include "daemon/api/call.h"
 
 #define FILE_EVENTS "events"
 #define KEPT 8192
@@ -23,18 +20,13 @@ struct event {
 	char name[NAME_SIZE], snapshot[NAME_SIZE];
 };
 
-struct waiter {
-	int fd;
-	LIST_ENTRY(waiter) link;
-};
-
 static struct event ring[KEPT];
 static struct {
 	pthread_mutex_t lock;
 	int file;
 	size_t next, count;
 	uint64_t last;
-	LIST_HEAD(, waiter) waiters;
+	struct waiters waiters;
 } events = { PTHREAD_MUTEX_INITIALIZER, .last = BEGINNING };
 
 /* `age` is 1 for the newest. */
@@ -88,7 +80,7 @@ static json_t *describe(const struct event *event)
 			 event->exit_code >= 0 ? json_integer(event->exit_code) : NULL);
 }
 
-static void add(const struct vm *vm, const char *type, const char *snapshot, int exit_code)
+void events_add(const struct vm *vm, const char *type, const char *snapshot, int exit_code)
 {
 	struct event event = { .exit_code = exit_code };
 	copy_text(event.type, type);
@@ -104,32 +96,13 @@ static void add(const struct vm *vm, const char *type, const char *snapshot, int
 	ring[slot] = event;
 	events.next = (slot + 1) % KEPT;
 	events.count = MIN(events.count + 1, KEPT);
-	const struct waiter *waiter;
-	LIST_FOREACH (waiter, &events.waiters, link)
-		eventfd_write(waiter->fd, 1);
+	waiters_wake(&events.waiters);
 	pthread_mutex_unlock(&events.lock);
 
 	(void)pwrite_full(events.file, &event, sizeof(event), slot * sizeof(event));
-	if (vm->daemon->is_verbose)
+	if (host.is_verbose)
 		daemon_log_fields("info", json_pack("{ss ss ss}", "message", type, "vm", vm->id,
 						    "name", vm->name));
-}
-
-void events_add(const struct vm *vm, const char *type, const char *snapshot)
-{
-	add(vm, type, snapshot, -1);
-}
-
-void events_note_state(struct vm *vm)
-{
-	pthread_mutex_lock(&vm->daemon->lock);
-	const char *state = vm_state_name(vm->run.state);
-	bool is_news = vm->listed && !vm->is_doomed && vm->announced != state;
-	if (is_news)
-		vm->announced = state;
-	pthread_mutex_unlock(&vm->daemon->lock);
-	if (is_news)
-		add(vm, state, NULL, vm_has_ended(vm) ? vm->run.exit_code : -1);
 }
 
 /* Under the lock. Moves *cursor to the last that it returns. */
@@ -153,34 +126,14 @@ static json_t *collect(uint64_t *cursor)
 	return list;
 }
 
-/* Under the lock, which it gives up meanwhile. */
-static void await_event(struct waiter *waiter, int client, uint64_t timeout_ms)
+json_t *events_after(uint64_t cursor, struct wait wait)
 {
-	struct pollfd fds[] = { { waiter->fd, POLLIN }, { client } };
-	struct timespec timeout = { (time_t)(timeout_ms / 1000),
-				    (long)(timeout_ms % 1000 * NS_PER_MS) };
+	struct error ignored; /* The client gets what there is. */
 
-	LIST_INSERT_HEAD(&events.waiters, waiter, link);
-	pthread_mutex_unlock(&events.lock);
-	ppoll(fds, ARRAY_SIZE(fds), &timeout, NULL);
-	pthread_mutex_lock(&events.lock);
-	LIST_REMOVE(waiter, link);
-}
-
-int method_events(struct call *call, struct error *err)
-{
-	uint64_t timeout_ms = param_number(call, "timeout_ms", 0);
-	auto_fd int wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (wake < 0)
-		return error_errno(err, "waiting for events");
-
-	pthread_mutex_lock(&events.lock);
-	uint64_t cursor = param_number(call, "cursor", events.last);
-	if (cursor >= events.last && timeout_ms > 0)
-		await_event(&(struct waiter){ wake }, call->socket, timeout_ms);
+	hold(&events.lock);
+	cursor = cursor ?: events.last;
+	if (cursor >= events.last && wait.deadline > now_ns())
+		waiters_wait(&events.waiters, &events.lock, wait, &ignored);
 	json_t *list = collect(&cursor);
-	pthread_mutex_unlock(&events.lock);
-
-	call->result = json_pack("{so sI}", "events", list, "cursor", (json_int_t)cursor);
-	return 0;
+	return json_pack("{so sI}", "events", list, "cursor", (json_int_t)cursor);
 }

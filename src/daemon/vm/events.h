@@ -6,8 +6,8 @@
 /* Reads what earlier daemons have kept. */
 int events_open(const struct store *store, struct error *err);
 
-/* `type` is one of docs/socket.yaml's, and `snapshot` may be NULL. Not under daemon->lock. */
-void events_add(const struct vm *vm, const char *type, const char *snapshot);
+/* `type` is one of docs/socket.yaml's. `snapshot` may be NULL, and `exit_code` -1. */
+void events_add(const struct vm *vm, const char *type, const char *snapshot, int exit_code);
 
-/* Adds the state of an acquired VM, unless that is what was last said of it. */
-void events_note_state(struct vm *vm);
+/* The result of the method `events`. A cursor of 0 is now. Waits if there is no event yet. */
+json_t *events_after(uint64_t cursor, struct wait wait);

@@ -1,15 +1,17 @@
 /*
- * Runs a VMM that is paused, and if it is a clone that has never run, makes it a VM of its own; or
- * if it has woken, tells it so. In two halves, so that the children of one fork do it side by side.
+ * Resumes a VMM, and gives a restored guest its greeting: a new identity, or the time of day. The
+ * steps are separate so that all the children of a fork can take each one together.
  */
 #pragma once
 
 #include "daemon/vm/vm.h"
 
-/* `run` is updated as they go. *stream is for identity_finish(), and may be -1. */
-int identity_begin(const struct vm *vm, bool agent, struct vm_run *run, int vmm, int *stream,
+/* Resumes the VMM, and sends any greeting. Sets *stream for the agent's answers, or to -1. */
+int identity_begin(const struct vm *vm, enum greeting greeting, int vmm, int *stream,
 		   struct error *err);
-int identity_finish(struct vm_run *run, int vmm, int stream, struct error *err);
 
-int identity_resume(const struct vm *vm, bool agent, struct vm_run *run, int vmm,
-		    struct error *err);
+/* Waits for the agent's first answer, and lets traffic in. Closes *stream unless hooks run. */
+int identity_admit(int vmm, int *stream, struct error *err);
+
+/* Waits for the hooks, if there are any, and closes *stream. */
+int identity_finish(int vmm, int *stream, struct error *err);

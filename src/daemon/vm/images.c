@@ -3,24 +3,24 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "daemon/vm/registry.h"
 #include "image/disk.h"
 #include "image/rootfs.h"
+#include "service/name_lock.h"
 #include "store/file_copy.h"
 
 #define FILE_NAMES "names.json"
 #define GROWN_PREFIX FILE_DISK "-"
 #define MIN_ID_PREFIX 3
 
-/* An object of each name's `id` and `stamp`. Changing it takes the key FILE_NAMES. */
-static json_t *read_names(const struct store *store, struct error *err)
+/* An object of each name's `id` and `stamp`. Changing it takes the lock named FILE_NAMES. */
+static json_t *read_names(struct error *err)
 {
-	if (faccessat(store->images, FILE_NAMES, F_OK, 0) < 0)
+	if (faccessat(host.store.images, FILE_NAMES, F_OK, 0) < 0)
 		return json_object();
-	json_t *names = json_read_file(store->images, FILE_NAMES, err);
+	json_t *names = json_read_file(host.store.images, FILE_NAMES, err);
 	if (!names)
 		error_prefix(err, "the images have lost their names; remove %s/images/" FILE_NAMES,
-			     store->path);
+			     host.store.path);
 	return names;
 }
 
@@ -29,14 +29,14 @@ static bool is_id(const char *text)
 	return strlen(text) == sizeof(struct sha256_text) - 1;
 }
 
-bool images_have(const struct store *store, const char *id)
+bool images_have(const char *id)
 {
-	return is_id(id) && faccessat(store->images, id, F_OK, 0) == 0;
+	return is_id(id) && faccessat(host.store.images, id, F_OK, 0) == 0;
 }
 
-static int open_image(const struct store *store, const char *id, struct error *err)
+static int open_image(const char *id, struct error *err)
 {
-	int dir = openat(store->images, id, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int dir = openat(host.store.images, id, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	return dir < 0 ? error_errno(err, "opening the image %.12s", id) : dir;
 }
 
@@ -57,16 +57,16 @@ static int match_id(void *context, const char *name, struct error *err)
 	return 0;
 }
 
-int images_find(const struct store *store, const char *text, struct image *image, struct error *err)
+int images_find(const char *text, struct image *image, struct error *err)
 {
 	struct image_ref ref;
-	auto_json json_t *names = read_names(store, err);
+	auto_json json_t *names = read_names(err);
 	if (!names || image_ref_parse(&ref, text, false, err) < 0)
 		return error_result(err);
 
 	const json_t *entry = json_object_get(names, ref.name);
 	*image = (struct image){ 0 };
-	if (images_have(store, json_text(entry, "id"))) {
+	if (images_have(json_text(entry, "id"))) {
 		copy_text(image->id.text, json_text(entry, "id"));
 		copy_text(image->stamp, json_text(entry, "stamp"));
 		copy_text(image->name, ref.name);
@@ -77,7 +77,7 @@ int images_find(const struct store *store, const char *text, struct image *image
 		text + (starts_with(text, SHA256_PREFIX) ? strlen(SHA256_PREFIX) : 0), image
 	};
 	if (strlen(search.prefix) >= MIN_ID_PREFIX &&
-	    store_for_each(store->images, match_id, &search, err) < 0)
+	    store_for_each(host.store.images, match_id, &search, err) < 0)
 		return error_result(err);
 	if (search.matches > 1)
 		return error_set(err, EINVAL, "%s is ambiguous: it starts the ids of %zu images",
@@ -87,20 +87,15 @@ int images_find(const struct store *store, const char *text, struct image *image
 	return 0;
 }
 
-static int add_name(const struct store *store, const struct image *image, struct error *err)
+int images_name(const struct image *image, struct error *err)
 {
-	auto_json json_t *names = read_names(store, err);
+	auto_name_lock struct name_lock lock = name_lock_take(FILE_NAMES);
+	auto_json json_t *names = read_names(err);
 	if (!names)
 		return error_result(err);
 	json_object_set_new(names, image->name,
 			    json_pack("{ss ss}", "id", image->id.text, "stamp", image->stamp));
-	return json_write_file(store->images, FILE_NAMES, names, true, err);
-}
-
-int images_name(struct daemon *daemon, const struct image *image, struct error *err)
-{
-	auto_claim struct claim claim = registry_claim(daemon, FILE_NAMES);
-	return add_name(&daemon->store, image, err);
+	return json_write_file(host.store.images, FILE_NAMES, names, true, err);
 }
 
 static json_t *names_of(json_t *names, const char *id)
@@ -116,29 +111,29 @@ static json_t *names_of(json_t *names, const char *id)
 }
 
 /* The files go first, so that this works in a store that is too full for a new list of names. */
-int images_remove(struct daemon *daemon, const struct image *image, struct error *err)
+int images_remove(const struct image *image, struct error *err)
 {
-	const struct store *store = &daemon->store;
-	auto_claim struct claim claim = registry_claim(daemon, FILE_NAMES);
-	auto_json json_t *names = read_names(store, err);
+	auto_name_lock struct name_lock lock = name_lock_take(FILE_NAMES);
+	auto_json json_t *names = read_names(err);
 	if (!names)
 		return error_result(err);
 
 	auto_json json_t *own = names_of(names, image->id.text);
 	bool is_last = !image->name[0] || json_array_size(own) <= 1;
-	if (is_last && store_remove(store, store->images, image->id.text, err) < 0)
+	if (is_last && store_remove(&host.store, host.store.images, image->id.text, err) < 0)
 		return error_result(err);
 
 	for (size_t i = 0; is_last && i < json_array_size(own); i++)
 		json_object_del(names, json_string_value(json_array_get(own, i)));
 	json_object_del(names, image->name);
-	return json_write_file(store->images, FILE_NAMES, names, true, err) < 0 ? error_result(err)
-										: is_last;
+	return json_write_file(host.store.images, FILE_NAMES, names, true, err) < 0
+		       ? error_result(err)
+		       : is_last;
 }
 
-json_t *images_read_config(const struct store *store, const char *id, struct error *err)
+json_t *images_read_config(const char *id, struct error *err)
 {
-	auto_fd int dir = open_image(store, id, err);
+	auto_fd int dir = open_image(id, err);
 	json_t *config = dir < 0 ? NULL : json_read_file(dir, FILE_IMAGE_CONFIG, err);
 	if (!config && dir >= 0)
 		error_prefix(err, "the image %.12s is damaged; `vmctl rmi` removes it", id);
@@ -152,7 +147,6 @@ static uint64_t content_size(int dir)
 }
 
 struct listing {
-	const struct store *store;
 	const char *only;
 	json_t *names;
 	json_t *images;
@@ -163,7 +157,7 @@ static int add_to_listing(void *context, const char *id, struct error *err)
 	struct listing *listing = context;
 	if (!is_id(id) || (listing->only && strcmp(id, listing->only) != 0))
 		return 0;
-	auto_fd int dir = open_image(listing->store, id, err);
+	auto_fd int dir = open_image(id, err);
 	if (dir < 0)
 		return 0; /* It has been removed since. */
 
@@ -181,27 +175,26 @@ static int add_to_listing(void *context, const char *id, struct error *err)
 	return 0;
 }
 
-json_t *images_describe(const struct store *store, const char *id, struct error *err)
+json_t *images_describe(const char *id, struct error *err)
 {
-	auto_json json_t *names = read_names(store, err);
+	auto_json json_t *names = read_names(err);
 	auto_json json_t *images = json_array();
-	struct listing listing = { store, id, names, images };
-	if (!names || store_for_each(store->images, add_to_listing, &listing, err) < 0)
+	struct listing listing = { id, names, images };
+	if (!names || store_for_each(host.store.images, add_to_listing, &listing, err) < 0)
 		return NULL;
 	return take_ptr(images);
 }
 
 /* Scattered, since all that is written to it is a block or two for each group that is added. */
-static int grow(const struct store *store, int least, int dir, const char *name, uint64_t size,
-		struct error *err)
+static int grow(int least, int dir, const char *name, uint64_t size, struct error *err)
 {
 	auto_staging struct staging staging = NO_STAGING;
-	if (staging_create(&staging, store, err) < 0)
+	if (staging_create(&staging, &host.store, err) < 0)
 		return error_result(err);
 
 	auto_fd int disk = file_create_scattered(staging.dir, name, size, err);
 	if (disk < 0 ||
-	    file_fill(least, disk, store->reflink ? FILL_REFLINK : FILL_COPY, err) < 0 ||
+	    file_fill(least, disk, host.store.reflink ? FILL_REFLINK : FILL_COPY, err) < 0 ||
 	    image_disk_grow(disk, size, err) < 0)
 		return error_result(err);
 	if (fsync(disk) < 0 || renameat(staging.dir, name, dir, name) < 0)
@@ -209,10 +202,10 @@ static int grow(const struct store *store, int least, int dir, const char *name,
 	return take_fd(&disk);
 }
 
-int images_open_disk(struct daemon *daemon, const char *id, uint64_t *size, struct error *err)
+int images_open_disk(const char *id, uint64_t *size, struct error *err)
 {
-	auto_claim struct claim claim = registry_claim(daemon, id);
-	auto_fd int dir = open_image(&daemon->store, id, err);
+	auto_name_lock struct name_lock lock = name_lock_take(IMAGE_LOCK, id);
+	auto_fd int dir = open_image(id, err);
 	if (dir < 0)
 		return dir;
 
@@ -232,7 +225,7 @@ int images_open_disk(struct daemon *daemon, const char *id, uint64_t *size, stru
 	char name[32];
 	(void)snprintf(name, sizeof(name), GROWN_PREFIX "%ju", (uintmax_t)(*size / MIB));
 	int grown = openat(dir, name, O_RDONLY | O_CLOEXEC);
-	return grown >= 0 ? grown : grow(&daemon->store, least, dir, name, *size, err);
+	return grown >= 0 ? grown : grow(least, dir, name, *size, err);
 }
 
 static int remove_if_grown(void *context, const char *name, struct error *err)
@@ -243,10 +236,10 @@ static int remove_if_grown(void *context, const char *name, struct error *err)
 	return 0;
 }
 
-void images_trim(struct daemon *daemon, const char *id)
+void images_trim(const char *id)
 {
 	struct error ignored;
-	auto_fd int dir = open_image(&daemon->store, id, &ignored);
+	auto_fd int dir = open_image(id, &ignored);
 	if (dir >= 0)
 		store_for_each(dir, remove_if_grown, &dir, &ignored);
 }

@@ -3,9 +3,11 @@
 
 #include "base/image_ref.h"
 #include "base/sha256.h"
-#include "daemon/host/daemon.h"
+#include "daemon/host/host.h"
 
 #define FILE_IMAGE_CONFIG "config.json"
+/* The named lock under which an image's files are made, with its id. */
+#define IMAGE_LOCK "image %s"
 
 struct image {
 	struct sha256_text id;
@@ -14,23 +16,24 @@ struct image {
 };
 
 /* By its name, else by a unique prefix of its id. */
-int images_find(const struct store *store, const char *text, struct image *image,
-		struct error *err);
+int images_find(const char *text, struct image *image, struct error *err);
 
-bool images_have(const struct store *store, const char *id);
+bool images_have(const char *id);
 
-/* Takes the name from any other image. */
-int images_name(struct daemon *daemon, const struct image *image, struct error *err);
+/* Gives the image its `name`, which any other image loses. */
+int images_name(const struct image *image, struct error *err);
 
 /* Frees the name, or all its names if it has none. Returns whether the image went with them. */
-int images_remove(struct daemon *daemon, const struct image *image, struct error *err);
+int images_remove(const struct image *image, struct error *err);
 
-/* These return NULL on failure. The second is newest first, and with an `id` has that alone. */
-json_t *images_read_config(const struct store *store, const char *id, struct error *err);
-json_t *images_describe(const struct store *store, const char *id, struct error *err);
+/* Returns NULL on failure, as does the next. */
+json_t *images_read_config(const char *id, struct error *err);
+
+/* Every image, newest first, or only the image `id` if that is not NULL. */
+json_t *images_describe(const char *id, struct error *err);
 
 /* Opens a disk for VMs to copy. *size is what the client asked for, or 0; then the disk's size. */
-int images_open_disk(struct daemon *daemon, const char *id, uint64_t *size, struct error *err);
+int images_open_disk(const char *id, uint64_t *size, struct error *err);
 
-/* Removes the disks that that has grown. */
-void images_trim(struct daemon *daemon, const char *id);
+/* Removes the larger copies of its disk that images_open_disk() has made. */
+void images_trim(const char *id);

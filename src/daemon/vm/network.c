@@ -4,7 +4,7 @@
 #include <xxhash.h>
 
 #include "base/io.h"
-#include "daemon/vm/registry.h"
+#include "daemon/vm/job.h"
 #include "net/conntrack.h"
 #include "net/dns.h"
 #include "net/firewall.h"
@@ -19,8 +19,8 @@ struct network {
 	struct link *link;
 	struct dns *dns;
 	struct private_member *member; /* Or NULL. */
-	struct watch tap;	       /* In the loop while `woken` is set. */
-	void *(*woken)(void *vm);
+	struct watch tap;	       /* In the loop while `awaits_packet`. */
+	bool awaits_packet;
 
 	bool has_policy;
 	bool is_published;
@@ -49,9 +49,9 @@ static void *run_loop(void *unused)
 	return NULL;
 }
 
-int network_init(const struct daemon *daemon, const char *subnet, struct error *err)
+int network_init(const char *subnet, struct error *err)
 {
-	const char *path = daemon->store.path;
+	const char *path = host.store.path;
 	/* Far from the small numbers that administrators give their groups, and positive. */
 	uint32_t group = (uint32_t)(XXH3_64bits(path, strlen(path)) >> 34 | 1U << 30);
 
@@ -64,43 +64,38 @@ int network_init(const struct daemon *daemon, const char *subnet, struct error *
 
 static void stop_waiting(struct network *network)
 {
-	if (take_ptr(network->woken))
+	if (network->awaits_packet)
 		loop_remove(loop.fd, &network->tap);
+	network->awaits_packet = false;
 }
 
 static void on_packet(struct watch *watch, uint32_t events)
 {
 	(void)events;
-	struct error err;
 	struct network *network = container_of(watch, struct network, tap);
-	struct vm *vm = vm_ref(network->vm);
 
-	if (thread_start(network->woken, vm, &err) < 0) {
-		vm_log(vm, "cannot wake: %s", err.message);
-		vm_unref(&vm);
-	}
+	job_schedule(network->vm, JOB_WAKE, now_ns());
 	stop_waiting(network);
 }
 
-int network_await_packet(struct vm *vm, void *(*woken)(void *vm), struct error *err)
+int network_await_packet(struct vm *vm, struct error *err)
 {
 	struct network *network = vm->network;
 	if (!network)
 		return 0;
 
-	pthread_mutex_lock(&loop.lock);
-	int result = network->woken ? 0 : loop_add(loop.fd, &network->tap, EPOLLIN, err);
-	network->woken = result == 0 ? woken : NULL;
-	pthread_mutex_unlock(&loop.lock);
-	return result;
+	hold(&loop.lock);
+	if (!network->awaits_packet && loop_add(loop.fd, &network->tap, EPOLLIN, err) < 0)
+		return error_result(err);
+	network->awaits_packet = true;
+	return 0;
 }
 
 void network_stop_waiting(struct vm *vm)
 {
-	pthread_mutex_lock(&loop.lock);
+	hold(&loop.lock);
 	if (vm->network)
 		stop_waiting(vm->network);
-	pthread_mutex_unlock(&loop.lock);
 }
 
 int network_tap(const struct vm *vm)
@@ -147,12 +142,11 @@ static void network_free(struct network **pointer)
 
 static struct network *swap_network(struct vm *vm, struct network *network)
 {
-	pthread_mutex_lock(&vm->daemon->lock);
+	hold(&vm->lock);
 	struct network *previous = vm->network;
 	vm->network = network;
 	if (network)
 		vm->address = network->link->address;
-	pthread_mutex_unlock(&vm->daemon->lock);
 	return previous;
 }
 

@@ -6,7 +6,7 @@
 
 #include "daemon/vm/vm.h"
 
-int network_init(const struct daemon *daemon, const char *subnet, struct error *err);
+int network_init(const char *subnet, struct error *err);
 
 /*
  * Gives the VM the network that `spec` asks for, unless it has one. Its ports are reserved, and
@@ -25,13 +25,13 @@ void network_resume(struct vm *vm);
 
 int network_set_policy(struct vm *vm, const struct spec *spec, struct error *err);
 
-/* The VM's own descriptor, or -1 if it has no network. */
+/* The VM's tap, which the caller must not close, or -1 if it has no network. */
 int network_tap(const struct vm *vm);
 
-/* Has `woken` started on a thread, with a reference to the VM, once a packet waits; or not. */
-int network_await_packet(struct vm *vm, void *(*woken)(void *vm), struct error *err);
+/* The first has JOB_WAKE run once a packet waits in the VM's tap, and the second undoes that. */
+int network_await_packet(struct vm *vm, struct error *err);
 void network_stop_waiting(struct vm *vm);
 void network_drop_packets(const struct vm *vm);
 
-/* Under daemon->lock: adds `ip` and `ports`, as docs/socket.yaml describes them. */
+/* Under the VM's mutex: adds `ip` and `ports`, as docs/socket.yaml describes them. */
 void network_describe(const struct vm *vm, json_t *description);

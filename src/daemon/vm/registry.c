@@ -1,273 +1,192 @@
 #include "daemon/vm/registry.h"
 
-#include <string.h>
+#include <search.h>
 
-#include "daemon/vm/events.h"
+#include "daemon/vm/change.h"
+#include "daemon/vm/job.h"
 #include "daemon/vm/network.h"
+#include "service/allocated.h"
 
-static struct vm *find_exact(struct daemon *daemon, const char *text)
+#define REMEMBERED 64
+
+static struct {
+	pthread_mutex_t lock;
+	TAILQ_HEAD(vm_queue, vm) vms; /* Oldest first. Holds a reference to each. */
+	size_t count;
+	void *names, *ids; /* tsearch(3) trees, whose keys point into the VMs. */
+	json_t *remembered[REMEMBERED];
+	size_t next_remembered;
+} registry = { PTHREAD_MUTEX_INITIALIZER, TAILQ_HEAD_INITIALIZER(registry.vms) };
+
+static int compare(const void *a, const void *b)
 {
-	struct vm *vm;
-	TAILQ_FOREACH (vm, &daemon->vms, link)
-		if (strcmp(vm->name, text) == 0 || strcmp(vm->id, text) == 0)
-			return vm;
-	return NULL;
+	return strcmp(a, b);
 }
 
-/* The list has a reference of its own. */
-static void insert(struct daemon *daemon, struct vm *vm)
+static struct vm *find_exact(const char *text)
 {
-	struct vm *later;
-	TAILQ_FOREACH (later, &daemon->vms, link)
-		if (later->created_ns > vm->created_ns)
-			break;
+	char **name = tfind(text, &registry.names, compare);
+	if (name)
+		return container_of(*name, struct vm, name);
+	char **id = tfind(text, &registry.ids, compare);
+	return id ? container_of(*id, struct vm, id) : NULL;
+}
 
-	vm->daemon = daemon;
-	vm->references++;
-	if (later)
-		TAILQ_INSERT_BEFORE(later, vm, link);
+static int insert(struct vm *vm, struct error *err)
+{
+	struct vm *earlier;
+
+	hold(&registry.lock);
+	if (find_exact(vm->name))
+		return error_set(err, EEXIST,
+				 "the name %s is taken; remove that VM or choose another",
+				 vm->name);
+	allocated(tsearch(vm->name, &registry.names, compare));
+	allocated(tsearch(vm->id, &registry.ids, compare));
+	vm->is_acquired = true;
+	vm->holder = operation_current();
+	vm_ref(vm);
+
+	TAILQ_FOREACH_REVERSE (earlier, &registry.vms, vm_queue, link)
+		if (earlier->created_ns <= vm->created_ns)
+			break;
+	if (earlier)
+		TAILQ_INSERT_AFTER(&registry.vms, earlier, vm, link);
 	else
-		TAILQ_INSERT_TAIL(&daemon->vms, vm, link);
+		TAILQ_INSERT_HEAD(&registry.vms, vm, link);
+	registry.count++;
+	return 0;
 }
 
-struct vm *registry_reserve(struct daemon *daemon, const char *name, struct error *err)
+int registry_add(struct vm *vm, struct error *err)
 {
-	auto_free struct vm *vm = malloc(sizeof(*vm));
-	if (!vm) {
-		error_format_errno(err, "making a VM");
-		return NULL;
-	}
-	*vm = (struct vm){
-		.created_ns = clock_ns(CLOCK_REALTIME),
-		.run = NEW_RUN,
-		.references = 1,
-		.acquired = true,
-	};
-
-	pthread_mutex_lock(&daemon->lock);
-	bool taken = name && find_exact(daemon, name);
-	if (!taken) {
-		do
-			random_hex(vm->id, sizeof(vm->id));
-		while (find_exact(daemon, vm->id));
-		(void)snprintf(vm->name, sizeof(vm->name), "%s", name ? name : vm->id);
-		insert(daemon, vm);
-	}
-	pthread_mutex_unlock(&daemon->lock);
-
-	if (taken) {
-		error_format(err, EEXIST, "the name %s is taken; remove that VM or choose another",
-			     name);
-		return NULL;
-	}
-	return take_ptr(vm);
+	if (jobs_open(vm, err) == 0 && insert(vm, err) == 0)
+		return 0;
+	jobs_close(vm);
+	return error_result(err);
 }
 
-void registry_adopt(struct daemon *daemon, struct vm *vm)
+void registry_remove(struct vm *vm)
 {
-	pthread_mutex_lock(&daemon->lock);
-	insert(daemon, vm);
-	vm->listed = true;
-	vm->announced = vm_state_name(vm->run.state);
-	pthread_mutex_unlock(&daemon->lock);
+	network_disconnect(vm);
+	jobs_close(vm);
+
+	pthread_mutex_lock(&registry.lock);
+	tdelete(vm->name, &registry.names, compare);
+	tdelete(vm->id, &registry.ids, compare);
+	TAILQ_REMOVE(&registry.vms, vm, link);
+	registry.count--;
+	pthread_mutex_unlock(&registry.lock);
+
+	vm_transition(vm, VM_REMOVED);
+	vm_unref(&vm);
 }
 
-struct vm *registry_find(struct daemon *daemon, const char *text, struct error *err)
+struct vm *registry_find(const char *text, struct error *err)
 {
-	struct vm *found = NULL, *vm;
+	hold(&registry.lock);
+	struct vm *found = find_exact(text), *vm;
 	size_t matches = 0;
+	if (found)
+		return vm_ref(found);
 
-	pthread_mutex_lock(&daemon->lock);
-	TAILQ_FOREACH (vm, &daemon->vms, link) {
-		if (vm->listed && strcmp(vm->name, text) == 0) {
-			found = vm;
-			matches = 1;
-			break;
-		}
-		if (vm->listed && text[0] && strncmp(vm->id, text, strlen(text)) == 0) {
+	TAILQ_FOREACH (vm, &registry.vms, link) {
+		if (text[0] && starts_with(vm->id, text)) {
 			found = vm;
 			matches++;
 		}
 	}
-	if (matches == 1)
-		found->references++;
-	pthread_mutex_unlock(&daemon->lock);
-
 	if (matches == 0)
 		error_format(err, ENOENT, "no such VM: %.100s; `vmctl ps -a` lists them", text);
 	else if (matches > 1)
 		error_format(err, EINVAL, "%s is ambiguous: it starts the ids of %zu VMs", text,
 			     matches);
-	return matches == 1 ? found : NULL;
+	return matches == 1 ? vm_ref(found) : NULL;
 }
 
-struct vm *vm_ref(struct vm *vm)
+void vm_list_free(struct vm_list *list)
 {
-	pthread_mutex_lock(&vm->daemon->lock);
-	vm->references++;
-	pthread_mutex_unlock(&vm->daemon->lock);
-	return vm;
+	while (list->count > 0)
+		vm_unref(&list->vms[--list->count]);
+	free((void *)take_ptr(list->vms));
 }
 
-void vm_unref(struct vm **pointer)
-{
-	struct vm *vm = take_ptr(*pointer);
-	if (!vm)
-		return;
-
-	pthread_mutex_lock(&vm->daemon->lock);
-	bool last = --vm->references == 0;
-	pthread_mutex_unlock(&vm->daemon->lock);
-	if (last) {
-		vm_clear(vm);
-		free(vm);
-	}
-}
-
-void registry_list(struct vm *const *vms, size_t count)
-{
-	pthread_mutex_lock(&vms[0]->daemon->lock);
-	for (size_t i = 0; i < count; i++)
-		vms[i]->listed = true;
-	pthread_mutex_unlock(&vms[0]->daemon->lock);
-	for (size_t i = 0; i < count; i++)
-		events_add(vms[i], "created", vms[i]->snapshot);
-}
-
-/* The caller's reference keeps the count above zero. */
-void registry_remove(struct vm *vm)
-{
-	network_disconnect(vm);
-	pthread_mutex_lock(&vm->daemon->lock);
-	if (vm->link.tqe_prev) {
-		TAILQ_REMOVE(&vm->daemon->vms, vm, link);
-		vm->link.tqe_prev = NULL;
-		vm->references--;
-	}
-	bool was_listed = vm->listed;
-	vm->listed = false;
-	pthread_mutex_unlock(&vm->daemon->lock);
-	if (was_listed)
-		events_add(vm, "removed", NULL);
-}
-
-static bool is_listed_with(const struct vm *vm, const char *key)
-{
-	return vm->listed && (!key || (vm->key && strcmp(vm->key, key) == 0));
-}
-
-size_t registry_count(struct daemon *daemon, const char *key)
-{
-	const struct vm *vm;
-	size_t count = 0;
-
-	pthread_mutex_lock(&daemon->lock);
-	TAILQ_FOREACH (vm, &daemon->vms, link)
-		count += is_listed_with(vm, key);
-	pthread_mutex_unlock(&daemon->lock);
-	return count;
-}
-
-json_t *registry_describe(struct daemon *daemon, const char *key)
+/* A NULL `key` or `stack` matches any. */
+static struct vm_list select_vms(const char *key, const char *stack)
 {
 	struct vm *vm;
-	size_t count = 0;
 
-	pthread_mutex_lock(&daemon->lock);
-	TAILQ_FOREACH (vm, &daemon->vms, link)
-		count++;
-	auto_free struct vm **chosen = calloc(count + 1, sizeof(struct vm *));
-	count = 0;
-	TAILQ_FOREACH (vm, &daemon->vms, link) {
-		if (chosen && is_listed_with(vm, key)) {
-			vm->references++;
-			chosen[count++] = vm;
-		}
+	hold(&registry.lock);
+	struct vm_list list = { 0, allocated(malloc((registry.count + 1) * sizeof(struct vm *))) };
+	TAILQ_FOREACH (vm, &registry.vms, link)
+		if ((!key || (vm->key && strcmp(vm->key, key) == 0)) &&
+		    (!stack || strcmp(vm->member.stack, stack) == 0))
+			list.vms[list.count++] = vm_ref(vm);
+	return list;
+}
+
+struct vm_list registry_all(void)
+{
+	return select_vms(NULL, NULL);
+}
+
+struct vm_list registry_with_key(const char *key)
+{
+	return key ? select_vms(key, NULL) : (struct vm_list){ 0 };
+}
+
+struct vm_list registry_in_stack(const char *stack)
+{
+	return select_vms(NULL, stack);
+}
+
+void registry_remember(json_t *description)
+{
+	hold(&registry.lock);
+	json_t **slot = &registry.remembered[registry.next_remembered++ % REMEMBERED];
+	json_decref(*slot);
+	*slot = description;
+}
+
+json_t *registry_recall(const char *id)
+{
+	hold(&registry.lock);
+	for (size_t i = 0; i < REMEMBERED; i++)
+		if (strcmp(json_text(registry.remembered[i], "id"), id) == 0)
+			return json_deep_copy(registry.remembered[i]);
+	return NULL;
+}
+
+struct vm *vm_acquire(struct vm *vm, const char *cancel_reason, struct error *err)
+{
+	hold(&vm->lock);
+	while (vm->is_acquired) {
+		if (cancel_reason && vm->holder)
+			operation_cancel(vm->holder, cancel_reason);
+		if (waiters_wait(&vm->waiters, &vm->lock, WAIT_UNLESS(operation_fd()), err) < 0)
+			return NULL;
 	}
-	pthread_mutex_unlock(&daemon->lock);
-
-	json_t *array = chosen ? json_array() : NULL;
-	for (size_t i = 0; i < count; i++) {
-		json_array_append_new(array, vm_describe(chosen[i]));
-		vm_unref(&chosen[i]);
+	if (vm->state == VM_REMOVED) {
+		error_format(err, ENOENT, "no such VM: %s has been removed", vm->name);
+		return NULL;
 	}
-	return array;
-}
-
-struct claim registry_claim(struct daemon *daemon, const char *key)
-{
-	if (!key)
-		return (struct claim){ 0 };
-
-	pthread_mutex_lock(&daemon->lock);
-	while (json_object_get(daemon->keys_in_use, key))
-		pthread_cond_wait(&daemon->changed, &daemon->lock);
-	json_object_set_nocheck(daemon->keys_in_use, key, json_true());
-	pthread_mutex_unlock(&daemon->lock);
-	return (struct claim){ daemon, key };
-}
-
-void claim_release(struct claim *claim)
-{
-	if (!claim->key)
-		return;
-
-	pthread_mutex_lock(&claim->daemon->lock);
-	json_object_del(claim->daemon->keys_in_use, claim->key);
-	pthread_cond_broadcast(&claim->daemon->changed);
-	pthread_mutex_unlock(&claim->daemon->lock);
-}
-
-int vm_acquire(struct vm *vm, struct error *err)
-{
-	struct daemon *daemon = vm->daemon;
-
-	pthread_mutex_lock(&daemon->lock);
-	while (vm->acquired)
-		pthread_cond_wait(&daemon->changed, &daemon->lock);
-	bool listed = vm->acquired = vm->listed;
-	pthread_mutex_unlock(&daemon->lock);
-
-	return listed ? 0 : error_set(err, ENOENT, "no such VM: %s has been removed", vm->name);
-}
-
-bool vm_try_acquire(struct vm *vm)
-{
-	pthread_mutex_lock(&vm->daemon->lock);
-	bool is_free = vm->listed && !vm->acquired;
-	vm->acquired |= is_free;
-	pthread_mutex_unlock(&vm->daemon->lock);
-	return is_free;
+	vm->is_acquired = true;
+	vm->holder = operation_current();
+	return vm_ref(vm);
 }
 
 void vm_release(struct vm **pointer)
 {
-	struct vm *vm = *pointer;
+	auto_vm struct vm *vm = take_ptr(*pointer);
 	if (!vm)
 		return;
-	if (!vm->listed)
+	if (vm->steady == VM_NEW)
 		registry_remove(vm);
-	events_note_state(vm);
+	else if (vm_state_is_passing(vm->state))
+		vm_transition(vm, vm->steady);
 
-	pthread_mutex_lock(&vm->daemon->lock);
-	vm->acquired = vm->starting = false;
-	pthread_cond_broadcast(&vm->daemon->changed);
-	pthread_mutex_unlock(&vm->daemon->lock);
-	vm_unref(pointer);
-}
-
-void vm_set_starting(struct vm *vm, bool starting)
-{
-	pthread_mutex_lock(&vm->daemon->lock);
-	vm->starting = starting;
-	pthread_cond_broadcast(&vm->daemon->changed);
-	pthread_mutex_unlock(&vm->daemon->lock);
-}
-
-void vm_await_visitors(struct vm *vm)
-{
-	pthread_mutex_lock(&vm->daemon->lock);
-	while (vm->visitors > 0)
-		pthread_cond_wait(&vm->daemon->changed, &vm->daemon->lock);
-	pthread_mutex_unlock(&vm->daemon->lock);
+	hold(&vm->lock);
+	vm->is_acquired = false;
+	vm->holder = NULL;
+	waiters_wake(&vm->waiters);
 }

@@ -1,55 +1,45 @@
-/* The daemon's VMs: their names, references to them, and who may change one. */
+/* The daemon's VMs: finding them, and acquiring one so that no other operation changes it. */
 #pragma once
 
 #include "daemon/vm/vm.h"
 
-/* Each of these returns a reference, or NULL. */
+/* Registers a VM from vm_new(), and acquires it. Fails with EEXIST if its name is taken. */
+int registry_add(struct vm *vm, struct error *err);
 
-/* Reserves an id and `name`, which may be NULL, for a VM that is acquired but not yet listed. */
-struct vm *registry_reserve(struct daemon *daemon, const char *name, struct error *err);
-
-/* By exact name, else by id, else by a unique prefix of an id. */
-struct vm *registry_find(struct daemon *daemon, const char *text, struct error *err);
-
-struct vm *vm_ref(struct vm *vm);
-void vm_unref(struct vm **pointer);
-#define auto_vm __attribute__((cleanup(vm_unref)))
-
-/* Takes over a VM that was read from the store. */
-void registry_adopt(struct daemon *daemon, struct vm *vm);
-
-/* Lists VMs, all at once. */
-void registry_list(struct vm *const *vms, size_t count);
-
-/* Frees the VM's name and its network. It lasts until its last reference goes. */
+/* Frees an acquired VM's name and network, and makes it VM_REMOVED. References stay valid. */
 void registry_remove(struct vm *vm);
 
-/* The descriptions of the listed VMs: those made with `key` if it is not NULL, or else all. */
-json_t *registry_describe(struct daemon *daemon, const char *key);
-size_t registry_count(struct daemon *daemon, const char *key);
+/* By exact name, else by id, else by a unique prefix of an id. Returns a reference, or NULL. */
+struct vm *registry_find(const char *text, struct error *err);
 
-struct claim {
-	struct daemon *daemon;
-	const char *key; /* The caller's, or NULL for no claim. */
+/* References to VMs, oldest first. */
+struct vm_list {
+	size_t count;
+	struct vm **vms;
 };
 
-/* Waits until nobody else is making anything with `key`. */
-struct claim registry_claim(struct daemon *daemon, const char *key);
-void claim_release(struct claim *claim);
-#define auto_claim __attribute__((cleanup(claim_release), unused))
+void vm_list_free(struct vm_list *list);
+#define auto_vm_list __attribute__((cleanup(vm_list_free)))
 
-/* Waits until nobody else is changing the VM. Fails if it has been removed by then. */
-int vm_acquire(struct vm *vm, struct error *err);
+/* Each of these includes the VMs that are still being made. A NULL key selects none. */
+struct vm_list registry_all(void);
+struct vm_list registry_with_key(const char *key);
+struct vm_list registry_in_stack(const char *stack);
 
-/* The same, if nobody is. */
-bool vm_try_acquire(struct vm *vm);
+/* The descriptions of the last few VMs that were removed as they ended, for a late vm.wait. */
+void registry_remember(json_t *description);
+json_t *registry_recall(const char *id);
 
-/* Releases the VM and drops the reference. One that was never listed is forgotten. */
+/*
+ * Acquires the VM for the current operation, and returns a new reference. Waits for an operation
+ * that has the VM, after cancelling it if `cancel_reason` is not NULL. Returns NULL if the VM has
+ * been removed, or the current operation is cancelled.
+ */
+struct vm *vm_acquire(struct vm *vm, const char *cancel_reason, struct error *err);
+
+/*
+ * Releases the VM and drops the reference. A VM that is still in a passing state falls back to its
+ * last steady one, or is removed if it has had none.
+ */
 void vm_release(struct vm **pointer);
 #define auto_acquired __attribute__((cleanup(vm_release)))
-
-/* Keeps execs waiting for an acquired VM, at the longest until it is released. */
-void vm_set_starting(struct vm *vm, bool starting);
-
-/* After that, waits for those that were under way. */
-void vm_await_visitors(struct vm *vm);

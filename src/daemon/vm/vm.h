@@ -1,145 +1,188 @@
 /*
- * A VM as the daemon knows it, in memory and in its vm.json.
+ * A VM as the daemon holds it in memory.
  *
- * A thread that holds a reference may read `id`, `name` and the other fixed fields. To change
- * anything it must have acquired the VM (registry.h), and must also hold daemon->lock while it
- * writes. So either of the two is enough for reading.
+ * An operation acquires a VM (registry.h) to change it, and may keep it across slow work. The VM's
+ * mutex is only ever held briefly, and never across I/O. The groups of fields below say which of
+ * the two a thread needs. docs/architecture.md has the order of all the locks.
  */
 #pragma once
 
+#include "base/name.h"
 #include "base/process.h"
-#include "daemon/host/daemon.h"
-#include "daemon/host/spec.h"
+#include "daemon/host/host.h"
+#include "daemon/host/operation.h"
+#include "daemon/host/waiters.h"
 #include "daemon/ram/working_set.h"
-#include "wire/vmm_protocol.h"
+#include "daemon/vm/state.h"
 
 #define VM_ID_SIZE 13
+#define STACK_MAX_MEMBERS 250
 
 #define FILE_RECORD "vm.json"
 #define FILE_LOG "log"
 #define FILE_EXIT "exit"
-#define FILE_CONTROL "vmm.sock"
-#define FILE_DOOMED "doomed" /* Its removal has begun, and the next daemon would finish it. */
+#define FILE_DOOMED                                                                                \
+	"doomed" /* The VM's removal has begun, and the next daemon would finish it.               \
+		  */
 
-enum vm_state {
-	VM_RUNNING,
-	VM_PAUSED,
-	VM_HIBERNATED,
-	VM_STOPPED,
-	VM_FAILED,
+/* With a family's id, the `key` of the VMs that its guests have asked for. */
+#define GUEST_KEY_PREFIX "guest "
+
+/* The request that a restored guest's agent must get before any other. */
+enum greeting {
+	GREETING_NONE,
+	GREETING_CLONED, /* Gives the guest an identity of its own. */
+	GREETING_WOKEN,	 /* Sets the guest's clock, and keeps its identity. */
 };
 
-/* All that a start or a rollback replaces. */
+/* A VM's VMM, or how the last one ended. A boot, a wake or a rollback replaces all of it. */
 struct vm_run {
-	enum vm_state state;
 	struct process vmm;
 	enum ram_mode ram;
 	uint64_t ram_address;
-	bool awaits_identity; /* A clone whose agent has not been told so yet. */
-	bool only_woke;	      /* With that: it is no clone, and is only to be told the time. */
-	bool was_paused;      /* Before it hibernated. */
-	bool awaits_room;     /* If it is paused: that is for a full store. */
+	enum greeting greeting;
 	bool stop_requested;
 	int exit_code; /* Or -1. */
 	char error[256];
 };
 
-#define NEW_RUN                                                                                    \
-	((struct vm_run){ .state = VM_PAUSED, .vmm = NO_PROCESS, .ram = RAM_OWN, .exit_code = -1 })
+#define NEW_RUN ((struct vm_run){ .vmm = NO_PROCESS, .ram = RAM_OWN, .exit_code = -1 })
 
 struct member {
 	char stack[NAME_SIZE]; /* Empty if the VM is in none. */
 	char service[NAME_SIZE];
-	json_t *aliases; /* More names for it, or NULL. */
+	json_t *aliases; /* More names for the service, or NULL. */
 	unsigned index;	 /* From 1. */
 };
 
-enum health_status {
-	HEALTH_STARTING,
-	HEALTH_HEALTHY,
-	HEALTH_UNHEALTHY
-};
-
 struct health {
-	enum health_status status;
+	enum health_status {
+		HEALTH_STARTING,
+		HEALTH_HEALTHY,
+		HEALTH_UNHEALTHY
+	} status;
 	unsigned failures; /* In a row. */
 	char output[1024]; /* Of the last check. */
 };
 
+/* Times here and below are now_ns() times, and 0 for none. */
 struct restarts {
 	uint32_t count;
-	uint64_t due; /* A now_ns() time, or 0. */
-	uint64_t last_at;
-	uint64_t delay_ns;
+	uint64_t due, last_at, delay_ns;
+};
+
+/* When the health checks of one VMM began, last counted a failure, and are next due. */
+struct check_times {
+	unsigned vmm_serial;
+	uint64_t began, counted, due;
+};
+
+/* The last sample of a VM's activity, and since when the samples have shown none. */
+struct idle_sample {
+	uint64_t at, cpu_ns, activity;
+	unsigned vmm_serial;
+	bool is_quiet; /* The guest was running, and had no client. */
+	uint64_t idle_since, retry_at;
+};
+
+/* For the agent's request that carries a guest's forks: the delay before it is opened again. */
+struct fork_retries {
+	unsigned vmm_serial;
+	uint64_t delay_ns, quiet_until;
+};
+
+/* A VM's background work: see job.h. */
+enum job_kind {
+	JOB_EXIT,
+	JOB_SYNC,
+	JOB_WAKE,
+	JOB_IDLE,
+	JOB_HEALTH,
+	JOB_RESTART,
+	JOB_SPACE,
+	JOB_GUEST_FORK,
+	JOB_KINDS
+};
+
+struct job {
+	struct vm *vm;
+	uint64_t due;
+	bool is_running;
 };
 
 struct vm {
-	struct daemon *daemon;
+	/* Constant once the VM is in the registry. */
 	char id[VM_ID_SIZE];
 	char name[NAME_SIZE];
 	char parent[VM_ID_SIZE]; /* This and the next may be empty. */
 	char snapshot[NAME_SIZE];
 	uint32_t index; /* Among the children of one fork, from 1. */
 	uint64_t created_ns;
-	char *key; /* The method and idempotency key that made it, guest_fork.c's own, or NULL. */
+	char *key; /* The method and the idempotency key that made the VM, or NULL. */
 	bool auto_remove;
 	struct member member;
-	/* While this directory is in tmp/, the fork that made the VM is not complete. */
-	char commits_with[17];
 
+	/* Written with the VM acquired and the mutex held, so either is enough for reading. */
+	enum vm_state state;
+	enum vm_state steady; /* The last state that was steady, which is what clients see. */
 	struct spec spec;
 	struct vm_run run;
+	unsigned vmm_serial; /* Changes whenever run.vmm does. */
 	struct restarts restarts;
 	struct network *network; /* Or NULL. */
 	uint32_t address;	 /* That of its network, or of its last one, or 0. */
 
-	/* Under daemon->lock alone. */
+	/* Only with the VM acquired. */
+	enum vm_state recorded; /* The state in vm.json, or VM_NEW if that file is out of date. */
+	char commits_with[17];	/* While tmp/ has this name, the VM's fork is not complete. */
+	struct watch vmm_watch;
+
+	/* Only with the mutex held. */
+	pthread_mutex_t lock;
+	struct waiters waiters;
+	bool is_acquired;
+	struct operation *holder; /* NULL while the daemon starts or exits. */
+	unsigned visitors;	  /* See visit.h. */
 	struct working_set working_set;
 	struct health health;
-	TAILQ_ENTRY(vm) link;
-	unsigned references;
-	bool listed; /* False while it is being made, and once it is removed. */
-	bool acquired;
-	/* Whoever acquired it is making it ready, or saving it: others must not reach the guest. */
-	bool starting;
-	unsigned visitors; /* Calls that are reaching the guest without having acquired the VM. */
-	bool has_idle_watcher;
-	const char *announced; /* The state of its last event, or NULL. */
-	bool is_doomed;	       /* It is being killed to be removed, which is no failure. */
+	struct check_times checks;
+	struct job jobs[JOB_KINDS];
+	struct watch timer;
+
+	struct idle_sample idle;	  /* Only for JOB_IDLE. */
+	struct fork_retries fork_retries; /* Only for JOB_GUEST_FORK. */
+	TAILQ_ENTRY(vm) link;		  /* Under the registry's mutex. */
+	unsigned references;		  /* Atomic. */
 };
 
-const char *vm_state_name(enum vm_state state);
+/* Returns a reference to a VM that is starting, and has an id. `name` and `key` may be NULL. */
+struct vm *vm_new(const char *name, const char *key);
 
-/* Whether it has a VMM. */
+struct vm *vm_ref(struct vm *vm);
+void vm_unref(struct vm **pointer);
+#define auto_vm __attribute__((cleanup(vm_unref)))
+
+#define vm_log(vm, ...) daemon_log_about((vm)->id, (vm)->name, __VA_ARGS__)
+
 static inline bool vm_is_live(const struct vm *vm)
 {
-	return vm->run.state == VM_RUNNING || vm->run.state == VM_PAUSED;
+	return vm_state_is_live(vm->steady);
+}
+
+static inline bool vm_is_hibernated(const struct vm *vm)
+{
+	return vm_state_is_hibernated(vm->steady);
 }
 
 static inline bool vm_has_ended(const struct vm *vm)
 {
-	return vm->run.state == VM_STOPPED || vm->run.state == VM_FAILED;
+	return vm_state_has_ended(vm->steady);
 }
 
-static inline bool vm_awaits_room(const struct vm *vm)
-{
-	return vm->run.state == VM_PAUSED && vm->run.awaits_room;
-}
-
-static inline bool vm_is_paused_by_user(const struct vm *vm)
-{
-	return vm->run.state == VM_PAUSED && !vm->run.awaits_room;
-}
-
-/* Whether its guest runs, and is nobody else's copy any more. */
+/* Whether the guest is running, and its agent can take any request. */
 static inline bool vm_is_ready(const struct vm *vm)
 {
-	return vm->run.state == VM_RUNNING && !vm->run.awaits_identity;
-}
-
-static inline bool vm_has_vmm(const struct vm *vm, const struct process *vmm)
-{
-	return vm->run.vmm.pid == vmm->pid && strcmp(vm->run.vmm.birth, vmm->birth) == 0;
+	return vm->state == VM_RUNNING && !vm->run.greeting;
 }
 
 static inline const char *ram_mode_name(enum ram_mode mode)
@@ -147,43 +190,25 @@ static inline const char *ram_mode_name(enum ram_mode mode)
 	return mode == RAM_OWN ? "own" : "borrowed";
 }
 
+const char *health_name(enum health_status status);
+
 int vm_open_dir(const struct vm *vm, struct error *err);
 
-/*
- * The same, from the now_ns() time `not_before`, once it is ready and nobody is changing it. Fails
- * with EHOSTDOWN once `vmm` is no longer its VMM.
- */
-int vm_open_dir_when_ready(struct vm *vm, const struct process *vmm, uint64_t not_before,
-			   struct error *err);
-
-/* Returns a connection to its VMM. */
+/* Returns a connection to the VM's VMM. */
 int vm_connect(const struct vm *vm, struct error *err);
 
 /* Removes every file of RAM from a VM's directory, and first any state that goes with it. */
 void vm_remove_ram(int dir);
 
-/* Sets vm->run, and wakes those who wait for a change. */
-void vm_set_run(struct vm *vm, const struct vm_run *run);
-
-/* A copy, because it is learned in the background. */
-struct working_set vm_working_set(const struct vm *vm);
-
-/* Exchanges vm->spec with *spec. */
-void vm_swap_spec(struct vm *vm, struct spec *spec);
-
-/* Writes the vm.json that the VM would have with `spec` and `run`. */
-int vm_write_record(struct vm *vm, const struct spec *spec, const struct vm_run *run, int dir,
-		    struct error *err);
-int vm_save(struct vm *vm, struct error *err);
-
-/* Fills a zeroed VM from its vm.json, and finds its VMM if that still runs. */
-int vm_load(struct vm *vm, int dir, struct error *err);
-
-/* Frees what it holds. */
-void vm_clear(struct vm *vm);
-
 /* The last lines of the log in `dir`, as a JSON string. */
 json_t *vm_log_tail(int dir);
 
-/* As docs/socket.yaml describes it. */
-json_t *vm_describe(struct vm *vm);
+/* Waits until `is_done`, called under the mutex, holds. Returns as waiters_wait() does. */
+int vm_await(struct vm *vm, bool (*is_done)(const struct vm *vm), struct wait wait,
+	     struct error *err);
+
+/* These take the mutex, and so need no acquiring. */
+enum vm_state vm_steady_state(struct vm *vm);
+struct working_set vm_working_set(struct vm *vm);
+struct health vm_health(struct vm *vm);
+void vm_reset_health(struct vm *vm);

@@ -6,8 +6,11 @@
 
 #include "daemon/vm/vm.h"
 
-/* For an acquired VM that is about to be removed. */
-int volumes_keep(const struct vm *vm, struct error *err);
+/* Whether the VM has such a disk. */
+bool volumes_are_named(const struct vm *vm);
+
+/* Moves the disk, if the VM has one, out of its directory `dir`, which is about to be removed. */
+int volumes_keep(const struct vm *vm, int dir, struct error *err);
 
 /*
  * Links the disk that was kept for the VM's service as `name` in `dir`, and returns whether there
@@ -16,8 +19,8 @@ int volumes_keep(const struct vm *vm, struct error *err);
 int volumes_lend(const struct vm *vm, int dir, const char *name, struct error *err);
 void volumes_forget(const struct vm *vm);
 
-bool volumes_are_kept(const struct store *store, const char *stack);
-int volumes_remove(const struct store *store, const char *stack, struct error *err);
+bool volumes_are_kept(const char *stack);
+int volumes_remove(const char *stack, struct error *err);
 
-/* Appends each stack's name to `removed`. */
-int volumes_remove_all(const struct store *store, json_t *removed, struct error *err);
+/* Removes every kept disk, and appends each stack's name to `removed`. */
+int volumes_remove_all(json_t *removed, struct error *err);

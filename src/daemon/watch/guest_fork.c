@@ -1,44 +1,29 @@
-#include "daemon/watch/guest_fork.h"
-
+/*
+ * Forks that a guest asks for. For a VM with allow_fork, this job holds an AGENT_SERVE_FORKS
+ * request open. Every VM that the guests of one family make has the same key, which is how they are
+ * counted.
+ */
 #include <poll.h>
-#include <string.h>
 
 #include "base/io.h"
-#include "daemon/api/call.h"
-#include "daemon/host/vmm_client.h"
-#include "daemon/vm/agent_client.h"
-
-/*
- * With the family's id, the `key` of the VMs that its guests make. Their records therefore are the
- * family's account, and holding the key is the lock on it. A client's keys start with a method.
- */
-#define KEY_PREFIX "guest "
+#include "daemon/ops/lifecycle.h"
+#include "daemon/ops/ops.h"
+#include "daemon/vm/counters.h"
+#include "daemon/vm/visit.h"
+#include "daemon/watch/watchers.h"
 
 /* The guest is untrusted: these bound how long it holds its VM, and the work that it causes. */
 #define REPLY_TIMEOUT_S 30
-#define SETBACK_PAUSE_MS 100
-#define MAX_RETRY_PAUSE_MS 60000
-#define LOG_INTERVAL_S 60
+#define FIRST_DELAY_NS (100 * NS_PER_MS)
+#define MAX_DELAY_NS (60 * NS_PER_S)
+#define LOG_INTERVAL_NS (60 * NS_PER_S)
 
-struct server {
-	struct vm *vm;
-	struct process vmm; /* Only as a name: the pidfd is the VM's. */
-	char key[sizeof(KEY_PREFIX) + VM_ID_SIZE];
-	uint64_t quiet_until;
-	int retry_pause_ms;
-};
-
-bool guest_fork_made(const struct vm *vm)
+static void complain(struct vm *vm, const struct error *err)
 {
-	return vm->key && strncmp(vm->key, KEY_PREFIX, strlen(KEY_PREFIX)) == 0;
-}
-
-static void complain(struct server *server, const struct error *err)
-{
-	if (now_ns() < server->quiet_until)
+	if (now_ns() < vm->fork_retries.quiet_until)
 		return;
-	server->quiet_until = now_ns() + LOG_INTERVAL_S * NS_PER_S;
-	vm_log(server->vm, "cannot fork itself: %.500s", err->message);
+	vm->fork_retries.quiet_until = now_ns() + LOG_INTERVAL_NS;
+	vm_log(vm, "cannot fork itself: %.500s", err->message);
 }
 
 /* Sends a frame, and receives the agent's AGENT_OK. */
@@ -50,38 +35,25 @@ static int exchange(int stream, uint32_t type, const char *text, struct frame *r
 	return agent_receive(stream, REPLY_TIMEOUT_S, reply, NULL, err);
 }
 
-static int check_budget(const struct server *server, uint32_t count, struct error *err)
-{
-	size_t allowed = server->vm->spec.allow_fork;
-	size_t made = registry_count(server->vm->daemon, server->key);
-
-	if (made + count <= allowed)
-		return 0;
-	return error_set(err, EDQUOT,
-			 "cannot make %u more: --allow-fork lets this family of VMs make %zu, and "
-			 "it has %zu; remove some on the host with `vmctl rm`",
-			 count, allowed, made);
-}
-
 /* The daemon's own errors name paths and other things that are not the guest's to know. */
-static int fork_for_guest(struct server *server, uint32_t count, struct error *err)
+static int fork_for_guest(struct vm *vm, uint32_t count, struct error *err)
 {
-	auto_json json_t *params = json_pack("{sI}", "count", (json_int_t)count);
-	struct call call = {
-		.daemon = server->vm->daemon,
-		.socket = -1,
-		.params = params,
-		.key = server->key,
-		.result_fd = -1,
-	};
-	int result = params ? fork_acquired(&call, server->vm, err)
-			    : error_set(err, ENOMEM, "out of memory");
-	json_decref(call.result);
-	json_decref(call.warnings);
-	if (result == 0)
-		return 0;
+	char key[sizeof(GUEST_KEY_PREFIX) + VM_ID_SIZE];
+	(void)snprintf(key, sizeof(key), GUEST_KEY_PREFIX "%s", vm->spec.family);
 
-	complain(server, err);
+	/* The agent's protocol forbids any other clone of the VM until AGENT_FORK_END. */
+	struct fork_options options = {
+		.count = count, .key = key, .key_limit = vm->spec.allow_fork, .keeps_parent = true
+	};
+	struct fork_result result = { 0 };
+	if (op_fork(&vm, &options, &result, err) == 0) {
+		counters_add_phases("fork", &result.phases);
+		return 0;
+	}
+	if (err->code == EUSERS)
+		return error_result(err);
+
+	complain(vm, err);
 	if (err->code == ENOMEM || err->code == ENOSPC)
 		return error_set(err, ENOSPC,
 				 "the host has no room for %u more: ask for fewer, or remove VMs",
@@ -90,8 +62,15 @@ static int fork_for_guest(struct server *server, uint32_t count, struct error *e
 }
 
 /* Returns whether it forked, or fails if the stream is of no more use. */
-static int grant(struct server *server, int stream, struct error *err)
+static int grant(struct vm *found, int stream, struct error *err)
 {
+	/* If the daemon is stopping, this lasts until its exit, and the next one is asked again. */
+	auto_operation struct operation operation = { "vm.fork" };
+	operation_begin_background(&operation);
+	auto_acquired struct vm *vm = lifecycle_acquire(found, err);
+	if (!vm || vm->vmm_serial != vm->fork_retries.vmm_serial || !vm_is_ready(vm))
+		return error_set(err, EHOSTDOWN, "it is no longer running");
+
 	auto_frame struct frame reply = { 0 };
 	uint32_t count = UINT32_MAX;
 	if (exchange(stream, AGENT_FORK_BEGIN, "", &reply, err) < 0)
@@ -104,97 +83,61 @@ static int grant(struct server *server, int stream, struct error *err)
 		return false;
 
 	struct error refusal;
-	bool forked = check_budget(server, count, &refusal) == 0 &&
-		      fork_for_guest(server, count, &refusal) == 0;
+	bool forked = fork_for_guest(vm, count, &refusal) == 0;
 	if (exchange(stream, AGENT_FORK_END, forked ? "" : refusal.message, &reply, err) < 0)
 		return error_result(err);
-	server->retry_pause_ms = SETBACK_PAUSE_MS;
+	vm->fork_retries.delay_ns = FIRST_DELAY_NS;
 	return forked;
 }
 
-static int acquire_and_grant(struct server *server, int stream, struct error *err)
-{
-	struct daemon *daemon = server->vm->daemon;
-	auto_acquired struct vm *vm = vm_ref(server->vm);
-	if (call_acquire_found(&vm, err) < 0 || !vm_has_vmm(vm, &server->vmm) || !vm_is_ready(vm))
-		return error_set(err, EHOSTDOWN, "it is no longer running");
-
-	/* After the VM, so that one which is busy does not hold up its relatives. */
-	auto_claim struct claim claim = registry_claim(daemon, server->key);
-	return grant(server, stream, err);
-}
-
-static int serve_request(struct server *server, int stream, struct error *err)
+/* Returns only on failure. The guest may be paused at any time, so these waits have no deadline. */
+static int serve(struct vm *vm, int stream, struct error *err)
 {
 	auto_frame struct frame wish = { 0 };
-	if (frame_receive(stream, &wish, AGENT_MAX_PAYLOAD, NO_DEADLINE, err) < 0)
-		return error_result(err);
-	if (wish.type != AGENT_FORK_WANTED)
-		return error_set(err, EPROTO, "its agent sent a message of type %u", wish.type);
-
-	/* If the daemon is stopping, this lasts until its exit, and the next one is asked again. */
-	pthread_rwlock_t *exit_gate = &server->vm->daemon->exit_gate;
-	pthread_rwlock_rdlock(exit_gate);
-	int result = acquire_and_grant(server, stream, err);
-	pthread_rwlock_unlock(exit_gate);
-	return result;
-}
-
-/* Returns only on failure. The guest may be paused at any time, so an answer has no deadline. */
-static int serve_stream(struct server *server, int dir, struct error *err)
-{
-	auto_frame struct frame request = frame_request(AGENT_SERVE_FORKS);
-	auto_fd int vmm = vmm_connect(dir, err);
-	auto_fd int stream = vmm < 0 ? vmm : agent_send_in_background(vmm, &request, err);
-	close_fd(&vmm);
-	if (stream < 0)
-		return stream;
 
 	wait_for(stream, POLLIN, NO_DEADLINE);
 	int result = agent_await(stream, REPLY_TIMEOUT_S, NULL, err);
-	while (result >= 0)
-		if ((result = serve_request(server, stream, err)) == false)
-			poll(NULL, 0, SETBACK_PAUSE_MS);
-	return result;
-}
-
-static void *serve(void *argument)
-{
-	auto_free struct server *server = argument;
-	struct error err;
-
-	for (;;) {
-		auto_fd int dir = vm_open_dir_when_ready(server->vm, &server->vmm, 0, &err);
-		if (dir < 0 && err.code == EHOSTDOWN)
-			break;
-		if (dir >= 0)
-			serve_stream(server, dir, &err);
-		if (err.code != EHOSTDOWN && err.code != ECONNRESET)
-			complain(server, &err);
-		poll(NULL, 0, server->retry_pause_ms);
-		server->retry_pause_ms = MIN(2 * server->retry_pause_ms, MAX_RETRY_PAUSE_MS);
+	while (result >= 0 &&
+	       frame_receive(stream, &wish, AGENT_MAX_PAYLOAD, NO_DEADLINE, err) == 0) {
+		if (wish.type != AGENT_FORK_WANTED)
+			return error_set(err, EPROTO, "its agent sent a message of type %u",
+					 wish.type);
+		result = grant(vm, stream, err);
+		if (result == false)
+			poll(NULL, 0, FIRST_DELAY_NS / NS_PER_MS);
 	}
-	vm_unref(&server->vm);
-	return NULL;
+	return error_result(err);
 }
 
-void guest_fork_serve(struct vm *vm)
+static void run(struct vm *vm)
 {
-	if (vm->spec.allow_fork == 0 || !vm->spec.agent)
-		return;
-
 	struct error err;
-	struct server *server = malloc(sizeof(*server));
-	if (!server) {
-		vm_log(vm, "cannot fork itself: out of memory");
-		return;
-	}
-	*server = (struct server){ vm_ref(vm), vm->run.vmm, .retry_pause_ms = SETBACK_PAUSE_MS };
-	(void)snprintf(server->key, sizeof(server->key), KEY_PREFIX "%s", vm->spec.family);
-	if (thread_start(serve, server, &err) == 0)
-		return;
+	struct fork_retries *retries = &vm->fork_retries;
+	auto_visit struct visit visit = NO_VISIT;
 
-	complain(server, &err);
-	vm_unref(&server->vm);
-	free(server);
+	visit_begin(&visit, vm, -1, &err);
+	if (!visit_is_ready(&visit) || !visit.spec.allow_fork || !visit.spec.agent)
+		return;
+	if (!retries->delay_ns || retries->vmm_serial != visit.vmm_serial)
+		*retries = (struct fork_retries){ visit.vmm_serial, FIRST_DELAY_NS };
+
+	auto_frame struct frame request = frame_request(AGENT_SERVE_FORKS);
+	auto_fd int stream =
+		visit.vmm < 0 ? -1 : agent_send_in_background(visit.vmm, &request, &err);
+	visit_end(&visit);
+	if (stream >= 0)
+		serve(vm, stream, &err);
+	if (err.code != EHOSTDOWN && err.code != ECONNRESET && err.code != ECANCELED)
+		complain(vm, &err);
+
+	job_schedule(vm, JOB_GUEST_FORK, now_ns() + retries->delay_ns);
+	retries->delay_ns = MIN(2 * retries->delay_ns, MAX_DELAY_NS);
 }
+
+static void changed(struct vm *vm)
+{
+	if (vm_is_ready(vm) && vm->spec.allow_fork && vm->spec.agent)
+		job_schedule(vm, JOB_GUEST_FORK, now_ns());
+}
+
+const struct watcher guest_fork_watcher = { run, changed };

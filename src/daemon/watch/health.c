@@ -1,36 +1,12 @@
-#include "daemon/watch/health.h"
-
-#include "base/io.h"
-#include "daemon/host/vmm_client.h"
+/* Runs a VM's health check in its guest, at intervals, for as long as the guest is running. */
 #include "daemon/vm/agent_client.h"
 #include "daemon/vm/events.h"
-#include "daemon/vm/registry.h"
+#include "daemon/vm/visit.h"
+#include "daemon/watch/watchers.h"
 
 /* Beyond the check's own timeout, which the agent enforces. */
 #define AGENT_DELAY_NS (30 * NS_PER_S)
 #define MIN_EARLY_GAP_NS (100 * NS_PER_MS)
-#define HANG_UP_CHECK_S 10
-
-struct checker {
-	struct vm *vm;
-	struct process vmm; /* Only as a name: the pidfd is the VM's. */
-	struct spec spec;
-};
-
-struct health health_get(const struct vm *vm)
-{
-	pthread_mutex_lock(&vm->daemon->lock);
-	struct health health = vm->health;
-	pthread_mutex_unlock(&vm->daemon->lock);
-	return health;
-}
-
-void health_set(struct vm *vm, const struct health *health)
-{
-	pthread_mutex_lock(&vm->daemon->lock);
-	vm->health = *health;
-	pthread_mutex_unlock(&vm->daemon->lock);
-}
 
 /* Keeps the start of the output. Returns whether the command succeeded. */
 static int await_exit(int stream, uint64_t deadline, struct health *health, struct error *err)
@@ -57,145 +33,111 @@ static int await_exit(int stream, uint64_t deadline, struct health *health, stru
 	return error_set(err, ETIMEDOUT, "the check did not end");
 }
 
-static bool check(const struct spec *spec, int dir, struct health *health)
+/* Ends the visit once the agent has the request, because a check does not keep a VM awake. */
+static bool check(struct visit *visit, const struct spec *spec, struct health *health,
+		  struct error *err)
 {
-	struct error err;
-	auto_json json_t *options =
-		json_pack("{sI}", "timeout_ms", (json_int_t)(spec->health.timeout_ns / NS_PER_MS));
+	struct exec_options options = { .timeout_ms = spec->health.timeout_ns / NS_PER_MS };
 	auto_frame struct frame request = agent_exec(spec, spec->health.command, options);
-	memset(health->output, 0, sizeof(health->output));
+	auto_fd int stream =
+		visit->vmm < 0 ? -1 : agent_send_in_background(visit->vmm, &request, err);
+	visit_end(visit);
 
-	auto_fd int vmm = vmm_connect(dir, &err);
-	auto_fd int stream = vmm < 0 ? vmm : agent_send_in_background(vmm, &request, &err);
-	close_fd(&vmm);
+	memset(health->output, 0, sizeof(health->output));
 	int result =
-		stream < 0 ? stream : agent_await(stream, AGENT_DELAY_NS / NS_PER_S, NULL, &err);
+		stream < 0 ? stream : agent_await(stream, AGENT_DELAY_NS / NS_PER_S, NULL, err);
 	if (result == 0)
 		result = await_exit(stream, now_ns() + spec->health.timeout_ns + AGENT_DELAY_NS,
-				    health, &err);
+				    health, err);
 	if (result < 0)
-		(void)snprintf(health->output, sizeof(health->output), "%.500s", err.message);
+		(void)snprintf(health->output, sizeof(health->output), "%.500s", err->message);
 	return result > 0;
-}
-
-/* A check that was cut short by a pause or by the VMM's end says nothing. Under the lock. */
-static bool can_judge(const struct checker *checker)
-{
-	const struct vm *vm = checker->vm;
-	return vm_has_vmm(vm, &checker->vmm) && vm->run.state == VM_RUNNING && !vm->starting &&
-	       !vm->run.stop_requested && !process_has_exited(&vm->run.vmm);
-}
-
-static void publish(const struct checker *checker, const struct health *health)
-{
-	struct vm *vm = checker->vm;
-
-	pthread_mutex_lock(&vm->daemon->lock);
-	bool is_news = can_judge(checker) && health->status != vm->health.status;
-	if (can_judge(checker))
-		vm->health = *health;
-	if (is_news)
-		pthread_cond_broadcast(&vm->daemon->changed);
-	pthread_mutex_unlock(&vm->daemon->lock);
-	if (is_news && health->status != HEALTH_STARTING)
-		events_add(vm, health->status == HEALTH_HEALTHY ? "healthy" : "unhealthy", NULL);
 }
 
 /*
  * Failures count as in Docker: one for each interval, and none in the start period. But until a VM
- * is first healthy it is asked more often than that, for at most half the time.
+ * is first healthy it is checked more often than that, for at most half the time.
  */
-static void *watch(void *argument)
+static void judge(const struct health_check *settings, bool passed, uint64_t start,
+		  struct health *health, struct check_times *times)
 {
-	auto_free struct checker *checker = argument;
-	const struct health_check *settings = &checker->spec.health;
-	uint64_t began = now_ns(), counted = began, due = began;
-	struct error err;
+	uint64_t end = now_ns(), gap = settings->interval_ns;
 
-	if (health_get(checker->vm).status != HEALTH_STARTING)
-		due += settings->interval_ns;
-	for (;;) {
-		auto_fd int dir = vm_open_dir_when_ready(checker->vm, &checker->vmm, due, &err);
-		if (dir < 0 && err.code == EHOSTDOWN)
-			break;
-
-		uint64_t start = now_ns();
-		struct health health = health_get(checker->vm);
-		bool is_starting = health.status == HEALTH_STARTING;
-		if (check(&checker->spec, dir, &health)) {
-			health.status = HEALTH_HEALTHY;
-			health.failures = 0;
-		} else if (!is_starting || (start >= began + settings->start_period_ns &&
-					    start >= counted + settings->interval_ns)) {
-			counted = now_ns();
-			if (++health.failures >= settings->retries)
-				health.status = HEALTH_UNHEALTHY;
-		}
-		publish(checker, &health);
-
-		uint64_t end = now_ns(), gap = settings->interval_ns;
-		if (health.status == HEALTH_STARTING)
-			gap = MIN(gap, settings->start_interval_ns
-					       ? settings->start_interval_ns
-					       : MAX(MAX(end - start, (end - began) / 8),
-						     MIN_EARLY_GAP_NS));
-		due = end + gap;
+	if (passed) {
+		health->status = HEALTH_HEALTHY;
+		health->failures = 0;
+	} else if (health->status != HEALTH_STARTING ||
+		   (start >= times->began + settings->start_period_ns &&
+		    start >= times->counted + settings->interval_ns)) {
+		times->counted = end;
+		if (++health->failures >= settings->retries)
+			health->status = HEALTH_UNHEALTHY;
 	}
-	spec_free(&checker->spec);
-	vm_unref(&checker->vm);
-	return NULL;
+	if (health->status == HEALTH_STARTING)
+		gap = MIN(gap, settings->start_interval_ns
+				       ?: MAX(MAX(end - start, (end - times->began) / 8),
+					      MIN_EARLY_GAP_NS));
+	times->due = end + gap;
 }
 
-void health_watch(struct vm *vm)
+/* Returns whether the status has changed. A check that a pause or an exit cut short says nothing.
+ */
+static bool publish(struct vm *vm, const struct health *health, struct check_times times)
+{
+	hold(&vm->lock);
+	if (vm->vmm_serial != times.vmm_serial)
+		return false;
+	vm->checks = times;
+	if (vm->state != VM_RUNNING || process_has_exited(&vm->run.vmm))
+		return false;
+
+	bool is_news = health->status != vm->health.status;
+	vm->health = *health;
+	if (is_news)
+		waiters_wake(&vm->waiters);
+	return is_news;
+}
+
+/* Starts a new schedule if the VM has a new VMM. */
+static struct check_times current_times(struct vm *vm)
+{
+	uint64_t now = now_ns();
+
+	hold(&vm->lock);
+	if (!vm->checks.due || vm->checks.vmm_serial != vm->vmm_serial)
+		vm->checks = (struct check_times){ vm->vmm_serial, now, now,
+						   now + (vm->health.status == HEALTH_STARTING
+								  ? 0
+								  : vm->spec.health.interval_ns) };
+	return vm->checks;
+}
+
+static void run(struct vm *vm)
 {
 	struct error err;
-	if (!vm->spec.health.command)
+	auto_visit struct visit visit = NO_VISIT;
+
+	/* A failure to connect counts as a failed check. */
+	visit_begin(&visit, vm, -1, &err);
+	if (!visit_is_ready(&visit) || !visit.spec.health.command)
 		return;
 
-	struct checker *checker = malloc(sizeof(*checker));
-	if (checker) {
-		*checker = (struct checker){ vm_ref(vm), vm->run.vmm, spec_share(&vm->spec) };
-		if (thread_start(watch, checker, &err) == 0)
-			return;
-		spec_free(&checker->spec);
-		vm_unref(&checker->vm);
-		free(checker);
+	auto_spec struct spec spec = spec_share(&visit.spec);
+	struct check_times times = current_times(vm);
+	struct health health = vm_health(vm);
+	uint64_t start = now_ns();
+	if (start >= times.due && times.vmm_serial == visit.vmm_serial) {
+		judge(&spec.health, check(&visit, &spec, &health, &err), start, &health, &times);
+		if (publish(vm, &health, times))
+			events_add(vm, health_name(health.status), NULL, -1);
 	}
-	vm_log(vm, "has no health check: out of memory or threads");
+	job_schedule(vm, JOB_HEALTH, times.due);
 }
 
-static int explain_end(struct vm *vm, struct error *err)
+static void changed(struct vm *vm)
 {
-	struct error ignored;
-	auto_json json_t *description = vm_describe(vm);
-	auto_fd int dir = vm_open_dir(vm, &ignored);
-	auto_json json_t *tail = vm_log_tail(dir);
-	const json_t *exit_code = json_object_get(description, "exit_code");
-
-	char how[32] = "stopped";
-	if (json_is_integer(exit_code))
-		(void)snprintf(how, sizeof(how), "exited with %lld", json_integer_value(exit_code));
-	return error_set(err, EHOSTDOWN, "%s %s before it was healthy\n%s", vm->name, how,
-			 json_string_value(tail));
+	if (vm_is_ready(vm) && vm->spec.health.command)
+		job_schedule(vm, JOB_HEALTH, current_times(vm).due);
 }
 
-int health_await(struct vm *vm, int client, struct error *err)
-{
-	struct daemon *daemon = vm->daemon;
-
-	pthread_mutex_lock(&daemon->lock);
-	while (vm->spec.health.command && !vm_has_ended(vm) &&
-	       vm->health.status == HEALTH_STARTING && wait_for(client, 0, 0) < 0)
-		thread_wait_until(&daemon->changed, &daemon->lock,
-				  now_ns() + HANG_UP_CHECK_S * NS_PER_S);
-	bool has_ended = vm_has_ended(vm), has_check = vm->spec.health.command;
-	struct health health = vm->health;
-	pthread_mutex_unlock(&daemon->lock);
-
-	if (has_ended)
-		return explain_end(vm, err);
-	if (has_check && health.status != HEALTH_HEALTHY)
-		return error_set(err, EBUSY, "%s is unhealthy: its check has failed %u times\n%s",
-				 vm->name, health.failures, health.output);
-	return 0;
-}
+const struct watcher health_watcher = { run, changed };

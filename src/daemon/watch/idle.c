@@ -1,115 +1,90 @@
-#include "daemon/watch/idle.h"
-
-#include "daemon/api/call.h"
+/* Hibernates a VM that has been idle for its spec's timeout. docs/hibernation.md defines idle. */
 #include "daemon/host/vmm_client.h"
 #include "daemon/ops/hibernate.h"
+#include "daemon/ops/lifecycle.h"
+#include "daemon/vm/visit.h"
+#include "daemon/watch/watchers.h"
 
-#define LOOKS_PER_TIMEOUT 8
+#define SAMPLES_PER_TIMEOUT 8
 #define MIN_INTERVAL_NS (100 * NS_PER_MS)
 #define MAX_INTERVAL_NS (10 * NS_PER_S)
 #define BUSY_CPU_PERCENT 10
 #define RETRY_NS (60 * NS_PER_S)
 
-struct look {
-	uint64_t at;
-	pid_t pid;
-	uint64_t cpu_ns;
-	uint64_t activity;
-	bool is_quiet; /* It runs, and has no client. */
-};
-
-/* Sleeps until the next look is due. Returns the timeout, or 0 once there is nothing to watch. */
-static uint64_t await_look(struct vm *vm, struct look *look)
+static void schedule(struct vm *vm, uint64_t timeout)
 {
-	struct daemon *daemon = vm->daemon;
-	uint64_t timeout;
-
-	pthread_mutex_lock(&daemon->lock);
-	while ((timeout = vm->link.tqe_prev && vm_is_live(vm) ? vm->spec.idle_timeout_ns : 0)) {
-		uint64_t due = look->at + MIN(MAX(timeout / LOOKS_PER_TIMEOUT, MIN_INTERVAL_NS),
-					      MAX_INTERVAL_NS);
-		if (vm->acquired || vm->run.state != VM_RUNNING)
-			pthread_cond_wait(&daemon->changed, &daemon->lock);
-		else if (now_ns() < due)
-			thread_wait_until(&daemon->changed, &daemon->lock, due);
-		else
-			break;
-	}
-	vm->has_idle_watcher = timeout > 0;
-	look->pid = vm->run.vmm.pid;
-	pthread_mutex_unlock(&daemon->lock);
-	return timeout;
+	uint64_t interval =
+		MIN(MAX(timeout / SAMPLES_PER_TIMEOUT, MIN_INTERVAL_NS), MAX_INTERVAL_NS);
+	job_schedule(vm, JOB_IDLE, now_ns() + interval);
 }
 
-static void take_look(const struct vm *vm, struct look *look)
+/* Returns the VM's timeout, or 0 if it has none or is not running. */
+static uint64_t take_sample(struct vm *vm, struct idle_sample *sample)
 {
-	struct error ignored; /* One that does not answer is not idle. */
+	struct error ignored; /* A VMM that does not answer is not idle. */
 	struct vmm_reply reply = { 0 };
-	auto_fd int vmm = vm_connect(vm, &ignored);
+	auto_visit struct visit visit = NO_VISIT;
 
-	look->is_quiet = vmm >= 0 && vmm_do(vmm, VMM_STATUS, &reply, &ignored) == 0 &&
-			 !reply.paused && reply.clients == 0;
-	look->activity = reply.activity;
-	look->cpu_ns = process_cpu_ns(look->pid);
-	look->at = now_ns();
+	sample->is_quiet = visit_begin(&visit, vm, -1, &ignored) == 0 &&
+			   visit.state == VM_RUNNING &&
+			   vmm_do(visit.vmm, VMM_STATUS, &reply, &ignored) == 0 && !reply.paused &&
+			   reply.clients == 0;
+	sample->vmm_serial = visit.vmm_serial;
+	sample->activity = reply.activity;
+	sample->cpu_ns = process_cpu_ns(visit.pid);
+	sample->at = now_ns();
+	return visit.state == VM_RUNNING ? visit.spec.idle_timeout_ns : 0;
 }
 
-/* Looks that are far apart had a pause between them, which is not time spent idle. */
-static bool was_idle(const struct look *before, const struct look *after, uint64_t timeout)
+/* Samples that are far apart had a pause between them, which is not time spent idle. */
+static bool was_idle(const struct idle_sample *before, const struct idle_sample *after,
+		     uint64_t timeout)
 {
 	uint64_t elapsed = after->at - before->at;
 
-	return before->is_quiet && after->is_quiet && before->pid == after->pid &&
+	return before->is_quiet && after->is_quiet && before->vmm_serial == after->vmm_serial &&
 	       before->activity == after->activity && elapsed < MAX(timeout / 2, NS_PER_S) &&
 	       after->cpu_ns - before->cpu_ns < elapsed / 100 * BUSY_CPU_PERCENT;
 }
 
-static int hibernate_if_unchanged(struct vm *watched, const struct look *look, struct error *err)
+static int hibernate_if_unchanged(struct vm *found, const struct idle_sample *sample,
+				  struct error *err)
 {
-	pthread_rwlock_t *exit_gate = &watched->daemon->exit_gate;
-	struct vm *vm = vm_ref(watched);
-	int result = 0;
+	auto_operation struct operation operation = { "vm.hibernate" };
+	operation_begin_background(&operation);
+	auto_acquired struct vm *vm = lifecycle_acquire(found, err);
 
-	pthread_rwlock_rdlock(exit_gate);
-	if (call_acquire_found(&vm, err) == 0 && vm->run.state == VM_RUNNING &&
-	    vm->run.vmm.pid == look->pid && vm->spec.idle_timeout_ns)
-		result = hibernate(vm, &look->activity, err);
-	vm_release(&vm);
-	pthread_rwlock_unlock(exit_gate);
-	return result == -EAGAIN || result == -EHOSTDOWN ? 0 : result;
+	if (!vm || vm->state != VM_RUNNING || vm->vmm_serial != sample->vmm_serial ||
+	    !vm->spec.idle_timeout_ns)
+		return 0;
+	int result = hibernate(vm, &sample->activity, err);
+	return result == -EAGAIN || result == -EHOSTDOWN || result == -ECANCELED ? 0 : result;
 }
 
-static void *watch(void *argument)
+static void run(struct vm *vm)
 {
-	auto_vm struct vm *vm = argument;
-	struct look look = { 0 }, before = { 0 };
-	uint64_t idle_since = 0, not_before = 0;
 	struct error err;
+	struct idle_sample before = vm->idle, *sample = &vm->idle;
+	uint64_t timeout = take_sample(vm, sample);
+	if (!timeout)
+		return;
 
-	for (uint64_t timeout; (timeout = await_look(vm, &look)); before = look) {
-		take_look(vm, &look);
-		if (!was_idle(&before, &look, timeout))
-			idle_since = look.at;
-		if (look.at - idle_since < timeout || look.at < not_before)
-			continue;
-
-		look.is_quiet = false;
-		if (hibernate_if_unchanged(vm, &look, &err) < 0) {
-			vm_log(vm, "cannot hibernate, though idle: %s", err.message);
-			not_before = now_ns() + RETRY_NS;
+	if (!was_idle(&before, sample, timeout))
+		sample->idle_since = sample->at;
+	if (sample->at - sample->idle_since >= timeout && sample->at >= sample->retry_at) {
+		sample->is_quiet = false;
+		if (hibernate_if_unchanged(vm, sample, &err) < 0) {
+			vm_log(vm, "is idle, but %s", err.message);
+			sample->retry_at = now_ns() + RETRY_NS;
 		}
 	}
-	return NULL;
+	schedule(vm, timeout);
 }
 
-void idle_watch(struct vm *vm)
+static void changed(struct vm *vm)
 {
-	struct error err;
-
-	pthread_mutex_lock(&vm->daemon->lock);
-	if (vm->spec.idle_timeout_ns && !vm->has_idle_watcher) {
-		vm->has_idle_watcher = thread_start(watch, vm, &err) == 0;
-		vm->references += vm->has_idle_watcher;
-	}
-	pthread_mutex_unlock(&vm->daemon->lock);
+	if (vm->state == VM_RUNNING && vm->spec.idle_timeout_ns)
+		schedule(vm, vm->spec.idle_timeout_ns);
 }
+
+const struct watcher idle_watcher = { run, changed };

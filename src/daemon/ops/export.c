@@ -1,9 +1,9 @@
-/* snapshot.export and snapshot.import: a snapshot as one file, with flat RAM. */
+/* Writes a snapshot to one file, with flat RAM, and makes a snapshot from such a file. */
 #include <fcntl.h>
 
 #include "base/peer_output.h"
-#include "daemon/api/call.h"
-#include "daemon/ops/limit_spec.h"
+#include "daemon/host/spec_edit.h"
+#include "daemon/ops/ops.h"
 #include "daemon/ops/snapshot.h"
 #include "snapshot/state.h"
 #include "store/archive.h"
@@ -23,22 +23,21 @@ static json_t *portable_origin(json_t *from)
 			 "spec", spec, "working_set", working_set);
 }
 
-static int add_ram(struct archive *archive, const struct frozen *frozen, const struct store *store,
-		   struct error *err)
+static int add_ram(struct archive *archive, const struct frozen *frozen, struct error *err)
 {
 	if (frozen->map.count == 0)
 		return archive_add(archive, frozen->base, err);
 
 	auto_staging struct staging staging = NO_STAGING;
-	if (staging_create(&staging, store, err) < 0)
+	if (staging_create(&staging, &host.store, err) < 0)
 		return error_result(err);
 	auto_fd int flat = file_create_scattered(staging.dir, FILE_RAM, frozen->size, err);
-	if (flat < 0 || frozen_flatten(frozen, store, flat, err) < 0)
+	if (flat < 0 || frozen_flatten(frozen, &host.store, flat, err) < 0)
 		return error_result(err);
 	return archive_add(archive, flat, err);
 }
 
-static int export(struct call *call, const struct snapshot *snapshot, int fd, struct error *err)
+static int export(const struct snapshot *snapshot, int fd, struct error *err)
 {
 	auto_archive struct archive archive = { 0 };
 	auto_frozen struct frozen frozen = NO_FROZEN;
@@ -48,9 +47,8 @@ static int export(struct call *call, const struct snapshot *snapshot, int fd, st
 		return error_set(err, EBADMSG, "its description is incomplete");
 
 	auto_fd int state = snapshot_check(snapshot, &frozen, err);
-	if (state < 0 || archive_create(&archive, fd, call->socket, text, err) < 0 ||
-	    archive_add(&archive, state, err) < 0 ||
-	    add_ram(&archive, &frozen, &call->daemon->store, err) < 0)
+	if (state < 0 || archive_create(&archive, fd, operation_fd(), text, err) < 0 ||
+	    archive_add(&archive, state, err) < 0 || add_ram(&archive, &frozen, err) < 0)
 		return error_result(err);
 
 	struct spec_files files = spec_files(&snapshot->spec);
@@ -64,20 +62,18 @@ static int export(struct call *call, const struct snapshot *snapshot, int fd, st
 	return archive_end(&archive, err);
 }
 
-int method_export(struct call *call, struct error *err)
+int op_export(const struct snapshot_options *options, uint64_t *size, struct error *err)
 {
-	const char *name = param_text(call, "name"), *path = param_text(call, "path");
+	const char *name = options->name, *path = options->path;
 	auto_snapshot struct snapshot snapshot = NO_SNAPSHOT;
 	auto_peer_output struct peer_output output = NO_PEER_OUTPUT;
 
-	if (snapshot_open(&snapshot, &call->daemon->store, name, err) < 0)
+	if (snapshot_open(&snapshot, name, err) < 0)
 		return error_result(err);
-	if (peer_output_open(&output, call->peer, path, err) < 0 ||
-	    export(call, &snapshot, output.fd, err) < 0 || peer_output_commit(&output, err) < 0)
+	if (peer_output_open(&output, options->peer, path, err) < 0 ||
+	    export(&snapshot, output.fd, err) < 0 || peer_output_commit(&output, err) < 0)
 		return error_wrap(err, "cannot export %s to %s", name, path);
-
-	call->result = json_pack("{ss ss sI}", "name", name, "path", path, "bytes",
-				 (json_int_t)lseek(output.fd, 0, SEEK_END));
+	*size = (uint64_t)lseek(output.fd, 0, SEEK_END);
 	return 0;
 }
 
@@ -101,11 +97,11 @@ static int extract(struct archive *archive, const struct spec *spec, const struc
 }
 
 /* Only a VMM can tell whether this host can run a state. It loads it, and never runs the guest. */
-static int try_state(struct daemon *daemon, const struct spec *spec, int dir, struct error *err)
+static int try_state(const struct spec *spec, int dir, struct error *err)
 {
-	auto_acquired struct vm *vm = registry_reserve(daemon, NULL, err);
+	auto_vm struct vm *vm = vm_new(NULL, NULL);
 	auto_launch struct launch launch = NO_LAUNCH;
-	if (!vm || launch_init(&launch, vm, spec, false, err) < 0)
+	if (launch_init(&launch, vm, spec, false, err) < 0)
 		return error_result(err);
 	launch.spec.has_network = false;
 
@@ -125,16 +121,16 @@ static int try_state(struct daemon *daemon, const struct spec *spec, int dir, st
 /* What the file's author would have the guest allowed to do on this host is not for them to say. */
 static void drop_privileges(json_t *spec)
 {
-	json_object_del(spec, "allow");
-	json_object_del(spec, "ports");
-	json_object_del(spec, "allow_fork");
-	limit_spec_copy(spec, NULL);
+	static const char *const keys[] = { "allow", "ports", "allow_fork", LIMIT_SETTINGS };
+
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+		json_object_del(spec, keys[i]);
 }
 
-static int import(struct call *call, int fd, const char *name, struct error *err)
+static int import(int fd, const struct snapshot_options *options, struct error *err)
 {
 	auto_archive struct archive archive = { 0 };
-	auto_free char *text = archive_open(&archive, fd, call->socket, err);
+	auto_free char *text = archive_open(&archive, fd, operation_fd(), err);
 	if (!text)
 		return error_result(err);
 
@@ -148,37 +144,24 @@ static int import(struct call *call, int fd, const char *name, struct error *err
 	auto_spec struct spec spec = { 0 };
 	auto_staging struct staging staging = NO_STAGING;
 	if (spec_parse(&spec, json_object_get(origin, "spec"), err) < 0 ||
-	    staging_create(&staging, &call->daemon->store, err) < 0 ||
-	    extract(&archive, &spec, &staging, err) < 0 ||
-	    try_state(call->daemon, &spec, staging.dir, err) < 0)
+	    staging_create(&staging, &host.store, err) < 0 ||
+	    extract(&archive, &spec, &staging, err) < 0 || try_state(&spec, staging.dir, err) < 0)
 		return error_result(err);
 
-	if (call->key)
-		json_object_set_new(origin, "key", json_string(call->key));
+	if (options->key)
+		json_object_set_new(origin, "key", json_string(options->key));
 	if (frozen_make(staging.dir, false, err) < 0 || snapshot_seal(staging.dir, origin, err) < 0)
 		return error_result(err);
-	return snapshot_commit(&staging, name, err);
+	return snapshot_commit(&staging, options->name, err);
 }
 
-int method_import(struct call *call, struct error *err)
+int op_import(const struct snapshot_options *options, struct error *err)
 {
-	const char *name = param_text(call, "name"), *path = param_text(call, "path");
-	const struct store *store = &call->daemon->store;
-	auto_snapshot struct snapshot snapshot = NO_SNAPSHOT;
-
-	if (snapshot_open(&snapshot, store, name, err) < 0 ||
-	    !snapshot_made_by(&snapshot, call->key)) {
-		snapshot_close(&snapshot);
-		if (snapshot_check_name(store, name, err) < 0)
-			return error_result(err);
-		auto_fd int fd = peer_open(call->peer, path, "export", err);
-		if (fd < 0)
-			return fd;
-		if (import(call, fd, name, err) < 0)
-			return error_wrap(err, "cannot import %s", path);
-		if (snapshot_open(&snapshot, store, name, err) < 0)
-			return error_result(err);
-	}
-	call->result = snapshot_describe(&snapshot);
-	return 0;
+	if (snapshot_check_name(options->name, err) < 0)
+		return error_result(err);
+	auto_fd int fd = peer_open(options->peer, options->path, "export", err);
+	if (fd < 0)
+		return fd;
+	return import(fd, options, err) < 0 ? error_wrap(err, "cannot import %s", options->path)
+					    : 0;
 }

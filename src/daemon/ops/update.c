@@ -1,23 +1,25 @@
-/* vm.update: changes to a VM that take effect at once. */
-#include "daemon/api/call.h"
+/* Changes a VM's network, limits or mode of RAM, with effect at once. */
 #include "daemon/host/cgroup.h"
+#include "daemon/host/spec_edit.h"
 #include "daemon/host/vmm_client.h"
 #include "daemon/ops/capture.h"
 #include "daemon/ops/hibernate.h"
-#include "daemon/ops/limit_spec.h"
-#include "daemon/ops/network_spec.h"
+#include "daemon/ops/lifecycle.h"
+#include "daemon/ops/ops.h"
+#include "daemon/vm/change.h"
+#include "daemon/vm/job.h"
 #include "daemon/vm/network.h"
-#include "daemon/watch/idle.h"
+#include "daemon/vm/record.h"
 
-static int change_ram(struct call *call, struct vm *vm, struct error *err)
+static int change_ram(struct vm *vm, const struct update_options *options, struct error *err)
 {
 	auto_capture struct capture capture = NO_CAPTURE;
 	struct phases phases = phases_start();
-	enum ram_mode mode = param_ram_mode(call, vm->run.ram);
+	enum ram_mode mode = options->ram ?: vm->run.ram;
 
 	if (mode == vm->run.ram)
 		return 0;
-	if (call_check_reflink(call, err) < 0 || hibernate_wake(vm, err) < 0 ||
+	if (host_check_reflink(options->require_reflink, err) < 0 || hibernate_wake(vm, err) < 0 ||
 	    capture_init(&capture, vm, mode == RAM_OWN ? RAM_MAKE_OWN : RAM_FREEZE, -1, err) < 0)
 		return error_result(err);
 	return capture_run(&capture, &phases, err);
@@ -55,49 +57,37 @@ static int change_network(struct vm *vm, struct spec *spec, struct error *err)
 		network_disconnect(vm);
 		return error_result(err);
 	}
-	hibernate_await_traffic(vm);
 	return 0;
 }
 
-static int change_limits(const struct call *call, const struct vm *vm, const struct spec *spec,
-			 struct error *err)
-{
-	return limit_spec_is_given(call) ? cgroup_limit(vm->run.vmm.cgroup, spec, false, err) : 0;
-}
-
-static int change_spec(struct call *call, struct vm *vm, struct error *err)
+static int change_spec(struct vm *vm, json_t *settings, struct error *err)
 {
 	auto_spec struct spec spec = { 0 };
-	auto_json json_t *json = json_copy(vm->spec.json);
-	if (!json)
+	uint64_t cgroup = settings_have_limits(settings) ? vm->run.vmm.cgroup : 0;
+
+	if (!vm->spec.json)
 		return error_set(err, EBADMSG, "%s; it can only be removed", vm->run.error);
-	if (network_spec_apply(json, call, err) < 0 || limit_spec_apply(json, call, err) < 0 ||
-	    spec_parse(&spec, json, err) < 0)
+	if (spec_edit(&spec, vm->spec.json, settings, err) < 0)
 		return error_result(err);
-	if (change_limits(call, vm, &spec, err) < 0 || change_network(vm, &spec, err) < 0) {
-		change_limits(call, vm, &vm->spec, &(struct error){ 0 });
+	if (cgroup_limit(cgroup, &spec, false, err) < 0 || change_network(vm, &spec, err) < 0) {
+		cgroup_limit(cgroup, &vm->spec, false, &(struct error){ 0 });
 		return error_result(err);
 	}
-	if (limit_spec_is_given(call) && vm_is_live(vm) && !vm->run.vmm.cgroup)
-		call_warn(
-			call,
+	if (settings_have_limits(settings) && vm_is_live(vm) && !cgroup)
+		operation_warn(
 			"its VMM has no cgroup, so limits hold only once it next wakes or starts");
 
-	vm_swap_spec(vm, &spec);
-	if (vm_is_live(vm))
-		idle_watch(vm);
-	return vm_save(vm, err);
+	vm_set_spec(vm, &spec);
+	jobs_notify(vm);
+	return record_save(vm, vm->state, err);
 }
 
-int method_update(struct call *call, struct error *err)
+int op_update(struct vm *vm, const struct update_options *options, struct error *err)
 {
-	auto_acquired struct vm *vm = call_acquire(call, err);
-	if (!vm || (param(call, "ram") && call_need_started(vm, "update", err) < 0))
+	if (options->ram && lifecycle_need_started(vm, vm->state, "update", err) < 0)
 		return error_result(err);
-	bool changes_spec = param(call, "network") || param(call, "allow") ||
-			    param(call, "idle_timeout_ms") || limit_spec_is_given(call);
-	if ((changes_spec && change_spec(call, vm, err) < 0) || change_ram(call, vm, err) < 0)
+	if ((json_object_size(options->settings) && change_spec(vm, options->settings, err) < 0) ||
+	    change_ram(vm, options, err) < 0)
 		return error_wrap(err, "cannot update %s", vm->name);
-	call->result = vm_describe(vm);
 	return 0;
 }

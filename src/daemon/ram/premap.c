@@ -1,0 +1,77 @@
+#include "daemon/ram/premap.h"
+
+#include "base/bitmap.h"
+#include "daemon/host/vmm_client.h"
+
+/* A clone is sampled at growing intervals, until it ends or has done more than start up. */
+#define FIRST_SAMPLE_MS 10
+#define LAST_SAMPLE_MS 640
+#define MAX_WRITTEN (4 * MIB) /* The most that a wrong guess adds to a clone's memory. */
+#define MAX_USED (128 * MIB)
+
+struct premap *premap_open(int dir, uint64_t size, struct premap *likely)
+{
+	struct error ignored;
+	struct premap *premap = calloc(1, sizeof(*premap));
+	if (!premap)
+		return NULL;
+
+	premap->references = 1;
+	int result = frozen_open(&premap->frozen, dir, size, &ignored);
+	premap->frozen.dir = -1;
+	if (result == 0 && !(likely && frozen_is_same(&premap->frozen, &likely->frozen)))
+		return premap;
+	premap_unref(&premap);
+	return result == 0 ? premap_ref(likely) : NULL;
+}
+
+struct premap *premap_ref(struct premap *premap)
+{
+	if (premap)
+		__atomic_add_fetch(&premap->references, 1, __ATOMIC_RELAXED);
+	return premap;
+}
+
+void premap_unref(struct premap **pointer)
+{
+	struct premap *premap = take_ptr(*pointer);
+	if (!premap || __atomic_sub_fetch(&premap->references, 1, __ATOMIC_ACQ_REL) > 0)
+		return;
+	frozen_close(&premap->frozen);
+	free(premap->prefault);
+	free(premap);
+}
+
+int premap_apply(const struct premap *premap, int vmm, struct error *err)
+{
+	const uint64_t *prefault = __atomic_load_n(&premap->prefault, __ATOMIC_ACQUIRE);
+	uint64_t pages = premap->frozen.size / RAM_PAGE;
+	struct vmm_call copy = { .request = { .op = VMM_PREFAULT, .for_writing = true } };
+	struct vmm_call map = { .request.op = VMM_PREFAULT };
+
+	if (frozen_lend(&premap->frozen, NULL, vmm, err) < 0 ||
+	    (prefault &&
+	     (vmm_call_runs(vmm, &copy, prefault, pages, err) < 0 ||
+	      vmm_call_runs(vmm, &map, prefault + bitmap_words(pages, 1), pages, err) < 0)))
+		return error_result(err);
+	return 0;
+}
+
+static void keep_sample(void *context, uint64_t *sample, uint64_t pages)
+{
+	struct premap *premap = context;
+
+	(void)pages;
+	__atomic_store_n(&premap->prefault, sample, __ATOMIC_RELEASE);
+	__atomic_store_n(&premap->is_sampled, sample != NULL, __ATOMIC_RELEASE);
+	premap_unref(&premap);
+}
+
+void premap_learn(struct premap *premap, struct mapping clone)
+{
+	if (clone.pages <= MAX_SAMPLED_PAGES &&
+	    !__atomic_exchange_n(&premap->is_sampled, true, __ATOMIC_ACQ_REL))
+		pagemap_sample((struct sample_job){ clone, FIRST_SAMPLE_MS, LAST_SAMPLE_MS,
+						    MAX_WRITTEN / RAM_PAGE, MAX_USED / RAM_PAGE,
+						    keep_sample, premap_ref(premap) });
+}
