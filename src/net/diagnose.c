@@ -1,5 +1,6 @@
 #include "net/diagnose.h"
 
+#include <net/if.h>
 #include <netlink/route/route.h>
 
 #include "base/util.h"

@@ -1,7 +1,10 @@
-/* What else on the host would get in the way of VMs' networks. Each fails with what it found. */
+/* Checks for `vmctl doctor` of what on the host would get in the way of VMs' networks. */
 #pragma once
 
 #include "base/address.h"
 
+/* Fails, naming the route, if one of the host's overlaps `subnet`. */
 int diagnose_subnet(struct range subnet, struct error *err);
+
+/* Fails, naming the chain, if one of the host's would drop VMs' forwarded packets. */
 int diagnose_forwarding(struct error *err);

@@ -13,5 +13,5 @@ struct dns;
 /* Serves the link's two sockets from `loop`, whose handlers never block. NULL on failure. */
 struct dns *dns_start(int loop, const struct link *link, struct error *err);
 
-/* Not while one of its handlers runs. Queries under way are finished. */
+/* Must not run at the same time as a handler of `loop`. Queries under way are still answered. */
 void dns_stop(int loop, struct dns **dns);

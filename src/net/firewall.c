@@ -1,252 +1,308 @@
 #include "net/firewall.h"
 
-#include <pthread.h>
+#include <search.h>
 
+#include "base/log.h"
+#include "base/thread.h"
 #include "base/util.h"
-#include "net/link.h"
+#include "net/conntrack.h"
+#include "net/host_rules.h"
 #include "net/nft.h"
-#include "wire/guest_network.h"
+#include "net/nft_watch.h"
 
-#define ANY_VM "\"" LINK_NAME_PREFIX "*\""
-
-/* The private, shared, loopback, link-local, protocol, benchmarking and multicast ranges. */
-#define NOT_PUBLIC                                                                                 \
-	"0.0.0.0/8, 10.0.0.0/8, 100.64.0.0/10, 127.0.0.0/8, 169.254.0.0/16, 172.16.0.0/12, "       \
-	"192.0.0.0/24, 192.168.0.0/16, 198.18.0.0/15, 224.0.0.0/3"
-
-#define TRANSLATE_PORTS                                                                            \
-	"  dnat ip to ip daddr . meta l4proto . th dport map @ports\n"                             \
-	"  fib daddr type local dnat ip to meta l4proto . th dport map @wildcard_ports\n"
-
-/*
- * Its arguments are the table's name and the store's device group.
- *
- * Policy goes by direction, not by state, so that a change holds for open connections too. A
- * refusal is answered, which is also how a clone learns that its original's connections are not
- * its own. The last rule covers a VM whose link went with its daemon: packets for its ports must
- * not follow the default route.
- *
- * A packet for a member of its sender's stack is readdressed before it is routed, with the mark on
- * loan for the stack's number. It is not tracked, and that alone lets it through.
- */
-#define TABLE                                                                                      \
-	"table ip %1$s {\n"                                                                        \
-	"set not_public { type ipv4_addr; flags interval; elements = { " NOT_PUBLIC " } }\n"       \
-	"map allowed { type ifname : verdict; }\n"                                                 \
-	"map ports { type ipv4_addr . inet_proto . inet_service : ipv4_addr . inet_service; }\n"   \
-	"map wildcard_ports { type inet_proto . inet_service : ipv4_addr . inet_service; }\n"      \
-	"set published { type ipv4_addr . inet_proto . inet_service; }\n"                          \
-	"map stacks { type ipv4_addr : mark; }\n"                                                  \
-	"map members { type mark . ipv4_addr : ipv4_addr; }\n"                                     \
-	"map private { type ipv4_addr : ipv4_addr; }\n"                                            \
-	"chain to_member {\n"                                                                      \
-	"  meta mark set ip saddr map @stacks"                                                     \
-	" ip daddr set meta mark . ip daddr map @members notrack\n"                                \
-	"  meta mark set 0\n}\n"                                                                   \
-	"chain arriving { type filter hook prerouting priority raw\n"                              \
-	"  iifgroup %2$u ip daddr " PRIVATE_RANGE " jump to_member\n}\n"                           \
-	"chain refuse {\n"                                                                         \
-	"  meta l4proto tcp reject with tcp reset\n"                                               \
-	"  reject with icmp type admin-prohibited\n}\n"                                            \
-	"chain from_vm {\n"                                                                        \
-	"  ct state invalid drop\n"                                                                \
-	"  ct direction reply accept\n"                                                            \
-	"  iifname vmap @allowed\n}\n"                                                             \
-	"chain input { type filter hook input priority filter\n"                                   \
-	"  iifgroup %2$u jump from_vm\n"                                                           \
-	"  iifgroup %2$u goto refuse\n}\n"                                                         \
-	"chain forward { type filter hook forward priority filter\n"                               \
-	"  iifgroup %2$u oifgroup %2$u ct state untracked"                                         \
-	" ip saddr set ip saddr map @private accept\n"                                             \
-	"  iifgroup %2$u jump from_vm\n"                                                           \
-	"  iifgroup %2$u oifname != " ANY_VM " ip daddr != @not_public accept\n"                   \
-	"  iifgroup %2$u goto refuse\n"                                                            \
-	"  oifgroup != %2$u accept\n"                                                              \
-	"  iifname " ANY_VM " accept\n"                                                            \
-	"  ct state established,related accept\n"                                                  \
-	"  ct status dnat accept\n"                                                                \
-	"  drop\n}\n"                                                                              \
-	"chain prerouting { type nat hook prerouting priority dstnat\n"                            \
-	"  ip daddr 127.0.0.0/8 accept\n" TRANSLATE_PORTS "}\n"                                    \
-	"chain output { type nat hook output priority -100\n" TRANSLATE_PORTS "}\n"                \
-	"chain postrouting { type nat hook postrouting priority srcnat\n"                          \
-	"  iifgroup %2$u oifname != " ANY_VM " masquerade\n"                                       \
-	"  oifgroup %2$u ip saddr 127.0.0.0/8 masquerade\n}\n"                                     \
-	"chain strays { type filter hook postrouting priority filter\n"                            \
-	"  oifgroup != %2$u ct status dnat meta l4proto { tcp, udp }"                              \
-	" ip daddr . meta l4proto . ct original proto-dst @published drop\n}\n}\n"
-
-/* Deleting what is not there is an error, so it is added first. */
-#define DELETE_TABLE "add table ip %1$s\ndelete table ip %1$s\n"
+/* An element of one of the sets and maps in host_rules.h, as nft spells it. */
+struct element {
+	const char *set;
+	char key[48];
+	char value[32]; /* With its colon, or empty in a set. */
+};
 
 static struct {
 	uint32_t group;
 	char table[32];
-
-	pthread_mutex_t lock;
-	struct nft_ctx *nft; /* Or NULL, with why. */
+	struct nft_ctx *nft; /* NULL if `nft_failure` says why. */
 	struct error nft_failure;
-	bool installed;
+
+	/* Held through each transaction, so that the host's table changes in step with this. */
+	pthread_mutex_t lock;
+	bool installed; /* The table should be on the host. */
 	bool recovering;
-	/* The transaction that is being written. */
-	FILE *script;
-	char *text;
-	size_t size;
+	void *elements; /* A tsearch(3) tree of all that the table should hold. */
 } firewall = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-void firewall_init(uint32_t group)
+/* The record of elements. All under the lock. */
+
+static int compare(const void *left, const void *right)
 {
-	firewall.group = group;
-	firewall.nft = nft_open(&firewall.nft_failure);
-	(void)snprintf(firewall.table, sizeof(firewall.table), "vmfork-%08x", group);
+	const struct element *a = left, *b = right;
+	return strcmp(a->set, b->set) ?: strcmp(a->key, b->key);
 }
 
-/* A failure to write shows when the script is closed. */
-#define say(...) ((void)(firewall.script && fprintf(firewall.script, __VA_ARGS__)))
-
-static void begin(void)
+static bool is_recorded(const struct element *element)
 {
-	pthread_mutex_lock(&firewall.lock);
-	if (!firewall.recovering)
-		firewall.script = open_memstream(&firewall.text, &firewall.size);
+	return tfind(element, &firewall.elements, compare);
 }
 
-static int run_script(struct error *err)
+static int record(const struct element *element, struct error *err)
 {
-	bool written = firewall.script && fclose(take_ptr(firewall.script)) == 0;
-	auto_free char *text = take_ptr(firewall.text);
-	if (!written)
-		return error_set(err, ENOMEM, "out of memory");
-	if (firewall.size == 0)
+	if (is_recorded(element))
 		return 0;
+	struct element *copy = malloc(sizeof(*copy));
+	if (copy) {
+		*copy = *element;
+		if (tsearch(copy, &firewall.elements, compare))
+			return 0;
+	}
+	free(copy);
+	return error_set(err, ENOMEM, "out of memory");
+}
 
+/* Returns whether it was recorded. */
+static bool forget(const struct element *element)
+{
+	void **found = (void **)tfind(element, &firewall.elements, compare);
+	if (!found)
+		return false;
+	void *copy = *found;
+	tdelete(element, &firewall.elements, compare);
+	free(copy);
+	return true;
+}
+
+/* Transactions. All under the lock. */
+
+static void write_element(FILE *script, const char *verb, const struct element *element)
+{
+	(void)fprintf(script, "%s element ip %s %s { %s%s }\n", verb, firewall.table, element->set,
+		      element->key, element->value);
+}
+
+static void write_node(const void *node, VISIT visit, void *script)
+{
+	if (visit == postorder || visit == leaf)
+		write_element(script, "add", *(const struct element *const *)node);
+}
+
+/* Closes the script, and runs it unless the daemon is recovering. */
+static int run(struct nft_script *script, struct error *err)
+{
+	auto_free char *text = nft_script_close(script, err);
+	if (!text)
+		return error_result(err);
+	if (firewall.recovering || !text[0])
+		return 0;
 	if (firewall.nft)
 		return nft_run(firewall.nft, text, err);
 	*err = firewall.nft_failure;
 	return error_result(err);
 }
 
-/* `installed` is what holds if the script succeeds. */
-static int commit(bool installed, struct error *err)
+/* Makes the host's table match the record, whatever state it is in. */
+static int rewrite(struct error *err)
 {
-	int result = firewall.recovering ? 0 : run_script(err);
+	struct nft_script script;
+	if (nft_script_open(&script, err) < 0)
+		return error_result(err);
+
+	/* Deleting a table that is not there is an error, so it is added first. */
+	(void)fprintf(script.file, "add table ip %1$s\ndelete table ip %1$s\n", firewall.table);
+	if (firewall.installed) {
+		host_rules_write(script.file, firewall.table, firewall.group);
+		twalk_r(firewall.elements, write_node, script.file);
+	}
+	return run(&script, err) < 0 ? error_wrap(err, "setting up the host's firewall") : 0;
+}
+
+/* A script fails if the table has just been damaged, and the watch has not repaired it yet. */
+static int run_or_rewrite(struct nft_script *script, struct error *err)
+{
+	return run(script, err) == 0 ? 0 : rewrite(err);
+}
+
+static int add_elements(const struct element *elements, size_t count, struct error *err)
+{
+	struct nft_script script;
+	int result = 0;
+
+	for (size_t i = 0; result == 0 && i < count; i++)
+		result = record(&elements[i], err);
 	if (result == 0)
-		firewall.installed = installed;
+		result = nft_script_open(&script, err);
+	for (size_t i = 0; result == 0 && i < count; i++)
+		write_element(script.file, "add", &elements[i]);
+	if (result == 0)
+		result = run_or_rewrite(&script, err);
+	for (size_t i = 0; result < 0 && i < count; i++)
+		forget(&elements[i]);
+	return result;
+}
+
+/* They leave the record even on failure. The list may repeat one. */
+static int delete_elements(const struct element *elements, size_t count, struct error *err)
+{
+	struct nft_script script;
+	int result = nft_script_open(&script, err);
+
+	for (size_t i = 0; i < count; i++)
+		if (forget(&elements[i]) && result == 0)
+			write_element(script.file, "delete", &elements[i]);
+	return result < 0 ? result : run_or_rewrite(&script, err);
+}
+
+/* The rest take the lock. */
+
+static int change(const struct element *elements, size_t count, bool add, struct error *err)
+{
+	hold(&firewall.lock);
+	return (add ? add_elements : delete_elements)(elements, count, err);
+}
+
+/* Without its value. */
+static struct element port_element(struct port port)
+{
+	struct element element = { port.address ? "ports" : "wildcard_ports" };
+	(void)snprintf(element.key, sizeof(element.key), "%.15s%s%s . %u",
+		       port.address ? address_text(port.address).text : "",
+		       port.address ? " . " : "", protocol_name(port.protocol), port.host);
+	return element;
+}
+
+int firewall_publish(uint32_t address, const struct port *ports, size_t count, bool publish,
+		     struct error *err)
+{
+	struct address_text vm = address_text(address);
+	auto_free struct element *elements = calloc(2 * count + 1, sizeof(*elements));
+	if (!elements)
+		return error_errno(err, "publishing ports");
+
+	for (size_t i = 0; i < count; i++) {
+		struct element *way = &elements[2 * i], *published = way + 1;
+
+		*way = port_element(ports[i]);
+		(void)snprintf(way->value, sizeof(way->value), " : %.15s . %u", vm.text,
+			       ports[i].guest);
+		published->set = "published";
+		(void)snprintf(published->key, sizeof(published->key), "%.15s . %s . %u", vm.text,
+			       protocol_name(ports[i].protocol), ports[i].host);
+	}
+	return change(elements, 2 * count, publish, err);
+}
+
+static struct element address_element(const char *map, uint32_t key, uint32_t value)
+{
+	struct element element = { map };
+	copy_text(element.key, address_text(key).text);
+	(void)snprintf(element.value, sizeof(element.value), " : %.15s", address_text(value).text);
+	return element;
+}
+
+int firewall_join(uint32_t address, uint32_t tag, bool join, struct error *err)
+{
+	struct element elements[] = { address_element("members", tag, address),
+				      address_element("tags", address, tag) };
+	return change(elements, ARRAY_SIZE(elements), join, err);
+}
+
+static bool is_published(struct port port)
+{
+	struct element exact = port_element(port);
+	port.address = 0;
+	struct element wildcard = port_element(port);
+
+	hold(&firewall.lock);
+	return is_recorded(&exact) || is_recorded(&wildcard);
+}
+
+/* Also removes a restored copy of a table that is no longer needed, which would take host ports. */
+static int repair(bool is_retry)
+{
+	struct error err;
+
+	pthread_mutex_lock(&firewall.lock);
+	bool needed = firewall.installed && !firewall.recovering;
+	int result = rewrite(&err);
 	pthread_mutex_unlock(&firewall.lock);
-	return result < 0 ? error_wrap(err, "setting up the host's firewall") : 0;
+	if (!needed)
+		return 0;
+
+	if (result == 0) {
+		conntrack_forget_unanswered(is_published);
+		daemon_log("another program changed the nftables table ip %s; it has been restored",
+			   firewall.table);
+	} else if (!is_retry) {
+		daemon_log("another program changed the nftables table ip %s; VMs' ports and NAT "
+			   "are down: %s",
+			   firewall.table, err.message);
+	}
+	return result;
+}
+
+void firewall_init(uint32_t group)
+{
+	uint32_t port;
+
+	hold(&firewall.lock);
+	firewall.group = group;
+	(void)snprintf(firewall.table, sizeof(firewall.table), "vmfork-%08x", group);
+	struct nft_ctx *nft = nft_open(&port, &firewall.nft_failure);
+	if (nft && nft_watch_start(firewall.table, port, repair, &firewall.nft_failure) == 0)
+		firewall.nft = nft;
+	else
+		nft_close(nft);
 }
 
 int firewall_install(struct error *err)
 {
-	begin();
-	if (!firewall.installed)
-		say(DELETE_TABLE TABLE, firewall.table, firewall.group);
-	return commit(true, err);
+	hold(&firewall.lock);
+	if (firewall.installed)
+		return 0;
+	firewall.installed = true;
+	int result = rewrite(err);
+	firewall.installed = result == 0;
+	return result;
 }
 
 void firewall_remove(void)
 {
 	struct error ignored;
 
-	begin();
-	if (firewall.installed)
-		say(DELETE_TABLE, firewall.table);
-	commit(false, &ignored);
+	hold(&firewall.lock);
+	if (firewall.installed) {
+		firewall.installed = false;
+		rewrite(&ignored);
+	}
 }
 
 void firewall_begin_recovery(void)
 {
-	begin();
+	hold(&firewall.lock);
 	firewall.recovering = true;
-	pthread_mutex_unlock(&firewall.lock);
 }
 
 int firewall_end_recovery(struct error *err)
 {
-	begin();
+	hold(&firewall.lock);
 	firewall.recovering = false;
-
-	bool needed = firewall.installed;
-	if (!needed && geteuid() == 0)
-		say(DELETE_TABLE, firewall.table);
-	firewall.installed = false;
-	return commit(needed, err) < 0 && needed ? error_result(err) : 0;
+	if (rewrite(err) == 0 || !firewall.installed)
+		return 0;
+	firewall.installed = false; /* So that the next link tries again. */
+	return error_result(err);
 }
 
-/* By the address that the guest asked for, which a published port has since translated. */
-static void say_destination(const char *chain, const struct destination *destination)
+int firewall_check(struct error *err)
 {
-	say("add rule ip %s %s ct original ip daddr %s", firewall.table, chain,
-	    range_text(destination->range).text);
-	if (destination->port)
-		say(" meta l4proto %s ct original proto-dst %u",
-		    destination->protocol ? protocol_name(destination->protocol) : "{ tcp, udp }",
-		    destination->port);
-	say(" accept\n");
-}
+	struct nft_script script;
 
-int firewall_allow(uint32_t address, const struct destination *destinations, size_t count,
-		   struct error *err)
-{
-	const char *table = firewall.table;
-	struct link_name name = link_name(address);
-
-	begin();
-	say("add chain ip %1$s %2$s\n"
-	    "flush chain ip %1$s %2$s\n"
-	    "add element ip %1$s allowed { %2$s : jump %2$s }\n",
-	    table, name.text);
-	for (size_t i = 0; i < count; i++)
-		say_destination(name.text, &destinations[i]);
-	if (count == 0)
-		say("delete element ip %1$s allowed { %2$s }\ndelete chain ip %1$s %2$s\n", table,
-		    name.text);
-	return commit(firewall.installed, err);
-}
-
-static void say_port(uint32_t address, const struct port *port, bool publish)
-{
-	const char *verb = publish ? "add" : "delete", *protocol = protocol_name(port->protocol);
-
-	say("%s element ip %s ", verb, firewall.table);
-	if (port->address)
-		say("ports { %s . ", address_text(port->address).text);
-	else
-		say("wildcard_ports { ");
-	say("%s . %u : %s . %u }\n", protocol, port->host, address_text(address).text, port->guest);
-
-	/* One port on two of the host's addresses has one of these. */
-	for (int step = 0; step < (publish ? 1 : 2); step++)
-		say("%s element ip %s published { %s . %s . %u }\n", step ? "delete" : "add",
-		    firewall.table, address_text(address).text, protocol, port->host);
-}
-
-int firewall_publish(uint32_t address, const struct port *ports, size_t count, bool publish,
-		     struct error *err)
-{
-	begin();
-	for (size_t i = 0; i < count; i++)
-		say_port(address, &ports[i], publish);
-	return commit(firewall.installed, err);
-}
-
-int firewall_join(const struct firewall_member *member, bool join, struct error *err)
-{
-	begin();
-	say("%1$s element ip %2$s stacks { %3$s : %4$u }\n"
-	    "%1$s element ip %2$s members { %4$u . %5$s : %3$s }\n"
-	    "%1$s element ip %2$s private { %3$s : %5$s }\n",
-	    join ? "add" : "delete", firewall.table, address_text(member->address).text,
-	    member->stack, address_text(member->private_address).text);
-	return commit(firewall.installed, err);
-}
-
-bool firewall_was_removed(void)
-{
-	struct error ignored;
-
-	begin();
-	if (firewall.installed)
-		say("list chain ip %s refuse\n", firewall.table);
-	return commit(firewall.installed, &ignored) < 0;
+	hold(&firewall.lock);
+	if (!firewall.installed)
+		return 0;
+	if (nft_script_open(&script, err) == 0) {
+		(void)fprintf(script.file, "list chain ip %s unseal\n", firewall.table);
+		if (run_or_rewrite(&script, err) == 0)
+			return 0;
+	}
+	return error_wrap(err,
+			  "VMs are confined, but have no ports or NAT until the nftables table ip "
+			  "%s can be restored",
+			  firewall.table);
 }

@@ -1,6 +1,9 @@
 /*
- * The store's one nftables table on the host: NAT, policy and published ports. A VM with the
- * default policy and no ports needs nothing added to it. It outlives the daemon, as VMs do.
+ * Keeps the store's nftables table on the host, which carries VMs' traffic: NAT, published ports
+ * and stacks. The table outlives the daemon, as VMs do. If another program changes or removes it,
+ * a thread writes it again and logs that. VMs stay confined meanwhile: see seal.h.
+ *
+ * Any thread may call these. A VM that has no ports and no stack needs nothing in the table.
  */
 #pragma once
 
@@ -8,36 +11,29 @@
 
 #include "base/address.h"
 
-/* As the process starts. */
+/*
+ * Call once, as the process starts and before other threads open descriptors. `group` is the
+ * device group of the store's links. A failure is reported by firewall_install().
+ */
 void firewall_init(uint32_t group);
 
-/* The first does nothing if this process has installed it; the second, if it has not. */
+/* Each does nothing if this process has done it already. */
 int firewall_install(struct error *err);
 void firewall_remove(void);
 
 /*
- * For a daemon that is starting. What is asked for between these two replaces any earlier table in
- * one transaction, so that running VMs notice nothing.
+ * For a daemon that is starting. Changes made between these two calls are only recorded. The second
+ * then replaces the last daemon's table in one transaction, so that running VMs keep their ports.
  */
 void firewall_begin_recovery(void);
 int firewall_end_recovery(struct error *err);
-
-/* Replaces what the VM at `address` may reach besides public addresses, open connections too. */
-int firewall_allow(uint32_t address, const struct destination *destinations, size_t count,
-		   struct error *err);
 
 /* Publishes ports of the VM at `address`, or withdraws them. */
 int firewall_publish(uint32_t address, const struct port *ports, size_t count, bool publish,
 		     struct error *err);
 
-struct firewall_member {
-	uint32_t address;
-	uint32_t stack; /* A number that its members have in common. */
-	uint32_t private_address;
-};
+/* Puts the VM at `address` on its stack's network, or takes it off. seal.h describes the `tag`. */
+int firewall_join(uint32_t address, uint32_t tag, bool join, struct error *err);
 
-/* Puts a VM on its stack's network, or takes it off. */
-int firewall_join(const struct firewall_member *member, bool join, struct error *err);
-
-/* Whether the table is installed, and yet is not there. */
-bool firewall_was_removed(void);
+/* Fails if the table should be on the host, is not, and cannot be written again. */
+int firewall_check(struct error *err);

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <net/if.h>
 #include <net/if_arp.h>
 #include <netinet/in.h>
 #include <netlink/route/addr.h>
@@ -16,37 +17,18 @@
 
 #include "base/io.h"
 #include "base/util.h"
+#include "net/conntrack.h"
 #include "net/netlink.h"
-#include "net/nft.h"
 #include "wire/guest_network.h"
 
-#define TAP "tap0"
-#define UPLINK "uplink"
 #define DNS_PORT 53
 
-/* Invalid packets are not translated, and would leave with the guest's own address. */
-#define TRANSLATION                                                                                \
-	"table ip vmfork {\n"                                                                      \
-	"chain check { type filter hook prerouting priority mangle\n"                              \
-	"  iifname " TAP " ip saddr != " GUEST_ADDRESS " drop\n"                                   \
-	"  ct state invalid drop\n}\n"                                                             \
-	"chain inbound { type nat hook prerouting priority dstnat\n"                               \
-	"  iifname " UPLINK " dnat to " GUEST_ADDRESS "\n}\n"                                      \
-	"chain outbound { type nat hook postrouting priority srcnat\n"                             \
-	"  oifname " UPLINK " snat to %s\n}\n}\n"
+/* Names are unique on the host, so a link's name is its claim to its address among all stores. */
+struct link_name {
+	char text[IFNAMSIZ];
+};
 
-/* Between the members of a stack: the same, without state. The first line makes it repeatable. */
-#define PRIVATE_TRANSLATION                                                                        \
-	"add table ip private\nflush table ip private\n"                                           \
-	"table ip private {\n"                                                                     \
-	"chain arriving { type filter hook prerouting priority raw\n"                              \
-	"  iifname " TAP " ip daddr " PRIVATE_RANGE " notrack\n"                                   \
-	"  iifname " UPLINK " ip saddr " PRIVATE_RANGE " notrack ip daddr set " GUEST_ADDRESS      \
-	"\n}\n"                                                                                    \
-	"chain leaving { type filter hook postrouting priority raw\n"                              \
-	"  oifname " UPLINK " ct state untracked ip saddr set %s\n}\n}\n"
-
-struct link_name link_name(uint32_t address)
+static struct link_name link_name(uint32_t address)
 {
 	struct link_name name;
 	(void)snprintf(name.text, sizeof(name.text), LINK_NAME_PREFIX "%08x", address);
@@ -84,6 +66,13 @@ static int open_namespace(const struct link *link, struct error *err)
 {
 	int space = ioctl(link->tap, TUNGETDEVNETNS);
 	return space < 0 ? error_errno(err, "finding the namespace of its tap") : space;
+}
+
+/* Enters the link's namespace. Returns the way back. */
+static int enter_link(const struct link *link, struct error *err)
+{
+	auto_fd int space = open_namespace(link, err);
+	return space < 0 ? space : enter(space, err);
 }
 
 /* A setting that this kernel lacks, such as IPv6's, is no failure. */
@@ -150,7 +139,8 @@ int link_check_rights(struct error *err)
 /* Persistent, so that closing it does not wait for its removal: it goes with the namespace. */
 static int open_tap(struct link *link, struct error *err)
 {
-	struct ifreq request = { .ifr_name = TAP, .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
+	struct ifreq request = { .ifr_name = LINK_TAP,
+				 .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
 	struct ifreq mac = { .ifr_hwaddr = { ARPHRD_ETHER, GUEST_GATEWAY_MAC } };
 	int header_size = sizeof(struct virtio_net_hdr_v1);
 
@@ -171,8 +161,9 @@ static int start_tap(struct error *err)
 {
 	uint32_t guest = ntohl(inet_addr(GUEST_ADDRESS));
 	auto_netlink struct nl_sock *socket = netlink_open(NETLINK_ROUTE, err);
-	int index = socket ? start_device(socket, TAP, ntohl(inet_addr(GUEST_GATEWAY)), guest, err)
-			   : error_result(err);
+	int index =
+		socket ? start_device(socket, LINK_TAP, ntohl(inet_addr(GUEST_GATEWAY)), guest, err)
+		       : error_result(err);
 	if (index < 0)
 		return index;
 
@@ -180,7 +171,7 @@ static int start_tap(struct error *err)
 	auto_nl_address struct nl_addr *mac = nl_addr_build(AF_LLC, GUEST_MAC, ETH_ALEN);
 	auto_nl_object struct rtnl_neigh *neighbour = rtnl_neigh_alloc();
 	if (!address || !mac || !neighbour)
-		return error_errno(err, "setting up " TAP);
+		return error_errno(err, "setting up " LINK_TAP);
 	rtnl_neigh_set_ifindex(neighbour, index);
 	rtnl_neigh_set_dst(neighbour, address);
 	rtnl_neigh_set_lladdr(neighbour, mac);
@@ -234,6 +225,19 @@ struct link *link_create(struct error *err)
 	return take_ptr(link);
 }
 
+/* The daemon that made the link may have had another subnet. */
+static int find_host_address(struct link *link, struct error *err)
+{
+	struct ifreq request = { .ifr_name = LINK_UPLINK };
+	struct sockaddr_in peer;
+
+	if (ioctl(link->dns_udp, SIOCGIFDSTADDR, &request) < 0)
+		return error_errno(err, "finding the host's address on its link");
+	memcpy(&peer, &request.ifr_dstaddr, sizeof(peer));
+	link->host_address = ntohl(peer.sin_addr.s_addr);
+	return 0;
+}
+
 struct link *link_adopt(int tap, struct error *err)
 {
 	auto_link struct link *link = new_link(err);
@@ -243,9 +247,10 @@ struct link *link_adopt(int tap, struct error *err)
 	}
 	link->tap = tap;
 
-	auto_fd int space = open_namespace(link, err);
-	auto_home int home = space < 0 ? -1 : enter(space, err);
-	return home < 0 || open_dns(link, err) < 0 ? NULL : take_ptr(link);
+	auto_home int home = enter_link(link, err);
+	if (home < 0 || open_dns(link, err) < 0 || find_host_address(link, err) < 0)
+		return NULL;
+	return take_ptr(link);
 }
 
 void link_close(struct link **link)
@@ -260,7 +265,7 @@ void link_close(struct link **link)
 
 /* Joining the host. */
 
-/* With a MAC address of its own, or udev would change it. */
+/* The host's table reads the VM's address from this MAC address. Being set, udev leaves it. */
 static int add_pair(struct nl_sock *socket, uint32_t group, uint32_t address, int space,
 		    struct error *err)
 {
@@ -276,7 +281,7 @@ static int add_pair(struct nl_sock *socket, uint32_t group, uint32_t address, in
 	rtnl_link_set_name(pair, link_name(address).text);
 	rtnl_link_set_group(pair, group);
 	rtnl_link_set_addr(pair, mac);
-	rtnl_link_set_name(peer, UPLINK);
+	rtnl_link_set_name(peer, LINK_UPLINK);
 	rtnl_link_set_ns_fd(peer, space);
 	/* By default each has a queue for every CPU. */
 	for (struct rtnl_link *end = pair; end; end = end == pair ? peer : NULL) {
@@ -312,12 +317,11 @@ static int start_uplink(int space, uint32_t address, uint32_t host_address, stru
 	auto_home int home = enter(space, err);
 	auto_netlink struct nl_sock *socket = home < 0 ? NULL : netlink_open(NETLINK_ROUTE, err);
 
-	char rules[sizeof(TRANSLATION) + sizeof(struct address_text)];
-	(void)snprintf(rules, sizeof(rules), TRANSLATION, address_text(address).text);
 	/* A rollback takes the guest's connections out of their windows. */
-	if (!socket || nft_run_here(rules, NULL, err) < 0 ||
+	if (!socket ||
+	    link_rules_install(address, host_address, &(struct link_policy){ 0 }, err) < 0 ||
 	    turn_on("netfilter/nf_conntrack_tcp_be_liberal", err) < 0 ||
-	    start_device(socket, UPLINK, address, host_address, err) < 0)
+	    start_device(socket, LINK_UPLINK, address, host_address, err) < 0)
 		return error_result(err);
 	return add_default_route(socket, host_address, err);
 }
@@ -336,17 +340,42 @@ int link_join(struct link *link, struct link_site site, struct error *err)
 	    turn_on("ipv4/ip_forward", err) < 0 ||
 	    start_device(socket, name.text, site.host_address, address, err) < 0)
 		return error_result(err);
+	link->host_address = site.host_address;
+	link->has_default_policy = true;
 	return start_uplink(space, address, site.host_address, err);
 }
 
-int link_translate_private(const struct link *link, struct error *err)
+static struct nl_sock *open_netfilter_inside(const struct link *link, struct error *err)
 {
-	char rules[sizeof(PRIVATE_TRANSLATION) + sizeof(struct address_text)];
-	(void)snprintf(rules, sizeof(rules), PRIVATE_TRANSLATION, address_text(link->address).text);
+	auto_home int home = enter_link(link, err);
+	return home < 0 ? NULL : netlink_open(NETLINK_NETFILTER, err);
+}
 
-	auto_fd int space = open_namespace(link, err);
-	auto_home int home = space < 0 ? -1 : enter(space, err);
-	return home < 0 ? error_result(err) : nft_run_here(rules, NULL, err);
+void link_inherit_flows(const struct link *link)
+{
+	struct error ignored; /* The guest's side of those connections is then reset. */
+	auto_netlink struct nl_sock *inside = open_netfilter_inside(link, &ignored);
+	if (inside)
+		conntrack_copy_address(link->address, inside);
+}
+
+int link_set_policy(struct link *link, const struct link_policy *policy, struct error *err)
+{
+	bool is_default = link_policy_is_default(policy);
+	if (is_default && link->has_default_policy)
+		return 0;
+
+	auto_home int home = enter_link(link, err);
+	if (home < 0 || link_rules_install(link->address, link->host_address, policy, err) < 0)
+		return error_wrap(err, "setting its network policy");
+	link->has_default_policy = is_default;
+	return 0;
+}
+
+int link_translate_private(const struct link *link, uint32_t tag, struct error *err)
+{
+	auto_home int home = enter_link(link, err);
+	return home < 0 ? home : link_rules_install_private(tag, err);
 }
 
 void link_remove_remains(struct link_site site, uint32_t address)

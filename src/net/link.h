@@ -1,60 +1,70 @@
 /*
- * One VM's way to the host: a namespace that holds its tap and one end of a veth pair, and that
- * translates between the address that every guest has and this VM's own.
+ * A link is one VM's way to the host: a network namespace that holds the VM's tap and one end of a
+ * veth pair. Its rules (link_rules.h) enforce the VM's policy, and translate between the address
+ * that every guest has and the VM's own.
  *
  *     guest ── tap0 [ namespace ] uplink ── vmfXXXXXXXX ── host
  *
- * Nothing pins the namespace but the descriptors here and the VMM's tap. When the last is closed,
- * even by a crash, the kernel removes it and both links.
+ * Only the descriptors here, and the VMM's copy of the tap, keep the namespace alive. When the last
+ * is closed, even by a crash, the kernel removes it and the veth pair. One thread at a time may use
+ * a link.
  */
 #pragma once
 
-#include <net/if.h>
 #include <sys/queue.h>
 
-#include "base/address.h"
+#include "net/link_rules.h"
 
+/* The host's end of a veth pair is named with this and the VM's address, in hexadecimal. */
 #define LINK_NAME_PREFIX "vmf"
 
 struct link {
+	uint32_t address;      /* The VM's, as the host reaches it. The pool sets it. */
+	uint32_t host_address; /* At the other end of the veth pair. */
 	int tap;
-	int dns_udp; /* Bound to the guest's name server. */
+	int dns_udp; /* Bound to the address of the guest's name server. */
 	int dns_tcp;
+	bool has_default_policy; /* False if that is not known. */
 
-	/* The pool sets these. */
-	uint32_t address; /* As the host reaches it. */
-	LIST_ENTRY(link) entry;
+	/* For the pool. */
 	bool is_spare;
+	LIST_ENTRY(link) spare_entry;
 };
 
-/* The host's end of the veth pair. The name, which holds the address, is the claim to that. */
-struct link_name {
-	char text[IFNAMSIZ];
-};
-
-struct link_name link_name(uint32_t address);
-
-/* Where on the host the links of a store are joined. */
+/* What the host's ends of a store's links have in common. */
 struct link_site {
-	uint32_t group; /* The device group, by which the store's firewall knows them. */
+	uint32_t group; /* The device group, by which the store's table knows them. */
 	uint32_t host_address;
 };
 
-/* Fails, with the cure, if this process could not make one. */
+/* Fails, with the cure, if this process could not make a link. */
 int link_check_rights(struct error *err);
 
-/* These return NULL on failure. The second takes `tap`, which an earlier daemon made. */
+/* Makes a namespace and its tap, not yet joined to the host. Returns NULL on failure. */
 struct link *link_create(struct error *err);
-struct link *link_adopt(int tap, struct error *err);
 
-/* Joins a new link to the host. Fails with EEXIST, and can be tried again, if its address is taken.
+/*
+ * Joins a new link to the host at link->address, with the default policy. Fails with EEXIST, and
+ * may be tried again, if any store has a link at that address.
  */
 int link_join(struct link *link, struct link_site site, struct error *err);
 
-/* Has a link that is joined carry its guest's share of net/private.h. */
-int link_translate_private(const struct link *link, struct error *err);
+/* Has a link that was just joined carry on the connections of the last link at its address. */
+void link_inherit_flows(const struct link *link);
 
-/* Hastens the end of the site's link at `address`, which has been closed.  */
+/*
+ * Takes over the link that an earlier daemon made for `tap`, and owns `tap` even on failure, when
+ * it returns NULL. The link keeps that daemon's rules until link_set_policy().
+ */
+struct link *link_adopt(int tap, struct error *err);
+
+/* Replaces the link's policy, for open connections too. Costs nothing from default to default. */
+int link_set_policy(struct link *link, const struct link_policy *policy, struct error *err);
+
+/* Has the link carry the traffic of a stack's member. seal.h describes the `tag`. */
+int link_translate_private(const struct link *link, uint32_t tag, struct error *err);
+
+/* Deletes the veth pair of the site's closed link at `address`, if the kernel has not yet. */
 void link_remove_remains(struct link_site site, uint32_t address);
 
 void link_close(struct link **link);

@@ -1,4 +1,4 @@
-/* What this folder's users of libnl share. */
+/* Helpers for libnl: scoped clean-up, errors and addresses. */
 #pragma once
 
 #include <netlink/addr.h>
@@ -33,12 +33,12 @@ static inline void netlink_free_cache(struct nl_cache **cache)
 #define auto_nl_address __attribute__((cleanup(netlink_put_address)))
 #define auto_nl_cache __attribute__((cleanup(netlink_free_cache)))
 
-/* A socket that stays in the calling thread's present namespace, or NULL. */
+/* Returns NULL on failure. The socket stays in the namespace that the thread is in now. */
 struct nl_sock *netlink_open(int protocol, struct error *err);
 
-/* Passes on the result of one of libnl's calls. */
+/* Turns a negative result of libnl into an error that begins with `doing`. Otherwise returns 0. */
 int netlink_check(int result, const char *doing, struct error *err);
 
-/* Between libnl's addresses and IPv4 ones in host byte order. Anything else reads as 0. */
+/* Convert to and from IPv4 addresses in host byte order. An address of another kind gives 0. */
 struct nl_addr *netlink_address(uint32_t address);
 uint32_t netlink_ipv4(const struct nl_addr *address);

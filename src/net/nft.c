@@ -12,22 +12,39 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-struct nft_ctx *nft_open(struct error *err)
+struct nft_ctx *nft_open(uint32_t *port, struct error *err)
 {
 	/* The library exits if it cannot open this socket. */
-	int trial = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_NETFILTER);
-	if (trial < 0) {
+	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_NETFILTER);
+	if (fd < 0) {
 		error_format_errno(err, "reaching nftables");
 		return NULL;
 	}
-	close(trial);
+	close(fd);
 
 	pthread_mutex_lock(&lock);
 	struct nft_ctx *context = nft_ctx_new(NFT_CTX_DEFAULT);
 	nft_ctx_buffer_output(context);
 	nft_ctx_buffer_error(context);
 	pthread_mutex_unlock(&lock);
+
+	/* The library hides its socket, but that has the lowest free number, as the trial's had. */
+	struct sockaddr_nl address = { AF_NETLINK };
+	if (bind(fd, (void *)&address, sizeof(address)) < 0 ||
+	    getsockname(fd, (void *)&address, &(socklen_t){ sizeof(address) }) < 0) {
+		error_format_errno(err, "finding the socket of libnftables");
+		nft_close(context);
+		return NULL;
+	}
+	*port = address.nl_pid;
 	return context;
+}
+
+void nft_close(struct nft_ctx *context)
+{
+	hold(&lock);
+	if (context)
+		nft_ctx_free(context);
 }
 
 static int run(struct nft_ctx *context, const char *commands, char **output, struct error *err)
@@ -68,15 +85,14 @@ static int run_alone(const struct job *job)
 {
 	if (close_range(FIRST_FREE_FD, ~0U, CLOSE_RANGE_UNSHARE) < 0)
 		return error_errno(job->err, "reaching nftables");
-	struct nft_ctx *context = nft_open(job->err);
+	uint32_t port;
+	struct nft_ctx *context = nft_open(&port, job->err);
 	if (!context)
 		return error_result(job->err);
 
 	int result = run(context, job->commands, job->output, job->err);
 	dup2(FIRST_FREE_FD, FIRST_FREE_FD + 1);
-	pthread_mutex_lock(&lock);
-	nft_ctx_free(context);
-	pthread_mutex_unlock(&lock);
+	nft_close(context);
 	return result;
 }
 
@@ -97,4 +113,21 @@ int nft_run_here(const char *commands, char **output, struct error *err)
 		return error_result(err);
 	TEMP_FAILURE_RETRY(sem_wait(&job.done));
 	return job.result;
+}
+
+int nft_script_open(struct nft_script *script, struct error *err)
+{
+	script->text = NULL;
+	script->file = open_memstream(&script->text, &script->size);
+	return script->file ? 0 : error_errno(err, "writing nftables commands");
+}
+
+char *nft_script_close(struct nft_script *script, struct error *err)
+{
+	bool failed = ferror(script->file);
+	if (fclose(script->file) == 0 && !failed && script->text)
+		return script->text;
+	free(script->text);
+	error_format(err, ENOMEM, "writing nftables commands: out of memory");
+	return NULL;
 }

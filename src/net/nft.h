@@ -1,21 +1,44 @@
 /*
- * libnftables. It is not safe for threads, and it passes its socket to select(2), which aborts on a
- * descriptor from 1024 up. These work around both.
+ * Runs nftables commands through libnftables, from any thread. The library is not thread-safe, so
+ * these take turns. It also passes its socket to select(2), which aborts on a descriptor from 1024
+ * up, so these keep that socket's number low.
  */
 #pragma once
+
+#include <stdint.h>
+#include <stdio.h>
 
 #include "base/error.h"
 
 struct nft_ctx;
 
-/* A context for the life of the process, which must have few descriptors yet. NULL on failure. */
-struct nft_ctx *nft_open(struct error *err);
+/*
+ * Opens a context in the calling thread's namespace. Call it early, while descriptors are few and
+ * no other thread opens any. `port` gets the netlink port that its transactions come from. Returns
+ * NULL on failure.
+ */
+struct nft_ctx *nft_open(uint32_t *port, struct error *err);
 
-/* One transaction. */
+/* Accepts NULL. */
+void nft_close(struct nft_ctx *context);
+
+/* Runs `commands` as one transaction. */
 int nft_run(struct nft_ctx *context, const char *commands, struct error *err);
 
 /*
- * The same in the calling thread's namespace, with no context. Unless `output` is NULL, it gets
- * what was printed, for the caller to free.
+ * Runs `commands` as one transaction in the calling thread's network namespace. Unless `output` is
+ * NULL, it gets what they printed, for the caller to free.
  */
 int nft_run_here(const char *commands, char **output, struct error *err);
+
+/* Commands that are being written to `file`. Write errors are reported when it is closed. */
+struct nft_script {
+	FILE *file;
+	char *text;
+	size_t size;
+};
+
+int nft_script_open(struct nft_script *script, struct error *err);
+
+/* Returns the commands, for the caller to free, or NULL on failure. */
+char *nft_script_close(struct nft_script *script, struct error *err);

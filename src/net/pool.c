@@ -1,6 +1,7 @@
 #include "net/pool.h"
 
 #include <pthread.h>
+#include <search.h>
 #include <sys/random.h>
 
 #include "base/demand.h"
@@ -18,8 +19,8 @@ static struct {
 
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	LIST_HEAD(, link)
-	links; /* A link is here, with its address, from before it joins the host. */
+	void *links; /* A tsearch(3) tree by address. A link enters it before joining the host. */
+	LIST_HEAD(, link) spare_links;
 	uint32_t next;
 	uint32_t users;
 	bool is_unused; /* There are no users. */
@@ -28,6 +29,7 @@ static struct {
 	uint64_t expected_until;
 	bool has_keeper;
 	bool keeper_is_making;
+	bool keeper_is_leaving; /* It is removing the host's table. */
 	bool refill_failed;
 	uint64_t changed_at;
 } pool = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
@@ -56,41 +58,42 @@ static uint32_t address_count(void)
 	return range_last(pool.subnet) - pool.site.host_address - 1;
 }
 
+/* A link begins with its address, so a key may be either. */
+static int compare_addresses(const void *left, const void *right)
+{
+	uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+	return (a > b) - (a < b);
+}
+
 /* Under the lock. */
 static struct link *find(uint32_t address)
 {
-	struct link *link;
-	LIST_FOREACH (link, &pool.links, entry)
-		if (link->address == address)
-			return link;
-	return NULL;
+	struct link **found = (struct link **)tfind(&address, &pool.links, compare_addresses);
+	return found ? *found : NULL;
 }
 
-static bool claim(struct link *link, uint32_t address)
+static int claim(struct link *link, uint32_t address, struct error *err)
 {
-	pthread_mutex_lock(&pool.lock);
-	bool is_free = !find(address);
-	if (is_free) {
-		link->address = address;
-		LIST_INSERT_HEAD(&pool.links, link, entry);
-	}
-	pthread_mutex_unlock(&pool.lock);
-	return is_free;
+	hold(&pool.lock);
+	if (find(address))
+		return error_set(err, EEXIST, "another VM has its address");
+	link->address = address;
+	if (!tsearch(link, &pool.links, compare_addresses))
+		return error_set(err, ENOMEM, "out of memory");
+	return 0;
 }
 
 static void unclaim(struct link *link)
 {
-	pthread_mutex_lock(&pool.lock);
-	LIST_REMOVE(link, entry);
-	pthread_mutex_unlock(&pool.lock);
+	hold(&pool.lock);
+	tdelete(link, &pool.links, compare_addresses);
 }
 
-/* The kernel takes a moment to remove a link that was closed. With `insist`, this waits for that.
- */
+/* The kernel takes a moment to remove a closed link. With `insist`, this removes it at once. */
 static int join_at(struct link *link, uint32_t address, bool insist, struct error *err)
 {
-	if (!claim(link, address))
-		return error_set(err, EEXIST, "the address is taken");
+	if (claim(link, address, err) < 0)
+		return error_result(err);
 	if (insist)
 		link_remove_remains(pool.site, address);
 	if (link_join(link, pool.site, err) == 0)
@@ -107,8 +110,11 @@ static int join_anywhere(struct link *link, bool insist, struct error *err)
 	for (uint32_t i = 0; i < count; i++) {
 		int result = join_at(link, pool.site.host_address + 1 + (start + i) % count, insist,
 				     err);
-		if (result != -EEXIST)
+		if (result != -EEXIST) {
+			/* The next search starts past the addresses that were taken. */
+			__atomic_fetch_add(&pool.next, i, __ATOMIC_RELAXED);
 			return result;
+		}
 	}
 	return error_set(err, EADDRNOTAVAIL,
 			 "all %u addresses of the subnet %s are taken; remove some VMs, or restart "
@@ -137,6 +143,7 @@ static void add_spare(void)
 	pool.refill_failed = !link;
 	if (link) {
 		link->is_spare = true;
+		LIST_INSERT_HEAD(&pool.spare_links, link, spare_entry);
 		pool.spares++;
 	}
 	pthread_cond_broadcast(&pool.changed);
@@ -145,47 +152,51 @@ static void add_spare(void)
 /* Under the lock: the one at `wanted`, or for 0 any. */
 static struct link *take_spare(uint32_t wanted)
 {
-	struct link *link = NULL;
-	if (pool.spares == 0)
+	struct link *link = wanted ? find(wanted) : LIST_FIRST(&pool.spare_links);
+	if (!link || !link->is_spare)
 		return NULL;
-
-	LIST_FOREACH (link, &pool.links, entry) {
-		if (link->is_spare && (!wanted || link->address == wanted)) {
-			link->is_spare = false;
-			pool.spares--;
-			break;
-		}
-	}
+	link->is_spare = false;
+	LIST_REMOVE(link, spare_entry);
+	pool.spares--;
 	return link;
 }
 
-/* Under the lock. Returns whether there was one. */
-static bool drop_spare(void)
+/* Under the lock, which it drops meanwhile. There must be a spare. */
+static void drop_spare(void)
 {
 	struct link *link = take_spare(0);
-	if (!link)
-		return false;
-	LIST_REMOVE(link, entry);
+	pthread_mutex_unlock(&pool.lock);
+	unclaim(link);
 	link_close(&link);
-	return true;
+	pthread_mutex_lock(&pool.lock);
 }
 
-/* Under the lock, which it keeps, so that nobody joins a link to a host that has no firewall. */
-static void empty(void)
+/* Under the lock, which it drops meanwhile. A new user waits, and then installs the table again. */
+static void remove_firewall(void)
 {
-	while (drop_spare())
-		continue;
+	pool.keeper_is_leaving = true;
+	pthread_mutex_unlock(&pool.lock);
 	firewall_remove();
+	pthread_mutex_lock(&pool.lock);
+	pool.keeper_is_leaving = false;
+	pthread_cond_broadcast(&pool.changed);
+}
+
+static bool is_needed(void)
+{
+	return pool.users || now_ns() < pool.changed_at + LINGER_NS;
 }
 
 static void *keep(void *unused)
 {
 	(void)unused;
 	pthread_mutex_lock(&pool.lock);
-	while (pool.users || now_ns() < pool.changed_at + LINGER_NS) {
+	while (pool.spares || is_needed()) {
 		uint32_t wanted = MAX(SPARES, now_ns() < pool.expected_until ? pool.expected : 0);
 
-		if (!pool.users)
+		if (!pool.users && pool.spares && !is_needed())
+			drop_spare();
+		else if (!pool.users)
 			thread_wait_until(&pool.changed, &pool.lock, pool.changed_at + LINGER_NS);
 		else if (pool.spares < wanted && !pool.refill_failed)
 			add_spare();
@@ -196,7 +207,7 @@ static void *keep(void *unused)
 		else
 			drop_spare();
 	}
-	empty();
+	remove_firewall();
 	pool.has_keeper = false;
 	pthread_mutex_unlock(&pool.lock);
 	return NULL;
@@ -207,6 +218,8 @@ static void count_users(int change)
 	struct error ignored; /* There are then no spares. */
 
 	pthread_mutex_lock(&pool.lock);
+	while (pool.keeper_is_leaving)
+		pthread_cond_wait(&pool.changed, &pool.lock);
 	pool.users += (uint32_t)change;
 	pool.is_unused = !pool.users;
 	pool.refill_failed = false;
@@ -232,6 +245,8 @@ static struct link *obtain(uint32_t wanted, struct error *err)
 	if (wanted <= pool.site.host_address || wanted >= range_last(pool.subnet))
 		wanted = 0;
 	struct link *spare = take_ready(wanted, false);
+	if (spare && wanted)
+		link_inherit_flows(spare);
 	if (spare)
 		return spare;
 
@@ -240,6 +255,8 @@ static struct link *obtain(uint32_t wanted, struct error *err)
 		return NULL;
 
 	int result = wanted ? join_at(link, wanted, true, err) : -EEXIST;
+	if (result == 0)
+		link_inherit_flows(link);
 	if (result == -EEXIST)
 		result = join_anywhere(link, false, err);
 	if (result == -EADDRNOTAVAIL)
@@ -269,15 +286,12 @@ void pool_expect(uint32_t count, uint64_t until)
 
 struct link *pool_adopt(int tap, uint32_t address, struct error *err)
 {
-	auto_link struct link *link = link_adopt(tap, err);
-	if (!link || firewall_install(err) < 0)
-		return NULL;
-	if (!claim(link, address)) {
-		error_format(err, EEXIST, "another VM has its address");
-		return NULL;
-	}
 	count_users(1);
-	return take_ptr(link);
+	auto_link struct link *link = link_adopt(tap, err);
+	if (link && firewall_install(err) == 0 && claim(link, address, err) == 0)
+		return take_ptr(link);
+	count_users(-1);
+	return NULL;
 }
 
 void pool_await_adoption(bool awaits)
@@ -299,9 +313,15 @@ void pool_give_up(struct link **link)
 	count_users(-1);
 }
 
+/* Keeps the lock, so that no other thread takes a link before the process ends. */
 void pool_shut_down(void)
 {
 	pthread_mutex_lock(&pool.lock);
-	if (pool.users == 0)
-		empty();
+	if (pool.users)
+		return;
+	for (struct link *link; (link = take_spare(0));) {
+		tdelete(link, &pool.links, compare_addresses);
+		link_close(&link);
+	}
+	firewall_remove();
 }

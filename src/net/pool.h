@@ -1,6 +1,7 @@
 /*
- * The store's links and their addresses. Making a link takes as long as a fork, so while any is in
- * use a few more are kept ready.
+ * Hands out the store's links, each at an address of its subnet. Making a link takes as long as a
+ * fork, so while any is in use a thread keeps a few spare ones ready. The pool also installs the
+ * host's table before the first link, and removes it after the last. Any thread may call these.
  */
 #pragma once
 
@@ -8,24 +9,28 @@
 
 #define DEFAULT_SUBNET "10.213.0.0/16"
 
-/* `subnet` is as the user wrote it. Its first address is the host's. Changes nothing yet. */
+/* `subnet` is as the user wrote it, and its first address is the host's. The host is not changed.
+ */
 int pool_init(const char *subnet, uint32_t group, struct error *err);
 struct range pool_subnet(void);
 
-/* A link at the address `wanted` if that is free, else at any. Returns NULL on failure. */
+/* Returns a link at the address `wanted` if that is free, else at any, or NULL on failure. */
 struct link *pool_take(uint32_t wanted, struct error *err);
 
-/* Has that many kept ready, if any link is in use, up to a now_ns() time. */
+/* Keeps `count` spare links, while any link is in use, up to the now_ns() time `until`. */
 void pool_expect(uint32_t count, uint64_t until);
 
-/* The same for the link of a VMM that outlived its daemon. Takes `tap`. */
+/*
+ * Returns the link of a VMM that outlived its daemon, or NULL on failure. Owns `tap` either way.
+ * The caller must then call link_set_policy(), even for the default policy.
+ */
 struct link *pool_adopt(int tap, uint32_t address, struct error *err);
 
-/* Keeps the firewall in place meanwhile, for a link that has yet to be adopted. */
+/* Counts a link that is yet to be adopted as in use, or stops that, so that the table stays. */
 void pool_await_adoption(bool awaits);
 
-/* Links are not used twice, so that nothing of one VM is left for the next. */
+/* Closes a link. Links are never reused, so that nothing of one VM is left for the next. */
 void pool_give_up(struct link **link);
 
-/* Before the process exits: leaves nothing on the host, unless a VM has a link. */
+/* Call just before the process exits. Leaves nothing on the host, unless a VM has a link. */
 void pool_shut_down(void);

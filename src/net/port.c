@@ -2,6 +2,8 @@
 
 #include <netinet/in.h>
 
+#include <linux/filter.h>
+
 #include "base/util.h"
 #include "net/conntrack.h"
 
@@ -38,6 +40,9 @@ int port_reserve(struct port *port, struct error *err)
 
 void port_opened(const struct port *port, int socket)
 {
+	struct sock_fprog drop_all = { 1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0) };
+	setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &drop_all, sizeof(drop_all));
+
 	if (port->protocol == IPPROTO_UDP)
 		conntrack_forget_udp_port(port->address, port->host);
 	else

@@ -1,13 +1,17 @@
 /*
- * Keeps a published port from the host's other programs. The firewall carries its traffic, so
- * nothing is meant to reach this socket.
+ * Reserves a published port, by binding a socket to it, so that no other program on the host takes
+ * it. The host's table carries the port's traffic, and the socket serves none.
  */
 #pragma once
 
 #include "base/address.h"
 
-/* Returns the socket, and fills in a port->host of 0. */
+/* Returns the socket. If port->host is 0, picks a free port and stores it there. */
 int port_reserve(struct port *port, struct error *err);
 
-/* Once the firewall has the port: lets go of the clients that came before. */
+/*
+ * Call once the host's table has the port. Clients that came earlier are disconnected (TCP) or
+ * redirected (UDP). From then on the socket ignores what reaches it while the table is missing,
+ * so that TCP clients retransmit, and get through when the table is back.
+ */
 void port_opened(const struct port *port, int socket);

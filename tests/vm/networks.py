@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 import socket
 import socketserver
 import threading
@@ -118,6 +119,15 @@ class Neighbour(contextlib.ExitStack):
             return self.enter_context(listen(self.address, handler))
 
 
+def ruleset():
+    return run("nft", "list", "ruleset").out
+
+
+def table_of(rules):
+    """The first store's table in a ruleset."""
+    return re.search(r"table (ip vmfork-\w+)", rules)[1]
+
+
 def host_state():
     """All that VMs' networks add to the lab."""
     assert os.environ.get("VMFORK_LAB"), "network tests run only under tools/lab"
@@ -125,7 +135,7 @@ def host_state():
     return {
         "links": sorted(name for _, name in socket.if_nameindex()),
         "routes": run("ip", "-4", "route").out,
-        "rules": run("nft", "list", "ruleset").out,
+        "rules": ruleset(),
         "flows": [flow for flow in flows if "=10.213." in flow],
     }
 

@@ -5,8 +5,9 @@ import signal
 import socket
 
 import pytest
+from clients import Client
 from harness import LONG, Store, kill, read_proc, run, wait_for
-from networks import Neighbour, connect, host_state, published, wait_until_host_is
+from networks import Neighbour, connect, host_state, published, ruleset, table_of, wait_until_host_is
 from probe import probe_options, start_probe
 
 pytestmark = pytest.mark.probe
@@ -194,11 +195,12 @@ def test_doctor_names_a_firewall_that_drops_forwarding(store):
         run("nft", "delete table ip strict")
 
 
-def test_doctor_notices_a_flushed_ruleset_and_a_restart_repairs_it(store):
+def test_doctor_names_a_table_that_cannot_be_restored(store):
     start_probe(store, "-p", "0:80")
-    rules = host_state()["rules"]
-    run("nft", "flush ruleset")
-    assert store.doctor_check("firewall")["status"] == "error"
-    store.vmctl("daemon", "stop")
+    rules, table = ruleset(), table_of(ruleset())
+    with Client(["nft", "-i"], store.env) as owner:
+        owner.send(f"delete table {table}; add table {table} {{ flags owner; }}\n")
+        wait_for(lambda: "flags owner" in ruleset(), "another program to own the table")
+        assert store.doctor_check("firewall")["status"] == "error"
+    wait_for(lambda: ruleset() == rules, "the table to be restored")
     assert store.doctor_check("firewall")["status"] == "ok"
-    assert host_state()["rules"] == rules

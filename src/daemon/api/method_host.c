@@ -183,10 +183,7 @@ static void check_network(struct report *report)
 	bool clashes = diagnose_subnet(pool_subnet(), &err) < 0;
 	add_check(report, "network", clashes ? "warning" : "ok", clashes ? err.message : detail);
 
-	if (firewall_was_removed()) {
-		error_format(&err, ENOENT,
-			     "the store's nftables table has been removed, so VMs are "
-			     "neither confined nor translated; restart the daemon");
+	if (firewall_check(&err) < 0) {
 		add_error(report, "firewall", &err);
 	} else if (diagnose_forwarding(&err) < 0) {
 		add_check(report, "firewall", "warning", err.message);

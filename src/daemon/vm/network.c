@@ -22,7 +22,6 @@ struct network {
 	struct watch tap;	       /* In the loop while `awaits_packet`. */
 	bool awaits_packet;
 
-	bool has_policy;
 	bool is_published;
 	size_t port_count;
 	struct port *ports;
@@ -126,8 +125,6 @@ static void network_free(struct network **pointer)
 	if (network->is_published &&
 	    firewall_publish(address, network->ports, network->port_count, false, &err) < 0)
 		vm_log(network->vm, "%s", err.message);
-	if (network->has_policy && firewall_allow(address, NULL, 0, &err) < 0)
-		vm_log(network->vm, "%s", err.message);
 	if (network->member && private_leave(network->member, &err) < 0)
 		vm_log(network->vm, "%s", err.message);
 	for (size_t i = 0; i < network->port_count; i++)
@@ -159,16 +156,11 @@ void network_disconnect(struct vm *vm)
 static int set_policy(struct network *network, const struct spec *spec, struct error *err)
 {
 	size_t count = json_array_size(spec->allow);
-	if (count == 0 && !network->has_policy)
-		return 0;
-
 	struct destination destinations[MAX_NETWORK_LIST];
 	for (size_t i = 0; i < count; i++)
 		destinations[i] = spec_destination(spec->allow, i);
-	if (firewall_allow(network->link->address, destinations, count, err) < 0)
-		return error_result(err);
-	network->has_policy = count > 0;
-	return 0;
+	struct link_policy policy = { destinations, count, network->ports, network->port_count };
+	return link_set_policy(network->link, &policy, err);
 }
 
 int network_set_policy(struct vm *vm, const struct spec *spec, struct error *err)

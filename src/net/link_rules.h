@@ -1,0 +1,30 @@
+/*
+ * The nftables rules inside a VM's namespace: address translation, and the VM's policy. Each
+ * function replaces its rules in one transaction, in the calling thread's network namespace.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/address.h"
+
+/* What a VM may do beyond the default, which is to reach public addresses and answer the host. */
+struct link_policy {
+	const struct destination *allowed; /* The guest may also connect to these. */
+	size_t allowed_count;
+	const struct port *ports; /* Other hosts may connect to those that are not on loopback. */
+	size_t port_count;
+};
+
+bool link_policy_is_default(const struct link_policy *policy);
+
+/* `address` is the VM's, and `host_address` is the one at the other end of its link. */
+int link_rules_install(uint32_t address, uint32_t host_address, const struct link_policy *policy,
+		       struct error *err);
+
+/* Adds the rules for a member of a stack. seal.h describes the `tag`. */
+int link_rules_install_private(uint32_t tag, struct error *err);
+
+/* The devices in the namespace. */
+#define LINK_TAP "tap0"
+#define LINK_UPLINK "uplink"
