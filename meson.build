@@ -66,8 +66,8 @@ daemon_libraries = {
   'link_with': [snapshot, base],
   'dependencies': [threads, jansson, libcap, liburing, nettle, xxhash, zstd, networking],
 }
-vmforkd = executable('vmforkd', store_sources, image_sources, net_sources, service_sources, daemon_sources,
-  kwargs: program + helper + daemon_libraries)
+vmforkd_sources = [store_sources, image_sources, net_sources, service_sources, daemon_sources]
+vmforkd = executable('vmforkd', vmforkd_sources, kwargs: program + helper + daemon_libraries)
 
 vmctl_dependencies = [threads, jansson]
 if get_option('images')
@@ -120,6 +120,11 @@ if get_option('tests')
     executable('sanitized-sandboxd', sandbox_service_sources, link_with: [sanitized_sandbox, sanitized_lib, sanitized_base],
       link_args: sanitizers, kwargs: sanitized + {'build_by_default': true, 'dependencies': sandbox_libraries})
   endif
+  # With the sanitizers' libraries linked in, UBSan obeys log_path, and test-steps can be preloaded.
+  executable('sanitized-vmforkd', 'tests/sanitized/daemon.c', vmforkd_sources, snapshot_sources,
+    link_with: sanitized_base, dependencies: daemon_libraries['dependencies'], include_directories: includes,
+    c_args: sanitizers, link_args: sanitizers + (meson.get_compiler('c').get_id() == 'gcc' ?
+      ['-static-libasan', '-static-libubsan'] : []) + '-Wl,--wrap=process_vfork,--wrap=_exit')
   shared_module('test-steps', 'tests/vm/steps.c', name_prefix: '')
   executable('test-hostile-vmm', 'tests/vm/hostile_vmm.c', objects: vmm.extract_all_objects(recursive: false),
     link_args: ['-static-pie', '-Wl,--wrap=close,--wrap=guest_memory_save'], kwargs: static_vmm)

@@ -9,7 +9,8 @@ fuzz_targets = {
   'socket': ['-Wl,--wrap=params_check'],
   'state': ['-Wl,--wrap=ioctl'],
 }
-instruments = sanitizers + ['-fprofile-instr-generate', '-fcoverage-mapping']
+# No profile is written unless LLVM_PROFILE_FILE names one.
+instruments = sanitizers + ['-fprofile-instr-generate=/dev/null', '-fcoverage-mapping']
 instrumented = {
   'include_directories': includes,
   'c_args': instruments + '-fsanitize=fuzzer-no-link',

@@ -1,6 +1,6 @@
 # Each test is compiled together with the sources that it exercises, under ASan and UBSan.
 cmocka = dependency('cmocka')
-sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all']
+sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all', '-fno-omit-frame-pointer']
 sanitized = {
   'include_directories': [includes, include_directories('../../tools', '../../tools/vmctl')],
   'c_args': sanitizers,

@@ -1,11 +1,13 @@
 """Fixtures for the VM tests, their division among labs, and the logs shown on failure."""
 
 import collections
+import itertools
 import os
 import tempfile
 from pathlib import Path
 
 import pytest
+import sanitizers
 from harness import LONG, Store, run, wait_for
 from images import Layout
 from networks import host_state
@@ -14,39 +16,70 @@ from sandboxes import Service
 
 
 def pytest_addoption(parser):
-    parser.addoption("--shard", default="0/1", metavar="I/N", help="run share I of N, from 0")
-
-
-def pytest_configure(config):
-    config.addinivalue_line(
-        "markers", "weight(n): takes about as long as n boots of a small guest; the default is 1"
+    parser.addoption(
+        "--queue",
+        type=Path,
+        metavar="DIR",
+        help="divide the modules among the runs that name this directory, empty at first",
+    )
+    parser.addoption(
+        "--daemon",
+        choices=("sanitized", "shipped"),
+        default="sanitized",
+        help="the build of vmforkd to test (default sanitized)",
     )
 
 
-def modules_of_shard(items, shard):
-    """Deals out whole modules, the heaviest first, each to the shard that has least so far."""
-    index, _, count = shard.partition("/")
-    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
-        raise pytest.UsageError(f"--shard {shard}: give I/N with I below N, such as 0/2")
-
-    weights = collections.Counter()
-    for item in items:
-        marker = item.get_closest_marker("weight")
-        weights[item.path] += marker.args[0] if marker else 1
-    shards = [collections.Counter() for _ in range(int(count))]
-    for module, weight in weights.most_common():
-        min(shards, key=collections.Counter.total)[module] = weight
-    return shards[int(index)]
+def pytest_configure(config):
+    for marker in (
+        "weight(n): takes about as long as n boots of a small guest; the default is 1",
+        "shipped: measures vmforkd, and so never gets the sanitized one",
+    ):
+        config.addinivalue_line("markers", marker)
+    sanitizers.collect_reports()
 
 
-# Last, so that the shards divide what -k and -m have left.
-@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     wanted = [item for item in items if LONG or not item.get_closest_marker("long")]
-    modules = modules_of_shard(wanted, config.getoption("shard"))
-    chosen = [item for item in wanted if item.path in modules]
-    config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
-    items[:] = chosen
+    config.hook.pytest_deselected(items=list(set(items) - set(wanted)))
+    items[:] = wanted
+
+
+def weight(item):
+    marker = item.get_closest_marker("weight")
+    return marker.args[0] if marker else 1
+
+
+def take_from_queue(items, queue):
+    """Yields the tests of each module that no other run has taken, the heaviest module first."""
+    modules = collections.defaultdict(list)
+    for item in items:
+        modules[item.path].append(item)
+    for path, tests in sorted(modules.items(), key=lambda module: -sum(map(weight, module[1]))):
+        try:
+            (queue / path.name).mkdir()
+        except FileExistsError:
+            continue
+        yield from tests
+
+
+def pytest_runtestloop(session):
+    """Leaves it to pytest's own loop unless there is a queue, and tests to run."""
+    queue = session.config.getoption("queue")
+    if not queue or session.testsfailed or session.config.option.collectonly:
+        return None
+    tests = itertools.chain(take_from_queue(session.items, queue), [None])
+    for item, following in itertools.pairwise(tests):
+        item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        if session.shouldfail:
+            raise session.Failed(session.shouldfail)
+    return True
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    is_shipped = item.get_closest_marker("shipped") or item.config.getoption("daemon") == "shipped"
+    os.environ["PATH"] = sanitizers.SHIPPED_PATH if is_shipped else sanitizers.sanitized_path()
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -57,6 +90,13 @@ def pytest_runtest_makereport(item):
         for store in Store.in_use:
             report.sections.extend((str(path), text) for path, text in store.logs())
             report.sections.extend(store.threads())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_late_reports():
+    """Each store checks for a sanitizer's reports as it closes. This finds any after the last."""
+    yield
+    sanitizers.assert_no_reports()
 
 
 def directory_from(variable, cure):

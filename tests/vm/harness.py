@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from clients import DEADLINE, Client, Connection, Terminal
+from sanitizers import assert_no_reports
 
 ROOT = Path(__file__).resolve().parents[2]
 LONG = os.environ.get("VMFORK_TEST_LONG") == "1"
@@ -126,6 +127,7 @@ class Store:
             for entry in self.path.glob("*"):
                 if entry.is_dir():
                     shutil.rmtree(entry)
+            assert_no_reports()
 
     def vmctl(self, *arguments, **options):
         return run("vmctl", *arguments, env=self.env, **options)
@@ -247,18 +249,22 @@ class Store:
 
 
 @contextlib.contextmanager
-def store_on(filesystem, scratch, size="2G"):
+def store_in(image, mount_point):
     """The loop device goes with the mount, once the kernel has closed the last VMM's files."""
-    image, mount_point = scratch / "image", scratch / "mount"
-    run("truncate", "-s", size, image)
-    run(f"mkfs.{filesystem}", "-q", image)
-    mount_point.mkdir()
+    mount_point.mkdir(exist_ok=True)
     run("mount", "-o", "loop", image, mount_point)
     try:
         with Store(mount_point / "store") as store:
             yield store
     finally:
         run("umount", "--lazy", mount_point)
+
+
+def store_on(filesystem, scratch, size="2G"):
+    image = scratch / "image"
+    run("truncate", "-s", size, image)
+    run(f"mkfs.{filesystem}", "-q", image)
+    return store_in(image, scratch / "mount")
 
 
 class Vm:

@@ -1,6 +1,6 @@
-"""One life of the host that tests/power-cuts keeps switching off: power_cut.py DIR [SEED].
+"""One life of the host that tests/power-cuts keeps switching off: power_cut.py DIR [LIFE].
 
-It checks the store against what the last life was promised. With a seed it then collects new
+It checks the store against what the last life was promised. With a number it then collects new
 promises, keeps them in DIR, and cuts the power at some step of one more call.
 """
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from clients import Connection
-from crash import SteppedDaemon
+from crash import SteppedDaemon, announce_seed
 from harness import MIB, Store, run
 from model import RAM_DATA, start_modelled
 from probe import Probe
@@ -91,10 +91,11 @@ def collect_promises(store, scratch, generator):
     return promises, *fork(vm, model)
 
 
-def cut_power(store, daemon, ledger, seed):
-    generator = random.Random(seed)
+def cut_power(store, daemon, ledger, life):
+    seed = announce_seed()
+    generator = random.Random(f"{seed} {life}")
     promises, vm, model = collect_promises(store, Path(os.environ["TMPDIR"]), generator)
-    method = ("vm.hibernate", "vm.wake", "vm.snapshot")[seed % 3]
+    method = random.Random(seed).sample(("vm.hibernate", "vm.wake", "vm.snapshot"), 3)[life % 3]
     params = {"vm": vm.id}
 
     # A twin shows how many steps there are. Anything that it syncs is its own or inherited.
@@ -119,7 +120,7 @@ def cut_power(store, daemon, ledger, seed):
         Path("/proc/sysrq-trigger").write_text("b")
 
 
-def main(directory, seed=None):
+def main(directory, life=None):
     assert os.environ.get("VMFORK_LAB") == "emulated", "this switches its host off"
     store, ledger = Store(os.environ["VMFORK_STORE"]), Path(directory) / "promises"
     daemon = SteppedDaemon(store, Path(os.environ["TMPDIR"]))
@@ -127,8 +128,8 @@ def main(directory, seed=None):
         check(store, pickle.loads(ledger.read_bytes()))
         ledger.unlink()
         print("every promise was kept", flush=True)
-    if seed:
-        cut_power(store, daemon, ledger, int(seed))
+    if life:
+        cut_power(store, daemon, ledger, int(life))
 
 
 if __name__ == "__main__":

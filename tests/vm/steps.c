@@ -1,7 +1,7 @@
 /*
  * Preloaded into a daemon, this counts its steps: the calls by which it changes the store, or
  * speaks to another process. It holds every thread back from a chosen step on, so that a test can
- * cause a fault just there. crash.py shares the two numbers, through the file that TEST_STEPS
+ * cause a fault just there. crash.py shares the counts, through the file that TEST_STEPS
  * names.
  */
 #include <dlfcn.h>
@@ -18,6 +18,7 @@
 
 static struct {
 	atomic_uint taken;
+	atomic_uint finished;
 	atomic_uint hold_at; /* From 1, or 0 for none. */
 } * steps;
 
@@ -45,7 +46,9 @@ static void take_step(void)
 	type name parameters                                                                       \
 	{                                                                                          \
 		take_step();                                                                       \
-		return ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))(__VA_ARGS__);                 \
+		type result = ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))(__VA_ARGS__);          \
+		steps->finished++;                                                                 \
+		return result;                                                                     \
 	}
 
 STEP(int, mkdirat, (int a, const char *b, mode_t c), a, b, c)

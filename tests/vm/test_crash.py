@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from clients import Connection
-from crash import SteppedDaemon
+from crash import SteppedDaemon, announce_seed
 from harness import LONG, MIB, kill, wait_for
 from model import RAM_DATA, Model, start_modelled
 from networks import wait_until_host_is
@@ -134,7 +134,7 @@ def crash(store, daemon, scene, step, victim):
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_a_death_at_any_step_leaves_the_old_state_or_the_new(store, scratch, clean_host, operation):
     """The short form takes one step at random for each victim."""
-    generator = random.Random(operation)
+    generator = random.Random(f"{announce_seed()} {operation}")
     mounts = Path("/proc/mounts").read_text()
     daemon = SteppedDaemon(store, scratch)
     origin, base = start_modelled(store, scratch, memory=32 * MIB)

@@ -3,13 +3,13 @@
 import os
 
 import pytest
-from harness import EMULATED, LONG, MIB, private_memory, proc_status, wait_for
+from harness import EMULATED, KIB, LONG, MIB, private_memory, proc_status, wait_for
 from probe import start_probe
 
 pytestmark = [pytest.mark.probe, pytest.mark.weight(3), pytest.mark.timeout(7200 if LONG else 600)]
 
 GUESTS = 1000 if LONG and not EMULATED else 20
-CYCLES = 10_000 if LONG and not EMULATED else 50
+CYCLES = 10_000 if LONG and not EMULATED else 100
 
 
 def usage(pid):
@@ -17,6 +17,7 @@ def usage(pid):
         "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
         "threads": int(proc_status(pid)["Threads"][0]),
         "memory": private_memory(pid),
+        "address space": int(proc_status(pid)["VmData"][0]) * KIB,
     }
 
 
@@ -35,7 +36,11 @@ def test_a_crowd_lives_at_once_and_is_adopted_by_the_next_daemon(store):
         vm.call("vm.remove", force=True)
 
 
+@pytest.mark.shipped
 def test_forks_and_removals_leave_the_daemon_as_it_was(store):
+    # Each of malloc's arenas grows on its own. Until all have, that would hide a leak.
+    if CYCLES < 1000:
+        store.env["MALLOC_ARENA_MAX"] = "1"
     parent = start_probe(store, memory="32M")
     pid = store.daemon_pid()
 
@@ -49,9 +54,14 @@ def test_forks_and_removals_leave_the_daemon_as_it_was(store):
     cycle(CYCLES // 5)
     before = usage(pid)
     cycle(CYCLES)
-    # A VMM and some links are made ahead of need, and the heap grows with the most threads that
-    # have overlapped. After many cycles that has nearly stopped.
-    limits = {"descriptors": 20, "threads": 4, "memory": 2 * MIB if CYCLES > 1000 else 8 * MIB}
+    # A VMM and some links are made ahead of need, and the heap and the cache of stacks grow with
+    # the most threads that have overlapped. The address space shows a leak that is never written.
+    limits = {
+        "descriptors": 20,
+        "threads": 4,
+        "memory": 2 * MIB if CYCLES > 1000 else MIB,
+        "address space": CYCLES * 80 * KIB,
+    }
     try:
         wait_for(
             lambda: all(usage(pid)[key] <= before[key] + more for key, more in limits.items()),

@@ -14,8 +14,9 @@ RUN_PACKAGES=(
 	e2fsprogs xfsprogs btrfs-progs iproute2 procps skopeo buildah ca-certificates
 	qemu-system-x86 busybox-static binutils cpio kmod python3 xz-utils zstd
 )
-LINT_PACKAGES=(clang-format clang-tidy shellcheck git python3-venv)
+LINT_PACKAGES=(clang clang-format clang-tidy shellcheck git python3-venv)
 FUZZ_PACKAGES=(clang libclang-rt-dev llvm)
+PACKAGING_PACKAGES=(build-essential debhelper git)
 TEST_PACKAGES=(
 	mmdebstrap conntrack curl docker-registry nftables openssh-client socat xxhash
 	abigail-tools g++ man-db systemd zsh
