@@ -1,5 +1,6 @@
 base_sources = files(
   'address.c',
+  'cancel.c',
   'demand.c',
   'error.c',
   'file_replace.c',

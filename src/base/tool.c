@@ -6,6 +6,7 @@
 #include <sys/pidfd.h>
 #include <sys/wait.h>
 
+#include "base/cancel.h"
 #include "base/util.h"
 
 static int fail_with_last_line(int errors, struct error *err)
@@ -21,10 +22,12 @@ static int fail_with_last_line(int errors, struct error *err)
 	return error_set(err, EINVAL, "%s", line ? line + 1 : text);
 }
 
-static bool outlives_client(pid_t pid, int client)
+static bool is_abandoned(pid_t pid, int client)
 {
 	auto_fd int pidfd = pidfd_open(pid, 0);
-	struct pollfd fds[] = { { .fd = pidfd, .events = POLLIN }, { .fd = client } };
+	struct pollfd fds[] = { { .fd = pidfd, .events = POLLIN },
+				{ .fd = client },
+				{ .fd = cancel_fd } };
 	return pidfd >= 0 && TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) > 0 &&
 	       !fds[0].revents;
 }
@@ -51,7 +54,7 @@ int tool_run(const struct peer *peer, const struct tool *tool, struct error *err
 	if (pid < 0)
 		return error_errno(err, "starting %s", name);
 
-	bool abandoned = tool->client && outlives_client(pid, *tool->client);
+	bool abandoned = is_abandoned(pid, tool->client ? *tool->client : -1);
 	if (abandoned)
 		kill(pid, SIGKILL);
 
@@ -59,7 +62,7 @@ int tool_run(const struct peer *peer, const struct tool *tool, struct error *err
 	if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
 		return error_errno(err, "waiting for %s", name);
 	if (abandoned)
-		return error_set(err, ECONNRESET, "the client has gone");
+		return cancel_check(err) ?: error_set(err, ECONNRESET, "the client has gone");
 	if (WIFSIGNALED(status))
 		return error_set(err, EIO, "%s was killed by signal %d", name, WTERMSIG(status));
 	return WEXITSTATUS(status) > tool->worst_status ? fail_with_last_line(errors, err) : 0;

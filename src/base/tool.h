@@ -21,5 +21,8 @@ struct tool {
 	int worst_status;
 };
 
-/* If the tool's exit status is above `worst_status`, fails with the last line of its errors. */
+/*
+ * If the tool's exit status is above `worst_status`, fails with the last line of its errors. A
+ * cancellation (base/cancel.h) kills the tool.
+ */
 int tool_run(const struct peer *peer, const struct tool *tool, struct error *err);

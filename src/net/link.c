@@ -155,8 +155,7 @@ static int open_tap(struct link *link, struct error *err)
 	return 0;
 }
 
-/* With no ARP, the first thing to reach a hibernated guest's tap is a packet that is meant for it.
- */
+/* With no ARP, only a packet that is meant for a hibernated guest reaches its tap. */
 static int start_tap(struct error *err)
 {
 	uint32_t guest = ntohl(inet_addr(GUEST_ADDRESS));

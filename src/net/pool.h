@@ -9,8 +9,7 @@
 
 #define DEFAULT_SUBNET "10.213.0.0/16"
 
-/* `subnet` is as the user wrote it, and its first address is the host's. The host is not changed.
- */
+/* `subnet` is as the user wrote it. Its first address is the host's. This changes no device. */
 int pool_init(const char *subnet, uint32_t group, struct error *err);
 struct range pool_subnet(void);
 

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/bitmap.h"
+#include "base/cancel.h"
 #include "base/io.h"
 
 #define EXTENT_SIZE (2 * MIB)
@@ -115,6 +116,8 @@ int file_fill(int source, int target, enum fill_mode mode, struct error *err)
 	uint64_t size = (uint64_t)status.st_size;
 	uint64_t flushed = 0;
 	for (uint64_t end = 0; end < size;) {
+		if (cancel_check(err) < 0)
+			return error_result(err);
 		off_t data = lseek(source, (off_t)end, SEEK_DATA);
 		if (data < 0)
 			return errno == ENXIO ? 0 : error_errno(err, "reading");

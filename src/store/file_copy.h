@@ -26,7 +26,8 @@ enum fill_mode {
  * Copies `source` into `target`, which has the same size and is one hole.
  *
  * The copy proceeds a range at a time, so that a guest that is writing to `source` is never held up
- * for long. Each byte of `target` is what `source` held at some moment during the call.
+ * for long. Each byte of `target` is what `source` held at some moment during the call. The
+ * copy ends early if it is cancelled (base/cancel.h).
  */
 int file_fill(int source, int target, enum fill_mode mode, struct error *err);
 

@@ -3,9 +3,10 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
-from harness import Vm, is_alive, kill, wait_for
+from harness import Vm, is_alive, kill, program, wait_for
 
 GUEST_OPTIONS = ("--allow-fork", 8)
 HOOKS = "/etc/vmfork/on-fork.d"
@@ -118,7 +119,7 @@ def test_removal_cancels_whatever_waits_for_the_guest(guest, slow):
 
 
 def test_removal_cancels_a_fork_that_the_guest_asked_for(guest, slow):
-    slow.detach("vmfork", "fork")
+    slow.detach("vmfork")
     await_transition(guest.store, "starting")
     assert "running (fork)" in guest.store.vmctl("ps").out
     slow.remove()
@@ -181,3 +182,19 @@ def test_a_daemon_that_stops_waits_for_no_frozen_vmm(store, probe):
     os.kill(pid, signal.SIGCONT)
     assert probe.count() == 1
     assert store.snapshots() == []
+
+
+@pytest.mark.probe
+def test_removal_cancels_the_making_of_a_disk(store, scratch):
+    (scratch / "mke2fs").write_text(f"#!/bin/sh\necho $$ >{scratch}/pid\nexec /bin/sleep 1000\n")
+    (scratch / "mke2fs").chmod(0o755)
+    store.env["PATH"] = f"{scratch}:{store.env['PATH']}"
+    connection = store.connect()
+    kernel = str(program("vmfork-probe"))
+    connection.send("vm.run", name="slow", kernel=kernel, no_agent=True, rootfs=str(scratch))
+    pid = wait_for(lambda: "".join(map(Path.read_text, scratch.glob("pid"))), "mke2fs to start")
+
+    store.vmctl("rm", "-f", "slow")
+    assert connection.receive()["error"]["code"] == CANCELLED
+    assert not is_alive(int(pid))
+    store.wait_until_tidy()

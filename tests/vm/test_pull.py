@@ -185,6 +185,19 @@ def test_an_interrupted_pull_leaves_nothing(store, victim):
         assert store.json("images") == []
 
 
+def test_a_stuck_pull_does_not_hold_up_a_call_that_the_stored_image_serves(store, layout):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        name = f"127.0.0.1:{silent.getsockname()[1]}/stuck"
+        stored = store.vmctl("pull", "-t", name, layout.add(SMALL)).out
+        client = store.spawn("pull", name)
+        silent.settimeout(120)
+        with silent.accept()[0]:
+            assert store.call("image.pull", image=name, pull="missing")["id"].startswith(stored)
+            assert [pull["phase"] for pull in store.call("image.pulls")["pulls"]] == ["fetching"]
+            client.process.send_signal(signal.SIGINT)
+            assert client.wait() != 0
+
+
 def test_ten_at_once_convert_once_and_names_come_and_go(store, layout, scratch):
     reference = layout.add([layer(file("big", os.urandom(4 * MIB)))])
     store.vmctl("daemon", "start")

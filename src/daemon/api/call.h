@@ -63,6 +63,9 @@ struct vm *call_acquire(const struct call *call, struct error *err);
 /* Adds `clone`, `pause_ms`, `total_ms` and `phases` to the result, and counts them. */
 void call_report_capture(struct call *call, const char *operation, const struct phases *phases);
 
+/* Fails with ENOSYS if there is no such method. */
+int methods_call(const char *name, struct call *call, struct error *err);
+
 /* The methods, by file. */
 typedef int method_fn(struct call *call, struct error *err);
 

@@ -7,7 +7,7 @@
 #include "daemon/host/cgroup.h"
 #include "daemon/host/host.h"
 #include "daemon/host/jail.h"
-#include "daemon/ops/shutdown.h"
+#include "daemon/ops/ops.h"
 #include "image/fetch.h"
 #include "net/diagnose.h"
 #include "net/firewall.h"
@@ -59,157 +59,120 @@ int method_host_guest(struct call *call, struct error *err)
 	return add_digest(call, "agent", PROGRAM_AGENT, err);
 }
 
-struct report {
-	json_t *checks;
-	bool ok;
-};
-
-static void add_check(struct report *report, const char *name, const char *status,
-		      const char *detail)
+/* `failure` is NULL if the check has passed. Returns whether it has. */
+static bool add_check(json_t *report, const char *name, const char *passed, const char *severity,
+		      const char *failure)
 {
-	json_array_append_new(report->checks, json_pack("{ss ss so}", "name", name, "status",
-							status, "detail", json_printable(detail)));
+	json_array_append_new(json_object_get(report, "checks"),
+			      json_pack("{ss ss so}", "name", name, "status",
+					failure ? severity : "ok", "detail",
+					json_printable(failure ?: passed)));
+	if (failure && strcmp(severity, "error") == 0)
+		json_object_set(report, "ok", json_false());
+	return !failure;
 }
 
-static void add_error(struct report *report, const char *name, const struct error *err)
-{
-	add_check(report, name, "error", err->message);
-	report->ok = false;
-}
-
-static const char *check_kvm(struct report *report)
+static const char *check_kvm(json_t *report)
 {
 	struct error err;
 	auto_fd int kvm = host_open_kvm(&err);
 
-	if (kvm < 0 || host_check_hardware(&err) < 0) {
-		add_error(report, "kvm", &err);
-		return kvm < 0 ? "none" : "software";
-	}
-	add_check(report, "kvm", "ok", "/dev/kvm has hardware virtualization");
-	return "hardware";
+	if (add_check(report, "kvm", "/dev/kvm has hardware virtualization", "error",
+		      kvm < 0 || host_check_hardware(&err) < 0 ? err.message : NULL))
+		return "hardware";
+	return kvm < 0 ? "none" : "software";
 }
 
-static void check_programs(struct report *report)
+static bool has_program(const char *name, struct error *err)
 {
-	static const char *const names[] = { PROGRAM_VMM, PROGRAM_AGENT, DEFAULT_KERNEL };
-	struct error err;
-
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		auto_fd int fd = host_open_program(names[i], &err);
-		if (fd < 0) {
-			add_error(report, "programs", &err);
-			return;
-		}
-	}
-	add_check(report, "programs", "ok", host.program_dir);
+	auto_fd int fd = host_open_program(name, err);
+	return fd >= 0;
 }
 
-/* Warnings only: VMs still run from a root file system. */
-static void check_images(struct report *report, const struct call *call)
+static void check_vmm(json_t *report)
 {
 	struct error err;
-	struct tool skopeo = { (const char *[]){ FETCH_PROGRAM, "--version", NULL } };
-	auto_fd int converter = host_open_program(PROGRAM_CONVERT, &err);
+	bool is_whole = has_program(PROGRAM_VMM, &err) && has_program(PROGRAM_AGENT, &err) &&
+			has_program(DEFAULT_KERNEL, &err);
 
-	if (converter < 0 || tool_run(call->peer, &skopeo, &err) < 0)
-		add_check(report, "images", "warning", err.message);
-	else
-		add_check(report, "images", "ok", "images are fetched by " FETCH_PROGRAM);
+	add_check(report, "programs", host.program_dir, "error", is_whole ? NULL : err.message);
+	add_check(report, "jail",
+		  "each VMM has its own user, empty namespaces and a seccomp filter", "warning",
+		  jail_check(&err) < 0 ? err.message : NULL);
+	const char *cgroup = cgroup_check(&err);
+	add_check(report, "cgroups", cgroup, "warning", cgroup ? NULL : err.message);
 }
 
-static void check_jail(struct report *report)
-{
-	struct error err;
-
-	if (jail_check(&err) < 0)
-		add_check(report, "jail", "warning", err.message);
-	else
-		add_check(report, "jail", "ok",
-			  "each VMM has its own user, empty namespaces and a seccomp filter");
-}
-
-static void check_cgroups(struct report *report)
-{
-	struct error err;
-	const char *path = cgroup_check(&err);
-
-	add_check(report, "cgroups", path ? "ok" : "warning", path ? path : err.message);
-}
-
-static bool check_io_uring(struct report *report)
+static bool check_io_uring(json_t *report)
 {
 	struct io_uring ring;
 	bool allowed = io_uring_queue_init(1, &ring, 0) == 0;
 
 	if (allowed)
 		io_uring_queue_exit(&ring);
-	add_check(report, "io_uring", allowed ? "ok" : "warning",
-		  allowed ? "disks use io_uring"
-			  : "io_uring is forbidden here, so disks use plain I/O");
-	return allowed;
+	return add_check(report, "io_uring", "disks use io_uring", "warning",
+			 allowed ? NULL : "io_uring is forbidden here, so disks use plain I/O");
 }
 
-static uint64_t check_store(struct report *report, const struct store *store)
+static uint64_t check_store(json_t *report)
 {
-	add_check(report, "reflink", store->reflink ? "ok" : "warning",
-		  store->reflink
-			  ? "the store has reflinks"
-			  : "the store has no reflinks, so forks copy; make one that has them "
-			    "with `vmctl store create DIR --size 50G`");
-
 	uint64_t total, available;
 	char detail[128];
-	store_space(store, &total, &available);
+
+	add_check(report, "reflink", "the store has reflinks", "warning",
+		  host.store.reflink ? NULL
+				     : "the store has no reflinks, so forks copy; " REFLINK_CURE);
+	store_space(&host.store, &total, &available);
 	(void)snprintf(detail, sizeof(detail), "%ju of %ju MiB free%s",
 		       (uintmax_t)(available / MIB), (uintmax_t)(total / MIB),
 		       available < LOW_SPACE ? "; VMs pause when the store is full" : "");
-	add_check(report, "space", available < LOW_SPACE ? "warning" : "ok", detail);
+	add_check(report, "space", detail, "warning", available < LOW_SPACE ? detail : NULL);
 	return available;
 }
 
-/* Warnings only: VMs still run with no network. */
-static void check_network(struct report *report)
+static void check_network(json_t *report)
 {
 	struct error err;
 	char detail[128];
+	bool has_rights = link_check_rights(&err) == 0;
 
-	if (link_check_rights(&err) < 0) {
-		add_check(report, "network", "warning", err.message);
-		return;
-	}
 	(void)snprintf(detail, sizeof(detail), "VMs get their addresses from %s",
 		       range_text(pool_subnet()).text);
-	bool clashes = diagnose_subnet(pool_subnet(), &err) < 0;
-	add_check(report, "network", clashes ? "warning" : "ok", clashes ? err.message : detail);
-
-	if (firewall_check(&err) < 0) {
-		add_error(report, "firewall", &err);
-	} else if (diagnose_forwarding(&err) < 0) {
-		add_check(report, "firewall", "warning", err.message);
-	} else {
-		add_check(report, "firewall", "ok", "no nftables chain drops forwarding");
-	}
+	add_check(report, "network", detail, "warning",
+		  !has_rights || diagnose_subnet(pool_subnet(), &err) < 0 ? err.message : NULL);
+	if (!has_rights)
+		return;
+	bool is_broken = firewall_check(&err) < 0;
+	add_check(report, "firewall", "no nftables chain drops forwarding",
+		  is_broken ? "error" : "warning",
+		  is_broken || diagnose_forwarding(&err) < 0 ? err.message : NULL);
 }
 
+static void check_images(json_t *report, const struct peer *peer)
+{
+	struct error err;
+	struct tool skopeo = { (const char *[]){ FETCH_PROGRAM, "--version", NULL } };
+	bool works = has_program(PROGRAM_CONVERT, &err) && tool_run(peer, &skopeo, &err) == 0;
+
+	add_check(report, "images", "images are fetched by " FETCH_PROGRAM, "warning",
+		  works ? NULL : err.message);
+}
+
+/* What some VMs can do without, such as a network, is only a warning. */
 int method_doctor(struct call *call, struct error *err)
 {
-	const struct store *store = &host.store;
-	struct report report = { .checks = json_array(), .ok = true };
+	const char *path = host.store.path;
+	json_t *report = call->result = json_pack(
+		"{ss+ si ss sb sb s[]}", "socket", path, "/" DAEMON_SOCKET, "daemon_pid", getpid(),
+		"store", path, "reflink", host.store.reflink, "ok", true, "checks");
+	if (!report)
+		return error_set(err, EINVAL, "the store's path is not UTF-8");
 
-	const char *kvm = check_kvm(&report);
-	check_programs(&report);
-	check_jail(&report);
-	check_cgroups(&report);
-	bool io_uring = check_io_uring(&report);
-	uint64_t available = check_store(&report, store);
-	check_network(&report);
-	check_images(&report, call);
-
-	call->result =
-		json_pack("{ss+ si ss ss sb sb sI sb so}", "socket", store->path, "/" DAEMON_SOCKET,
-			  "daemon_pid", getpid(), "store", store->path, "kvm", kvm, "reflink",
-			  store->reflink, "io_uring", io_uring, "free_bytes", (json_int_t)available,
-			  "ok", report.ok, "checks", report.checks);
-	return call->result ? 0 : error_set(err, EINVAL, "the store's path is not UTF-8");
+	json_object_set_new(report, "kvm", json_string(check_kvm(report)));
+	check_vmm(report);
+	json_object_set_new(report, "io_uring", json_boolean(check_io_uring(report)));
+	json_object_set_new(report, "free_bytes", json_integer((json_int_t)check_store(report)));
+	check_network(report);
+	check_images(report, call->peer);
+	return 0;
 }

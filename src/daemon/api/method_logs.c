@@ -5,6 +5,7 @@
 
 #include "base/io.h"
 #include "daemon/api/call.h"
+#include "service/allocated.h"
 
 struct reader {
 	struct vm *vm;
@@ -74,9 +75,7 @@ static bool is_in_store(const struct vm *vm)
 
 int method_logs(struct call *call, struct error *err)
 {
-	auto_reader struct reader *reader = malloc(sizeof(*reader));
-	if (!reader)
-		return error_errno(err, "reading a log");
+	auto_reader struct reader *reader = allocated(malloc(sizeof(*reader)));
 	*reader = (struct reader){ call_find(call, err), -1, -1, -1 };
 
 	if (!reader->vm || vm_await(reader->vm, is_in_store, WAIT_UNLESS(call->socket), err) < 0)

@@ -6,6 +6,7 @@
 
 #include "daemon/api/call.h"
 #include "daemon/vm/describe.h"
+#include "service/allocated.h"
 #include "store/file_usage.h"
 
 #define CPU_WINDOW_MS 100
@@ -69,12 +70,10 @@ static void add_memory(json_t *stats)
 	set_number(stats, "memory_shared", borrows ? files : 0);
 }
 
-static int add_cpu(json_t *list, struct error *err)
+static void add_cpu(json_t *list)
 {
 	size_t count = json_array_size(list);
-	auto_free uint64_t *before = calloc(count + 1, sizeof(*before));
-	if (!before)
-		return error_errno(err, "measuring the VMs");
+	auto_free uint64_t *before = allocated(calloc(count + 1, sizeof(*before)));
 
 	uint64_t start = now_ns();
 	for (size_t i = 0; i < count; i++)
@@ -89,7 +88,6 @@ static int add_cpu(json_t *list, struct error *err)
 		json_object_set_new(stats, "cpu_ms", json_milliseconds(used));
 		json_object_set_new(stats, "cpu_percent", json_real((double)permille / 10));
 	}
-	return 0;
 }
 
 /* Those that are named, in that order, or else those that have not ended. */
@@ -121,17 +119,14 @@ int method_stats(struct call *call, struct error *err)
 		return error_result(err);
 
 	for (size_t i = 0; i < json_array_size(vms); i++) {
-		json_t *stats = json_object();
+		json_t *stats = allocated(json_object());
 		for (size_t k = 0; k < ARRAY_SIZE(kept); k++)
-			json_object_set(stats, kept[k],
-					json_object_get(json_array_get(vms, i), kept[k]));
-		if (json_array_append_new(list, stats) < 0)
-			return error_set(err, ENOMEM, "measuring the VMs: out of memory");
+			json_mirror(stats, json_array_get(vms, i), kept[k]);
+		json_array_append_new(list, stats);
 		add_memory(stats);
 		add_store(stats);
 	}
-	if (add_cpu(list, err) < 0)
-		return error_result(err);
+	add_cpu(list);
 	call->result = json_pack("{sO}", "vms", list);
 	return 0;
 }

@@ -1,5 +1,5 @@
-#include "daemon/api/methods.h"
-
+/* The table of methods, and what is done around every call. */
+#include "daemon/api/call.h"
 #include "daemon/api/params.h"
 #include "daemon/vm/counters.h"
 #include "service/name_lock.h"
@@ -74,10 +74,8 @@ static int run_method(const struct method *method, struct call *call, struct err
 		return error_result(err);
 
 	const char *key = param_text(call, "idempotency_key");
-	if (key && asprintf(&call->key, "%s %s", name, key) < 0) {
-		call->key = NULL;
-		return error_errno(err, "%s", name);
-	}
+	if (key && asprintf(&call->key, "%s %s", name, key) < 0)
+		abort();
 
 	/* A retry that overtakes the first call waits for it, and then finds what it made. */
 	auto_name_lock struct name_lock lock =

@@ -5,8 +5,8 @@
 #include <sys/socket.h>
 
 #include "base/io.h"
-#include "daemon/api/methods.h"
-#include "daemon/ops/shutdown.h"
+#include "daemon/api/call.h"
+#include "daemon/ops/ops.h"
 #include "service/allocated.h"
 #include "wire/daemon_protocol.h"
 

@@ -9,7 +9,6 @@
 
 #include "daemon/host/operation.h"
 
-#define REFLINK_CURE "make a store that has them with `vmctl store create DIR --size 50G`"
 #define KVM_DEVICE "/dev/kvm"
 #define CPUID_VMX (1U << 5)
 #define CPUID_SVM (1U << 2)

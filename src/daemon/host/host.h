@@ -9,6 +9,7 @@
 #define PROGRAM_AGENT "vmfork-agent"
 #define PROGRAM_CONVERT "vmfork-convert"
 #define DEFAULT_KERNEL "vmlinux"
+#define REFLINK_CURE "make a store that has them with `vmctl store create DIR --size 50G`"
 
 /* Set before the second thread starts, and constant from then on. */
 extern struct host {

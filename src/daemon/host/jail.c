@@ -108,8 +108,7 @@ static bool take_own_user(struct child *child)
 	       syscall(SYS_setresuid, id, id, id) == 0;
 }
 
-/* Without root, a user namespace gives the right to make the others, but only afresh for each VMM.
- */
+/* Without root, a user namespace gives the right to make the others, but afresh for each VMM. */
 static void probe(void)
 {
 	uint64_t unprivileged = CLONE_NEWUSER | CLONE_NEWPID | EMPTY_NAMESPACES;

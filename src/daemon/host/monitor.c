@@ -38,3 +38,14 @@ void monitor_remove(struct watch *watch)
 	hold(&lock);
 	loop_remove(loop, watch);
 }
+
+int monitor_lock(void)
+{
+	pthread_mutex_lock(&lock);
+	return loop;
+}
+
+void monitor_unlock(void)
+{
+	pthread_mutex_unlock(&lock);
+}

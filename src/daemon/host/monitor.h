@@ -1,4 +1,4 @@
-/* The one thread that waits for every VM's timer and VMM, and for clients that hang up. */
+/* The one thread that waits for every VM's timer, VMM, name server and tap, and for hang-ups. */
 #pragma once
 
 #include "base/loop.h"
@@ -10,3 +10,7 @@ int monitor_add(struct watch *watch, uint32_t events, struct error *err);
 
 /* Once this returns, the handler is not running and will not run. The caller holds no mutex. */
 void monitor_remove(struct watch *watch);
+
+/* Keeps every handler from running, and returns the loop, for base/loop.h's functions. */
+int monitor_lock(void);
+void monitor_unlock(void);

@@ -62,7 +62,7 @@ static bool enlist(struct operation *operation, bool waits)
 	}
 	LIST_INSERT_HEAD(&all.list, operation, link);
 	all.working++;
-	current = operation;
+	operation_join(operation);
 	return true;
 }
 
@@ -97,7 +97,7 @@ void operation_end(struct operation *operation)
 	if (operation->client.fd >= 0)
 		monitor_remove(&operation->client);
 	operation_begin_reply();
-	current = NULL;
+	operation_join(NULL);
 
 	hold(&all.lock);
 	LIST_REMOVE(operation, link);
@@ -115,6 +115,7 @@ struct operation *operation_current(void)
 void operation_join(struct operation *operation)
 {
 	current = operation;
+	cancel_fd = operation ? operation->pipe[0] : -1;
 }
 
 int operation_check(struct error *err)
@@ -125,14 +126,9 @@ int operation_check(struct error *err)
 	return 0;
 }
 
-int operation_fd(void)
-{
-	return current ? current->pipe[0] : -1;
-}
-
 int operation_wait(int fd, uint64_t deadline)
 {
-	struct pollfd fds[] = { { fd, POLLIN }, { operation_fd() } };
+	struct pollfd fds[] = { { fd, POLLIN }, { cancel_fd } };
 
 	for (uint64_t now; (now = now_ns()) < deadline;)
 		if (poll(fds, ARRAY_SIZE(fds),

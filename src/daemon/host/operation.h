@@ -4,12 +4,13 @@
  * daemon exits only once no operation is in progress.
  *
  * Each thread has at most one current operation, on which the functions here act. In a thread that
- * has none, nothing is ever cancelled.
+ * has none, nothing is ever cancelled. Cancelling hangs up the thread's `cancel_fd`.
  */
 #pragma once
 
 #include <sys/queue.h>
 
+#include "base/cancel.h"
 #include "base/json.h"
 #include "base/loop.h"
 
@@ -53,9 +54,6 @@ void operation_cancel(struct operation *operation, const char *reason);
 
 /* Fails with ECANCELED, and the reason, if the operation has been cancelled. */
 int operation_check(struct error *err);
-
-/* A descriptor that hangs up when the operation is cancelled, or -1. */
-int operation_fd(void);
 
 /* Waits until `fd` is readable. Returns 0, or -ETIMEDOUT at `deadline`, or -ECANCELED. */
 int operation_wait(int fd, uint64_t deadline);

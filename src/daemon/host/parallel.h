@@ -7,6 +7,5 @@
 
 typedef int parallel_fn(void *context, size_t index, struct error *err);
 
-/* Calls `run` for each index below `count`, as part of the caller's operation. Stops at a failure.
- */
+/* Calls `run` for each index below `count`, within the caller's operation. Stops at a failure. */
 int parallel_for(size_t count, parallel_fn *run, void *context, struct error *err);

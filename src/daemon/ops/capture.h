@@ -44,8 +44,7 @@ int capture_init(struct capture *capture, struct vm *vm, enum ram_goal goal, int
 
 int capture_run(struct capture *capture, struct phases *phases, struct error *err);
 
-/* The two halves of capture_run(). `prefetch`, unless NULL, is read into the page cache of a copy
- * of RAM. */
+/* The two halves of capture_run(). Any `prefetch` is read into the page cache of a copy of RAM. */
 int capture_ahead(struct capture *capture, const struct working_set *prefetch,
 		  struct phases *phases, struct error *err);
 int capture_finish(struct capture *capture, struct phases *phases, struct error *err);

@@ -47,7 +47,7 @@ static int export(const struct snapshot *snapshot, int fd, struct error *err)
 		return error_set(err, EBADMSG, "its description is incomplete");
 
 	auto_fd int state = snapshot_check(snapshot, &frozen, err);
-	if (state < 0 || archive_create(&archive, fd, operation_fd(), text, err) < 0 ||
+	if (state < 0 || archive_create(&archive, fd, cancel_fd, text, err) < 0 ||
 	    archive_add(&archive, state, err) < 0 || add_ram(&archive, &frozen, err) < 0)
 		return error_result(err);
 
@@ -130,7 +130,7 @@ static void drop_privileges(json_t *spec)
 static int import(int fd, const struct snapshot_options *options, struct error *err)
 {
 	auto_archive struct archive archive = { 0 };
-	auto_free char *text = archive_open(&archive, fd, operation_fd(), err);
+	auto_free char *text = archive_open(&archive, fd, cancel_fd, err);
 	if (!text)
 		return error_result(err);
 

@@ -9,6 +9,7 @@
 #include "daemon/vm/identity.h"
 #include "daemon/vm/network.h"
 #include "daemon/vm/stack.h"
+#include "service/allocated.h"
 #include "service/name_lock.h"
 #include "store/file_copy.h"
 
@@ -98,9 +99,7 @@ static int add_children(struct fork *fork, size_t wanted, const char *name, cons
 	    capacity_check(fork->parent, wanted, fork->mode, err) < 0)
 		return error_result(err);
 
-	fork->children = calloc(wanted, sizeof(struct child));
-	if (!fork->children)
-		return error_errno(err, "making %zu children", wanted);
+	fork->children = allocated(calloc(wanted, sizeof(struct child)));
 	do
 		if (add_child(fork, name, stack, err) < 0)
 			return error_result(err);

@@ -3,6 +3,7 @@
 #include "daemon/ops/fork.h"
 #include "daemon/ops/lifecycle.h"
 #include "daemon/vm/volumes.h"
+#include "service/allocated.h"
 
 struct stack_fork {
 	struct vm_list members;
@@ -46,9 +47,7 @@ static int acquire_parents(struct stack_fork *all, const char *stack,
 			   const struct fork_options *options, struct error *err)
 {
 	all->members = registry_in_stack(stack);
-	all->forks = calloc(all->members.count + 1, sizeof(*all->forks));
-	if (!all->forks)
-		return error_errno(err, "forking %s", stack);
+	all->forks = allocated(calloc(all->members.count + 1, sizeof(*all->forks)));
 
 	for (size_t i = 0; i < MIN(all->members.count, STACK_MAX_MEMBERS); i++) {
 		struct vm *member = all->members.vms[i];

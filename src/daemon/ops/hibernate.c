@@ -104,7 +104,7 @@ static int pause_and_save(struct vm *vm, int vmm, int dir, const uint64_t *if_ac
 	if (state < 0)
 		return state;
 
-	struct wait wait = { operation_fd(), -1, now_ns() + VISIT_LIMIT_NS };
+	struct wait wait = { cancel_fd, -1, now_ns() + VISIT_LIMIT_NS };
 	if (vm_await(vm, has_no_visitors, wait, err) < 0)
 		return error_result(err);
 	bool may_be_serving = !if_activity && vm->steady == VM_RUNNING && !vm->run.greeting;

@@ -91,3 +91,17 @@ struct update_options {
 };
 
 int op_update(struct vm *vm, const struct update_options *options, struct error *err);
+
+/* The daemon's start and exit, which are no operations. VMs run on without a daemon. */
+
+/* Finds the VMs in the store, and undoes what was left half done. */
+int recover_store(struct error *err);
+
+/* Stops all operations, and hibernates every live VM. On failure, operations go on again. */
+int shutdown_hibernate_all(struct error *err);
+
+/* Removes the socket, so that clients start the next daemon rather than wait for this one. */
+void shutdown_retire_socket(void);
+
+/* The caller has stopped all operations. */
+_Noreturn void shutdown_exit(void);

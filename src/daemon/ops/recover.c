@@ -1,5 +1,4 @@
-#include "daemon/ops/recover.h"
-
+/* At the daemon's start: takes over the store's VMs from the last daemon. */
 #include <fcntl.h>
 #include <poll.h>
 
@@ -9,6 +8,7 @@
 #include "daemon/host/vmm_client.h"
 #include "daemon/ops/hibernate.h"
 #include "daemon/ops/lifecycle.h"
+#include "daemon/ops/ops.h"
 #include "daemon/ram/frozen.h"
 #include "daemon/vm/change.h"
 #include "daemon/vm/job.h"
@@ -76,8 +76,7 @@ static int load_vm(void *unused, const char *id, struct error *err)
 		return 0;
 	}
 
-	/* Where the record and the state file disagree, take the VM as live and go on from there.
-	 */
+	/* If the record and the state file disagree, recovery starts from a live VM. */
 	bool has_state = faccessat(dir, FILE_STATE, F_OK, 0) == 0;
 	if (vm->spec.json && (has_state ? vm_has_ended(vm) : vm_is_hibernated(vm)))
 		vm->state = vm->steady = VM_RUNNING;
@@ -119,8 +118,7 @@ static void ask_vmm(struct vm *vm, int dir)
 	    vmm_receive(vmm, &reply, &err) == 0) {
 		if (take_back_network(vm, vmm, &err) < 0)
 			vm_log(vm, "%s", err.message);
-		/* A guest that is due a greeting is recorded as running before its VMM is resumed.
-		 */
+		/* A guest that is due a greeting is recorded as running while still paused. */
 		if (!reply.paused)
 			state = VM_RUNNING;
 		else if (state == VM_RUNNING && !run.greeting)
@@ -207,8 +205,7 @@ int recover_store(struct error *err)
 	for (size_t i = 0; i < all.count; i++)
 		recover_vm(all.vms[i]);
 
-	/* A sleeper's link went with the last daemon. Its new one must not take a live VM's
-	 * address. */
+	/* Last, so that a hibernated VM's new link does not take a live VM's address. */
 	for (size_t i = 0; i < all.count; i++)
 		if (vm_is_hibernated(all.vms[i]) && lacks_network(all.vms[i]) &&
 		    network_recover(all.vms[i], -1, err) < 0)

@@ -1,9 +1,9 @@
-#include "daemon/ops/shutdown.h"
-
+/* The daemon's exit. */
 #include "daemon/host/cgroup.h"
 #include "daemon/host/parallel.h"
 #include "daemon/ops/hibernate.h"
 #include "daemon/ops/lifecycle.h"
+#include "daemon/ops/ops.h"
 #include "daemon/ops/spare.h"
 #include "net/pool.h"
 #include "wire/daemon_protocol.h"

@@ -44,8 +44,7 @@ struct sealing {
 	json_t *sizes;
 };
 
-/* Inherited RAM is sealed already, and sealing it again could hide a change; it may not be synced.
- */
+/* Inherited RAM may be unsynced. It is sealed already, and a second seal could hide a change. */
 static int seal_entry(void *context, const char *name, struct error *err)
 {
 	const struct sealing *sealing = context;

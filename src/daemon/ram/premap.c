@@ -2,6 +2,7 @@
 
 #include "base/bitmap.h"
 #include "daemon/host/vmm_client.h"
+#include "service/allocated.h"
 
 /* A clone is sampled at growing intervals, until it ends or has done more than start up. */
 #define FIRST_SAMPLE_MS 10
@@ -12,9 +13,7 @@
 struct premap *premap_open(int dir, uint64_t size, struct premap *likely)
 {
 	struct error ignored;
-	struct premap *premap = calloc(1, sizeof(*premap));
-	if (!premap)
-		return NULL;
+	struct premap *premap = allocated(calloc(1, sizeof(*premap)));
 
 	premap->references = 1;
 	int result = frozen_open(&premap->frozen, dir, size, &ignored);

@@ -10,9 +10,8 @@
 struct premap {
 	unsigned references;
 	struct frozen frozen;
-	uint64_t *
-		prefault; /* The pages that a clone touched, as a sample_job gives them; or NULL. */
-	bool is_sampled;  /* A clone has been sampled, or is being sampled. */
+	uint64_t *prefault; /* A sample_job's bitmaps of what a clone touched, or NULL. */
+	bool is_sampled;    /* A clone has been sampled, or is being sampled. */
 };
 
 /* Opens the frozen RAM in `dir`, or returns NULL. Reuses `likely` if that has the same files. */

@@ -35,8 +35,7 @@ void vm_transition(struct vm *vm, enum vm_state to)
 		vm_log(vm, "cannot go from %s to %s", vm_state_name(vm->state), vm_state_name(to));
 		abort();
 	}
-	/* A failure does not undo the change: a new daemon asks the VMM before it trusts a record.
-	 */
+	/* A failure undoes nothing: a new daemon asks the VMM before it trusts a record. */
 	if (needs_record(vm, to) && record_save(vm, to, &err) < 0)
 		vm_log(vm, "%s", err.message);
 

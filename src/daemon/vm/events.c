@@ -51,8 +51,7 @@ int events_open(const struct store *store, struct error *err)
 			events.next = (i + 1) % KEPT;
 		}
 
-	/* Back as far as the chain is whole, since a power cut may have lost any part of the file.
-	 */
+	/* Back as far as the chain is whole: a power cut may have lost any part of the file. */
 	for (uint64_t cursor = events.last; events.count < KEPT; events.count++) {
 		const struct event *event = event_of_age(events.count + 1);
 		if (event->cursor != cursor || event->previous >= cursor)

@@ -1,9 +1,8 @@
 #include "daemon/vm/network.h"
 
-#include <poll.h>
 #include <xxhash.h>
 
-#include "base/io.h"
+#include "daemon/host/monitor.h"
 #include "daemon/vm/job.h"
 #include "net/conntrack.h"
 #include "net/dns.h"
@@ -11,6 +10,7 @@
 #include "net/pool.h"
 #include "net/port.h"
 #include "net/private.h"
+#include "service/allocated.h"
 
 #define TAP_QUEUE_LENGTH 1000
 
@@ -19,34 +19,13 @@ struct network {
 	struct link *link;
 	struct dns *dns;
 	struct private_member *member; /* Or NULL. */
-	struct watch tap;	       /* In the loop while `awaits_packet`. */
-	bool awaits_packet;
+	struct watch tap;	       /* Watched while the VM is hibernated. */
 
 	bool is_published;
 	size_t port_count;
 	struct port *ports;
 	int *reservations;
 };
-
-/* One thread watches every VM's name server, and every sleeper's tap. */
-static struct {
-	int fd;
-	pthread_mutex_t lock; /* Held while a handler runs, and to remove a watch. */
-} loop = { .lock = PTHREAD_MUTEX_INITIALIZER };
-
-static void *run_loop(void *unused)
-{
-	(void)unused;
-	while (wait_for(loop.fd, POLLIN, NO_DEADLINE) == 0) {
-		uint32_t events;
-		pthread_mutex_lock(&loop.lock);
-		struct watch *watch = loop_next(loop.fd, 0, &events);
-		if (watch)
-			watch->ready(watch, events);
-		pthread_mutex_unlock(&loop.lock);
-	}
-	return NULL;
-}
 
 int network_init(const char *subnet, struct error *err)
 {
@@ -55,46 +34,25 @@ int network_init(const char *subnet, struct error *err)
 	uint32_t group = (uint32_t)(XXH3_64bits(path, strlen(path)) >> 34 | 1U << 30);
 
 	firewall_init(group);
-	loop.fd = loop_create(err);
-	if (loop.fd < 0 || pool_init(subnet, group, err) < 0)
-		return error_result(err);
-	return thread_start(run_loop, NULL, err);
-}
-
-static void stop_waiting(struct network *network)
-{
-	if (network->awaits_packet)
-		loop_remove(loop.fd, &network->tap);
-	network->awaits_packet = false;
+	return pool_init(subnet, group, err);
 }
 
 static void on_packet(struct watch *watch, uint32_t events)
 {
 	(void)events;
-	struct network *network = container_of(watch, struct network, tap);
-
-	job_schedule(network->vm, JOB_WAKE, now_ns());
-	stop_waiting(network);
+	job_schedule(container_of(watch, struct network, tap)->vm, JOB_WAKE, now_ns());
 }
 
 int network_await_packet(struct vm *vm, struct error *err)
 {
-	struct network *network = vm->network;
-	if (!network)
-		return 0;
-
-	hold(&loop.lock);
-	if (!network->awaits_packet && loop_add(loop.fd, &network->tap, EPOLLIN, err) < 0)
-		return error_result(err);
-	network->awaits_packet = true;
-	return 0;
+	network_stop_waiting(vm);
+	return vm->network ? monitor_add(&vm->network->tap, EPOLLIN | EPOLLONESHOT, err) : 0;
 }
 
 void network_stop_waiting(struct vm *vm)
 {
-	hold(&loop.lock);
 	if (vm->network)
-		stop_waiting(vm->network);
+		monitor_remove(&vm->network->tap);
 }
 
 int network_tap(const struct vm *vm)
@@ -116,10 +74,9 @@ static void network_free(struct network **pointer)
 	if (!network)
 		return;
 
-	pthread_mutex_lock(&loop.lock);
-	stop_waiting(network);
-	dns_stop(loop.fd, &network->dns);
-	pthread_mutex_unlock(&loop.lock);
+	monitor_remove(&network->tap);
+	dns_stop(monitor_lock(), &network->dns);
+	monitor_unlock();
 
 	uint32_t address = network->link ? network->link->address : 0;
 	if (network->is_published &&
@@ -187,13 +144,10 @@ static struct network *reserve_ports(struct vm *vm, const struct spec *spec, boo
 				     struct error *err)
 {
 	size_t count = json_array_size(spec->ports);
-	auto_network struct network *network = calloc(1, sizeof(*network));
-	if (!network || !(network->ports = calloc(count + 1, sizeof(*network->ports))) ||
-	    !(network->reservations = calloc(count + 1, sizeof(*network->reservations)))) {
-		error_format_errno(err, "making a network");
-		return NULL;
-	}
-	network->vm = vm;
+	auto_network struct network *network = allocated(malloc(sizeof(*network)));
+	*network = (struct network){ vm, .tap = { -1, on_packet } };
+	network->ports = allocated(calloc(count + 1, sizeof(*network->ports)));
+	network->reservations = allocated(calloc(count + 1, sizeof(*network->reservations)));
 
 	for (size_t i = 0; i < count; i++) {
 		struct port port;
@@ -217,9 +171,7 @@ static int join_stack(struct network *network, struct error *err)
 	if (!member->stack[0])
 		return 0;
 
-	auto_free const char **names = (const char **)calloc(count + 3, sizeof(*names));
-	if (!names)
-		return error_errno(err, "joining its stack");
+	auto_free const char **names = (const char **)allocated(calloc(count + 3, sizeof(*names)));
 	names[0] = member->service;
 	names[1] = network->vm->name;
 	for (size_t i = 0; i < count; i++)
@@ -234,10 +186,9 @@ static int serve_link(struct network *network, const struct spec *spec, struct e
 	if (!link)
 		return error_result(err);
 
-	network->tap = (struct watch){ link->tap, on_packet };
-	pthread_mutex_lock(&loop.lock);
-	network->dns = dns_start(loop.fd, link, err);
-	pthread_mutex_unlock(&loop.lock);
+	network->tap.fd = link->tap;
+	network->dns = dns_start(monitor_lock(), link, err);
+	monitor_unlock();
 	if (!network->dns || join_stack(network, err) < 0)
 		return error_result(err);
 	return set_policy(network, spec, err);

@@ -163,7 +163,7 @@ struct vm *vm_acquire(struct vm *vm, const char *cancel_reason, struct error *er
 	while (vm->is_acquired) {
 		if (cancel_reason && vm->holder)
 			operation_cancel(vm->holder, cancel_reason);
-		if (waiters_wait(&vm->waiters, &vm->lock, WAIT_UNLESS(operation_fd()), err) < 0)
+		if (waiters_wait(&vm->waiters, &vm->lock, WAIT_UNLESS(cancel_fd), err) < 0)
 			return NULL;
 	}
 	if (vm->state == VM_REMOVED) {

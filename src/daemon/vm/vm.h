@@ -21,9 +21,7 @@
 #define FILE_RECORD "vm.json"
 #define FILE_LOG "log"
 #define FILE_EXIT "exit"
-#define FILE_DOOMED                                                                                \
-	"doomed" /* The VM's removal has begun, and the next daemon would finish it.               \
-		  */
+#define FILE_DOOMED "doomed" /* Its removal has begun, and the next daemon finishes it. */
 
 /* With a family's id, the `key` of the VMs that its guests have asked for. */
 #define GUEST_KEY_PREFIX "guest "

@@ -80,8 +80,7 @@ static void judge(const struct health_check *settings, bool passed, uint64_t sta
 	times->due = end + gap;
 }
 
-/* Returns whether the status has changed. A check that a pause or an exit cut short says nothing.
- */
+/* Returns whether the status has changed. Ignores a check that a pause or an exit cut short. */
 static bool publish(struct vm *vm, const struct health *health, struct check_times times)
 {
 	hold(&vm->lock);

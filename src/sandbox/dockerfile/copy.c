@@ -10,8 +10,7 @@ static const char *without_lead(const char *path)
 	return path;
 }
 
-/* What a file is called below the destination: its path from a directory that matches, or its name.
- */
+/* A file's name below the destination: its path from a directory that matches, or its own name. */
 static const char *match_source(const char *pattern, const char *path, bool *is_directory)
 {
 	*is_directory = true;
