@@ -159,18 +159,6 @@ static int publish(int new_image, const char *path, const char *dir, struct erro
 	return result;
 }
 
-/* Signals wait for this moment to pass, so that none leaves an image or a directory unmounted. */
-static int publish_uninterrupted(int new_image, const char *path, const char *dir,
-				 struct error *err)
-{
-	sigset_t all, before;
-	sigfillset(&all);
-	pthread_sigmask(SIG_BLOCK, &all, &before);
-	int result = publish(new_image, path, dir, err);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return result;
-}
-
 /* The real path of a directory that is fit to mount on, or that has yet to be made. */
 static int find_mount_point(const char *given, char dir[static PATH_MAX], struct error *err)
 {
@@ -209,7 +197,7 @@ static int create(const char *given, uint64_t size, struct vmfork_result **resul
 	bool is_new = lstat(image, &status) < 0;
 	size = is_new ? size - size % SECTOR_SIZE : (uint64_t)status.st_size;
 	auto_fd int new_image = is_new ? create_image(image, size, err) : -1;
-	if ((is_new && new_image < 0) || publish_uninterrupted(new_image, image, dir, err) < 0)
+	if ((is_new && new_image < 0) || publish(new_image, image, dir, err) < 0)
 		return error_result(err);
 
 	auto_json json_t *json =

@@ -194,7 +194,7 @@ static void *keep(void *unused)
 	while (pool.spares || is_needed()) {
 		uint32_t wanted = MAX(SPARES, now_ns() < pool.expected_until ? pool.expected : 0);
 
-		if (!pool.users && pool.spares && !is_needed())
+		if (pool.spares > (is_needed() ? wanted : 0))
 			drop_spare();
 		else if (!pool.users)
 			thread_wait_until(&pool.changed, &pool.lock, pool.changed_at + LINGER_NS);
@@ -202,10 +202,8 @@ static void *keep(void *unused)
 			add_spare();
 		else if (pool.spares <= SPARES)
 			pthread_cond_wait(&pool.changed, &pool.lock);
-		else if (pool.spares <= wanted)
-			thread_wait_until(&pool.changed, &pool.lock, pool.expected_until);
 		else
-			drop_spare();
+			thread_wait_until(&pool.changed, &pool.lock, pool.expected_until);
 	}
 	remove_firewall();
 	pool.has_keeper = false;

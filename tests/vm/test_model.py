@@ -294,6 +294,7 @@ def mapping_count(pid):
     return len(Path(f"/proc/{pid}/maps").read_text().splitlines())
 
 
+@pytest.mark.shipped
 @pytest.mark.weight(100)
 @pytest.mark.parametrize("ram", ["borrowed", pytest.param("own", marks=pytest.mark.long)])
 def test_a_chain_of_200_forks_stays_right_and_bounded(own_store, scratch, ram):

@@ -7,7 +7,15 @@ import socket
 import pytest
 from clients import Client
 from harness import LONG, Store, kill, read_proc, run, wait_for
-from networks import Neighbour, connect, host_state, published, ruleset, table_of, wait_until_host_is
+from networks import (
+    Neighbour,
+    connect,
+    host_state,
+    published,
+    ruleset,
+    table_of,
+    wait_until_host_is,
+)
 from probe import probe_options, start_probe
 
 pytestmark = pytest.mark.probe

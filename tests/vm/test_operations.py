@@ -180,6 +180,7 @@ def test_a_daemon_that_stops_waits_for_no_frozen_vmm(store, probe):
         kill(pid)
         raise
     os.kill(pid, signal.SIGCONT)
+    store.vmctl("daemon", "start")
     assert probe.count() == 1
     assert store.snapshots() == []
 
@@ -189,6 +190,7 @@ def test_removal_cancels_the_making_of_a_disk(store, scratch):
     (scratch / "mke2fs").write_text(f"#!/bin/sh\necho $$ >{scratch}/pid\nexec /bin/sleep 1000\n")
     (scratch / "mke2fs").chmod(0o755)
     store.env["PATH"] = f"{scratch}:{store.env['PATH']}"
+    store.vmctl("daemon", "start")
     connection = store.connect()
     kernel = str(program("vmfork-probe"))
     connection.send("vm.run", name="slow", kernel=kernel, no_agent=True, rootfs=str(scratch))

@@ -60,8 +60,8 @@ struct fork_result {
 	struct phases phases;
 };
 
-/* Releases *parent once it has been captured. */
-int op_fork(struct vm **parent, const struct fork_options *options, struct fork_result *result,
+/* Releases the parent, *acquired, once it has been captured. */
+int op_fork(struct vm **acquired, const struct fork_options *options, struct fork_result *result,
 	    struct error *err);
 
 /* Forks every member of a stack at one instant. It acquires them itself. */
@@ -75,8 +75,8 @@ struct snapshot_options {
 	const struct peer *peer;
 };
 
-/* Releases *vm once it has been captured. */
-int op_snapshot(struct vm **vm, const struct snapshot_options *options, struct phases *phases,
+/* Releases *acquired once it has been captured. */
+int op_snapshot(struct vm **acquired, const struct snapshot_options *options, struct phases *phases,
 		struct error *err);
 int op_rollback(struct vm *vm, const struct snapshot_options *options, struct error *err);
 

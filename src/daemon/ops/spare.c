@@ -270,7 +270,6 @@ static void *keep(void *unused)
 void spare_expect(struct vm *vm, bool is_clone)
 {
 	struct error ignored;
-	auto_fd int unused = -1;
 	struct model model = { shape_of(&vm->spec), -1, 0, vm->run.ram_address };
 
 	if (is_clone && vm->run.ram == RAM_BORROWED)
@@ -281,13 +280,15 @@ void spare_expect(struct vm *vm, bool is_clone)
 	pthread_mutex_lock(&spares.lock);
 	/* Clones are likelier than a wake, while they keep coming. */
 	if (is_clone || !spares.has_keeper || !demand_is_recent(&spares.demand)) {
-		unused = spares.news.dir;
+		struct model replaced = spares.news;
 		spares.news = model;
+		model = replaced;
 	}
 	if (!spares.has_keeper)
 		spares.has_keeper = thread_start(keep, NULL, &ignored) == 0;
 	pthread_mutex_unlock(&spares.lock);
 	pthread_cond_signal(&spares.changed);
+	close_fd(&model.dir);
 }
 
 void spare_begin_clone(void)
