@@ -79,11 +79,12 @@ struct process vm_take_vmm(struct vm *vm)
 
 void vm_set_spec(struct vm *vm, const struct spec *spec)
 {
-	auto_spec struct spec previous = vm->spec;
+	struct spec previous = vm->spec;
 
 	vm->recorded = VM_NEW;
 	hold(&vm->lock);
 	vm->spec = spec_share(spec);
+	spec_free(&previous);
 }
 
 void vm_set_restarts(struct vm *vm, struct restarts restarts)
