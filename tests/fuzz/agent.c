@@ -92,15 +92,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	int ends[2];
 
 	require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-	auto_fd int host = ends[0];
+	auto_fd int near = ends[0];
 	auto_fd int guest = ends[1];
 	send_frames(guest, input);
 
 	if (how % 4 == 0)
-		read_answers(host);
+		read_answers(near);
 	else if (how % 4 == 1)
-		read_output(host);
+		read_output(near);
 	else
-		read_copy(host, how & 1, how & 4 ? "/a/." : "/a");
+		read_copy(near, how & 1, how & 4 ? "/a/." : "/a");
 	return 0;
 }

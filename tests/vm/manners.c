@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <vmfork.h>
 
@@ -131,6 +132,14 @@ static void give_up_in_every_way(void)
 	vmfork_result_free(result);
 }
 
+/* The library would send a request that was never read to the next daemon. */
+static void await_all_requests_read(void)
+{
+	for (int fd = 0, unread; fd < MOST_FDS; fd++)
+		while (!at_first.is_open[fd] && ioctl(fd, TIOCOUTQ, &unread) == 0 && unread > 0)
+			poll(NULL, 0, 1);
+}
+
 static void outlast_the_daemon(struct vmfork_events *events)
 {
 	struct vmfork_result *result;
@@ -143,6 +152,7 @@ static void outlast_the_daemon(struct vmfork_events *events)
 	struct vmfork_request *waiting;
 	CHECK(vmfork_events_next(events, &result, NULL) == 0);
 	CHECK(vmfork_begin(store, "vm.wait", "first", &waiting, NULL) == 0);
+	await_all_requests_read();
 	CHECK(vmfork_call(store, "daemon.stop", NULL, NULL, NULL) == 0);
 	CHECK(finish(waiting, NULL) == -ECONNRESET);
 

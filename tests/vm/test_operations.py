@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import Vm, is_alive, kill, program, wait_for
+from harness import Vm, is_alive, kill, program, run, wait_for
 
 GUEST_OPTIONS = ("--allow-fork", 8)
 HOOKS = "/etc/vmfork/on-fork.d"
@@ -189,8 +189,8 @@ def test_a_daemon_that_stops_waits_for_no_frozen_vmm(store, probe):
 def test_removal_cancels_the_making_of_a_disk(store, scratch):
     (scratch / "mke2fs").write_text(f"#!/bin/sh\necho $$ >{scratch}/pid\nexec /bin/sleep 1000\n")
     (scratch / "mke2fs").chmod(0o755)
-    store.env["PATH"] = f"{scratch}:{store.env['PATH']}"
-    store.vmctl("daemon", "start")
+    start = 'mount --bind "$0" /sbin/mke2fs && vmforkd --detach'
+    run("unshare", "--mount", "sh", "-c", start, scratch / "mke2fs", env=store.env)
     connection = store.connect()
     kernel = str(program("vmfork-probe"))
     connection.send("vm.run", name="slow", kernel=kernel, no_agent=True, rootfs=str(scratch))
