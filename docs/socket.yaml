@@ -102,6 +102,7 @@ components:
         service: *text_or_null
         labels: *labels
         ram: *ram_mode
+        becomes_own: {<<: *flag, description: Its borrowed RAM is to become own in the background}
         cpus: *count
         memory: *bytes
         disk_size: *bytes
@@ -401,6 +402,21 @@ methods:
           children: {<<: *texts, description: Their ids}
           ram: *ram_mode
           parent_ram: {<<: *ram_mode, description: After the fork}
+
+  - name: prewarm
+    description: >-
+      Starts VMMs, and makes networks, for the next `count` clones of a VM or a snapshot, and returns
+      when they are ready. The count replaces any earlier one, and 0 lets them go. They also go with
+      their source, and with the daemon.
+    params:
+      - name: source
+        required: true
+        description: A snapshot's name, or else a VM's name, id or prefix of one
+        schema: *name
+      - {name: count, description: Default 1, schema: {type: integer, minimum: 0, maximum: 1024}}
+    result:
+      name: prewarmed
+      schema: {type: object, properties: {ready: {<<: *count, description: Those not yet taken}}}
 
   - name: vm.list
     description: Oldest first. Those that have ended, and are not to restart, only with `all`.

@@ -279,6 +279,13 @@ int vmfork_fork(struct vmfork_store *store, const char *vm,
 		const struct vmfork_fork_options *options, struct vmfork_result **result,
 		struct vmfork_error **error);
 
+/*
+ * Makes ready for the next `count` clones of the snapshot or the VM `source`, in place of any
+ * earlier count. 0 lets them go. The result has the number that is "ready".
+ */
+int vmfork_prewarm(struct vmfork_store *store, const char *source, uint64_t count,
+		   struct vmfork_result **result, struct vmfork_error **error);
+
 int vmfork_pause(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
 		 struct vmfork_error **error);
 int vmfork_resume(struct vmfork_store *store, const char *vm, struct vmfork_result **result,

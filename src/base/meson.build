@@ -1,9 +1,9 @@
 base_sources = files(
   'address.c',
   'cancel.c',
-  'demand.c',
   'error.c',
   'file_replace.c',
+  'give_way.c',
   'image_ref.c',
   'io.c',
   'json.c',

@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 
 #include "base/io.h"
+#include "base/units.h"
 #include "daemon/api/server.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/monitor.h"
@@ -32,15 +33,19 @@
 	"  --group NAME   let that group's members use the socket too\n"                           \
 	"  --cgroup DIR   where to make the VMs' cgroups ($VMFORK_CGROUP, or " DEFAULT_CGROUP      \
 	")\n"                                                                                      \
-	"  --subnet CIDR  the VMs' addresses ($VMFORK_SUBNET, or " DEFAULT_SUBNET ")\n"
+	"  --subnet CIDR  the VMs' addresses ($VMFORK_SUBNET, or " DEFAULT_SUBNET ")\n"            \
+	"  --own-after D  when a quiet branch gets own RAM ($VMFORK_OWN_AFTER, or 10s)\n"          \
+	"  --no-spares    start no VMM and make no network ahead, but for vmctl prewarm\n"
 
 #define ACTIVATED_SOCKET 3
+#define DEFAULT_OWN_AFTER_MS 10000
 
 struct options {
 	const char *store;
 	const char *group;
 	const char *subnet;
 	const char *cgroup;
+	const char *own_after;
 	bool detach;
 };
 
@@ -57,6 +62,8 @@ static struct options parse_options(int argc, char **argv)
 		{ "group", required_argument, NULL, 'g' },
 		{ "subnet", required_argument, NULL, 'n' },
 		{ "cgroup", required_argument, NULL, 'c' },
+		{ "own-after", required_argument, NULL, 'o' },
+		{ "no-spares", no_argument, NULL, 'S' },
 		{ "detach", no_argument, NULL, 'd' },
 		{ "verbose", no_argument, NULL, 'V' },
 		{ "help", no_argument, NULL, 'h' },
@@ -65,7 +72,8 @@ static struct options parse_options(int argc, char **argv)
 	};
 	struct options options = { .store = getenv("VMFORK_STORE"),
 				   .subnet = getenv("VMFORK_SUBNET"),
-				   .cgroup = getenv("VMFORK_CGROUP") };
+				   .cgroup = getenv("VMFORK_CGROUP"),
+				   .own_after = getenv("VMFORK_OWN_AFTER") };
 
 	for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
 		if (option == 's')
@@ -76,6 +84,10 @@ static struct options parse_options(int argc, char **argv)
 			options.subnet = optarg;
 		else if (option == 'c')
 			options.cgroup = optarg;
+		else if (option == 'o')
+			options.own_after = optarg;
+		else if (option == 'S')
+			host.has_no_spares = true;
 		else if (option == 'd')
 			options.detach = true;
 		else if (option == 'V')
@@ -90,6 +102,15 @@ static struct options parse_options(int argc, char **argv)
 	if (!options.subnet || !options.subnet[0])
 		options.subnet = DEFAULT_SUBNET;
 	return options;
+}
+
+static int set_own_after(const char *text, struct error *err)
+{
+	uint64_t ms = DEFAULT_OWN_AFTER_MS;
+	const char *problem = text && text[0] ? parse_duration(text, &ms) : NULL;
+
+	host.own_after_ns = MIN(ms, MAX_TIMEOUT_MS) * NS_PER_MS;
+	return problem ? error_set(err, EINVAL, "--own-after: \"%.100s\" %s", text, problem) : 0;
 }
 
 /*
@@ -248,7 +269,8 @@ static int run(const struct options *options, struct error *err)
 	auto_fd int starting = -1;
 	/* Open until the exit, so that an error is printed before the starter ends. */
 	int ready = -1;
-	if (prepare_process(err) < 0 || store_open(&host.store, options->store, err) < 0)
+	if (set_own_after(options->own_after, err) < 0 || prepare_process(err) < 0 ||
+	    store_open(&host.store, options->store, err) < 0)
 		return error_result(err);
 
 	int served = claim_store(&host.store, &starting, err);

@@ -49,6 +49,7 @@ static void complete(struct blk *blk, struct disk_request *io)
 	else if (io->op == DISK_WRITE && blk->dirty)
 		bitmap_mark(blk->dirty, DIRTY_DISK_UNIT, io->offset, request->data.size);
 
+	write_behind_completed(&blk->behind, io->op, request->data.size);
 	blk->in_flight--;
 	finish(blk, request, whole ? VIRTIO_BLK_S_OK : VIRTIO_BLK_S_IOERR,
 	       whole && io->op == DISK_READ ? request->data.size : 0);
@@ -96,6 +97,7 @@ static uint8_t start(struct blk *blk, struct blk_request *request)
 		.offset = header.sector * SECTOR_SIZE,
 	};
 	disk_io_queue(&blk->io, &request->io);
+	write_behind_started(&blk->behind, op, request->data.size);
 	blk->in_flight++;
 	return VIRTIO_BLK_S_OK;
 }
@@ -115,11 +117,11 @@ static bool split_off_status(struct blk_request *request)
 	return true;
 }
 
-/* Returns whether to look for another request. When all are in flight, a completion does. */
+/* Returns whether to look for another request. When no more may start, a completion does. */
 static bool serve_one(struct blk *blk)
 {
 	struct virtq *queue = &blk->virtio.queues[0];
-	struct blk_request *request = request_get(blk);
+	struct blk_request *request = write_behind_is_full(&blk->behind) ? NULL : request_get(blk);
 	if (!request)
 		return false;
 
@@ -150,12 +152,13 @@ static void notify(struct virtio_device *device, uint32_t queue)
 
 static void reap(struct blk *blk, bool wait)
 {
-	if (blk->in_flight == DISK_IO_DEPTH)
+	if (blk->in_flight == DISK_IO_DEPTH || write_behind_is_full(&blk->behind))
 		virtio_kick(&blk->virtio, 0);
 
 	struct disk_request *io;
-	while (blk->in_flight > 0 && (io = disk_io_reap(&blk->io, wait)))
+	while ((io = write_behind_reap(&blk->behind, &blk->io, wait && blk->in_flight > 0)))
 		complete(blk, io);
+	write_behind_start(&blk->behind, &blk->io);
 	virtio_announce(&blk->virtio);
 }
 

@@ -3,8 +3,8 @@
 
 #include <linux/virtio_blk.h>
 
-#include "devices/disk_io.h"
 #include "devices/virtio.h"
+#include "devices/write_behind.h"
 
 struct blk_request {
 	struct disk_request io;
@@ -21,6 +21,7 @@ struct blk {
 	uint64_t *dirty;
 
 	struct disk_io io;
+	struct write_behind behind;
 	struct watch completed;
 	uint32_t in_flight;
 	/* Entries of `requests` beyond this count are untouched, and cost no memory. */

@@ -1,11 +1,13 @@
 #include "devices/disk_io.h"
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
 
 #include "base/util.h"
 #include "memory/full_store.h"
 
 #define FIXED_FILE 0
+#define WRITE_AND_WAIT (SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER)
 
 static int64_t perform(int fd, const struct disk_request *request)
 {
@@ -14,6 +16,8 @@ static int64_t perform(int fd, const struct disk_request *request)
 		result = preadv(fd, request->iov, (int)request->iov_count, (off_t)request->offset);
 	else if (request->op == DISK_WRITE)
 		result = pwritev(fd, request->iov, (int)request->iov_count, (off_t)request->offset);
+	else if (request->op == DISK_WRITE_BACK)
+		result = sync_file_range(fd, 0, 0, WRITE_AND_WAIT);
 	else
 		result = fdatasync(fd);
 	return result < 0 ? -errno : result;
@@ -53,13 +57,14 @@ static int start_worker(struct disk_io *io, struct error *err)
 	return errno ? error_errno(err, "starting the disk's thread") : 0;
 }
 
-/* Seccomp cannot see into a ring, so this one is held to three operations on one file. */
+/* Seccomp cannot see into a ring, so this one is held to four operations on one file. */
 static int confine_ring(struct disk_io *io)
 {
 	struct io_uring_restriction allowed[] = {
 		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_READV },
 		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_WRITEV },
 		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_FSYNC },
+		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_SYNC_FILE_RANGE },
 		{ .opcode = IORING_RESTRICTION_SQE_FLAGS_REQUIRED, .sqe_flags = IOSQE_FIXED_FILE },
 		/* Harmless. Recent kernels restrict registrations only if one is listed. */
 		{ .opcode = IORING_RESTRICTION_REGISTER_OP, .register_op = IORING_REGISTER_PROBE },
@@ -103,6 +108,8 @@ void disk_io_queue(struct disk_io *io, struct disk_request *request)
 	else if (request->op == DISK_WRITE)
 		io_uring_prep_writev(sqe, FIXED_FILE, request->iov, request->iov_count,
 				     request->offset);
+	else if (request->op == DISK_WRITE_BACK)
+		io_uring_prep_sync_file_range(sqe, FIXED_FILE, 0, 0, WRITE_AND_WAIT);
 	else
 		io_uring_prep_fsync(sqe, FIXED_FILE, IORING_FSYNC_DATASYNC);
 	io_uring_sqe_set_flags(sqe, IOSQE_FIXED_FILE);
@@ -154,8 +161,8 @@ static bool may_lack_room(const struct disk_request *request)
 	for (uint32_t i = 0; i < request->iov_count; i++)
 		size += (int64_t)request->iov[i].iov_len;
 
-	return request->op != DISK_FLUSH && (result == -ENOSPC || result == -EDQUOT ||
-					     result == -EFAULT || (result >= 0 && result < size));
+	return request->op < DISK_FLUSH && (result == -ENOSPC || result == -EDQUOT ||
+					    result == -EFAULT || (result >= 0 && result < size));
 }
 
 struct disk_request *disk_io_reap(struct disk_io *io, bool wait)

@@ -17,6 +17,7 @@ enum disk_op {
 	DISK_READ,
 	DISK_WRITE,
 	DISK_FLUSH,
+	DISK_WRITE_BACK, /* Waits until the page cache is clean, which makes nothing durable. */
 };
 
 struct disk_request {
@@ -47,8 +48,8 @@ struct disk_io {
 int disk_io_init(struct disk_io *io, int fd, struct error *err);
 
 /*
- * At most DISK_IO_DEPTH requests may be outstanding. A queued request may not start until
- * disk_io_submit() is called.
+ * At most DISK_IO_DEPTH requests may be queued between two calls of disk_io_submit(), and twice as
+ * many be outstanding. A queued request may not start until that call.
  */
 void disk_io_queue(struct disk_io *io, struct disk_request *request);
 void disk_io_submit(struct disk_io *io);

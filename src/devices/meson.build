@@ -10,4 +10,5 @@ devices_sources = files(
   'virtq.c',
   'vsock.c',
   'vsock_connection.c',
+  'write_behind.c',
 )

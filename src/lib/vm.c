@@ -148,6 +148,16 @@ int vmfork_begin_fork(struct vmfork_store *store, const char *vm,
 	return params_begin(&params, store, "vm.fork", request, error);
 }
 
+int vmfork_prewarm(struct vmfork_store *store, const char *source, uint64_t count,
+		   struct vmfork_result **result, struct vmfork_error **error)
+{
+	struct params params = { 0 };
+	params_text(&params, "source", source);
+	params_zero(&params, "count");
+	params_number(&params, "count", count);
+	return params_call(&params, store, "prewarm", result, error);
+}
+
 int vmfork_pause(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
 		 struct vmfork_error **error)
 {

@@ -84,13 +84,15 @@ static uint8_t *map_range(const struct guest_memory *memory, void *at, int fd, e
 }
 
 /*
- * 2 MiB folios keep the file's extents few, and so reflinks quick. RANDOM stops each fault from
- * reading the next 2 MiB as well. Both are hints, which a host may ignore.
+ * 2 MiB folios keep the file's extents few, and so reflinks and freezes quick. RANDOM stops each
+ * fault from reading the next 2 MiB as well. But since Linux 6.18 a file's faults get small folios
+ * once 100 of them have missed the cache, unless it is SEQUENTIAL, and own RAM grows by such
+ * misses. All are hints, which a host may ignore.
  */
-static void advise_base(void *at, uint64_t size)
+static void advise_base(void *at, uint64_t size, enum ram_mode mode)
 {
 	(void)madvise(at, size, MADV_HUGEPAGE);
-	(void)madvise(at, size, MADV_RANDOM);
+	(void)madvise(at, size, mode == RAM_OWN ? MADV_SEQUENTIAL : MADV_RANDOM);
 }
 
 static bool move(void *from, void *to, uint64_t size)
@@ -119,7 +121,7 @@ int guest_memory_map(struct guest_memory *memory, int fd, enum ram_mode mode, st
 		return error_result(err);
 	}
 	memory->mode = mode;
-	advise_base(memory->base, memory->size);
+	advise_base(memory->base, memory->size, mode);
 	return 0;
 }
 
@@ -160,7 +162,7 @@ int guest_memory_remap(struct guest_memory *memory, int fd, struct page_run run,
 	if (!new)
 		return error_result(err);
 	if (is_base)
-		advise_base(new, size);
+		advise_base(new, size, RAM_BORROWED);
 
 	for (uint64_t first, end = run.first; bitmap_next_run(memory->dirty, limit, &first, &end);)
 		memcpy(new + (first - run.first) * RAM_PAGE, memory->base + first * RAM_PAGE,

@@ -4,18 +4,19 @@
 #include <search.h>
 #include <sys/random.h>
 
-#include "base/demand.h"
+#include "base/give_way.h"
 #include "base/thread.h"
+#include "base/util.h"
 #include "net/conntrack.h"
 #include "net/firewall.h"
 
-#define SPARES 4
 /* So that one VM after another finds them ready. */
 #define LINGER_NS (2 * NS_PER_S)
 
 static struct {
 	struct range subnet;
 	struct link_site site;
+	uint32_t wanted_spares;
 
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
@@ -25,8 +26,6 @@ static struct {
 	uint32_t users;
 	bool is_unused; /* There are no users. */
 	uint32_t spares;
-	uint32_t expected;
-	uint64_t expected_until;
 	bool has_keeper;
 	bool keeper_is_making;
 	bool keeper_is_leaving; /* It is removing the host's table. */
@@ -34,7 +33,7 @@ static struct {
 	uint64_t changed_at;
 } pool = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
 
-int pool_init(const char *subnet, uint32_t group, struct error *err)
+int pool_init(const char *subnet, uint32_t group, uint32_t spares, struct error *err)
 {
 	if (!range_parse(subnet, &pool.subnet) || pool.subnet.prefix < 8 || pool.subnet.prefix > 30)
 		return error_set(
@@ -43,6 +42,7 @@ int pool_init(const char *subnet, uint32_t group, struct error *err)
 			"/30, such as " DEFAULT_SUBNET,
 			subnet);
 	pool.site = (struct link_site){ group, pool.subnet.first + 1 };
+	pool.wanted_spares = spares;
 	/* Stores that share a subnet then seldom meet, and an address is not soon used again. */
 	return getrandom(&pool.next, sizeof(pool.next), 0) < 0 ? error_errno(err, "getrandom") : 0;
 }
@@ -125,10 +125,9 @@ static int join_anywhere(struct link *link, bool insist, struct error *err)
 /* Under the lock, which it drops meanwhile. */
 static void add_spare(void)
 {
-	struct error
-		ignored; /* The VM that finds no spare meets the same failure, and reports it. */
+	struct error ignored; /* A VM that finds no spare meets the same failure. */
 
-	demand_give_way(&pool.changed, &pool.lock, &pool.is_unused);
+	give_way(&pool.changed, &pool.lock, &pool.is_unused);
 	if (pool.is_unused)
 		return;
 
@@ -192,18 +191,14 @@ static void *keep(void *unused)
 	(void)unused;
 	pthread_mutex_lock(&pool.lock);
 	while (pool.spares || is_needed()) {
-		uint32_t wanted = MAX(SPARES, now_ns() < pool.expected_until ? pool.expected : 0);
-
-		if (pool.spares > (is_needed() ? wanted : 0))
+		if (!pool.users && pool.spares && !is_needed())
 			drop_spare();
 		else if (!pool.users)
 			thread_wait_until(&pool.changed, &pool.lock, pool.changed_at + LINGER_NS);
-		else if (pool.spares < wanted && !pool.refill_failed)
+		else if (pool.spares < pool.wanted_spares && !pool.refill_failed)
 			add_spare();
-		else if (pool.spares <= SPARES)
-			pthread_cond_wait(&pool.changed, &pool.lock);
 		else
-			thread_wait_until(&pool.changed, &pool.lock, pool.expected_until);
+			pthread_cond_wait(&pool.changed, &pool.lock);
 	}
 	remove_firewall();
 	pool.has_keeper = false;
@@ -271,15 +266,6 @@ struct link *pool_take(uint32_t wanted, struct error *err)
 	if (!link)
 		count_users(-1);
 	return link;
-}
-
-void pool_expect(uint32_t count, uint64_t until)
-{
-	pthread_mutex_lock(&pool.lock);
-	pool.expected = count;
-	pool.expected_until = until;
-	pthread_mutex_unlock(&pool.lock);
-	pthread_cond_broadcast(&pool.changed);
 }
 
 struct link *pool_adopt(int tap, uint32_t address, struct error *err)

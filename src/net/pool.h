@@ -10,14 +10,11 @@
 #define DEFAULT_SUBNET "10.213.0.0/16"
 
 /* `subnet` is as the user wrote it. Its first address is the host's. This changes no device. */
-int pool_init(const char *subnet, uint32_t group, struct error *err);
+int pool_init(const char *subnet, uint32_t group, uint32_t spares, struct error *err);
 struct range pool_subnet(void);
 
 /* Returns a link at the address `wanted` if that is free, else at any, or NULL on failure. */
 struct link *pool_take(uint32_t wanted, struct error *err);
-
-/* Keeps `count` spare links, while any link is in use, up to the now_ns() time `until`. */
-void pool_expect(uint32_t count, uint64_t until);
 
 /*
  * Returns the link of a VMM that outlived its daemon, or NULL on failure. Owns `tap` either way.

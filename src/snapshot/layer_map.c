@@ -4,7 +4,7 @@
 #include "snapshot/state.h"
 
 /* A new run can split an old one. */
-#define MAP_RUNS_MAX (3 * LAYER_RUNS_MAX)
+#define MAP_RUNS_MAX (MAP_RUNS_FULL + 2 * LAYER_RUNS_MAX)
 
 /* Copying a gap of this many pages is always cheaper than mapping another run. */
 #define NARROW_GAP 1

@@ -13,10 +13,12 @@
 #define LAYERS_MAX 16
 
 /*
- * Each run costs every VM one mapping, which takes a few microseconds to make. A layer has at most
- * this many runs, and no layer is added to a map that has more runs than this.
+ * Each run costs every VM two mappings, which take some microseconds to make. A layer has at most
+ * LAYER_RUNS_MAX runs, and no layer is added to a map that has more than MAP_RUNS_FULL. That keeps
+ * a VMM well below Linux's default limit of 65,530 mappings.
  */
 #define LAYER_RUNS_MAX 4096
+#define MAP_RUNS_FULL 16384
 
 struct layer_run {
 	uint32_t first;

@@ -29,9 +29,10 @@ static void ask_for_large_extents(int fd)
 
 int file_create_scattered(int dir, const char *name, uint64_t size, struct error *err)
 {
-	auto_fd int fd = openat(dir, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	int flags = name ? O_CREAT | O_EXCL : O_TMPFILE;
+	auto_fd int fd = openat(dir, name ?: ".", flags | O_RDWR | O_CLOEXEC, 0600);
 	if (fd < 0 || (size && ftruncate(fd, (off_t)size) < 0))
-		return error_errno(err, "creating the file %s", name);
+		return error_errno(err, "creating the file %s", name ?: "for a copy");
 	return take_fd(&fd);
 }
 

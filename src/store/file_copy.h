@@ -7,7 +7,8 @@
 
 /*
  * Return a new sparse file of `size` bytes, open for reading and writing. file_create() has space
- * allocated in large extents, and file_create_scattered() only where the file is written.
+ * allocated in large extents, and file_create_scattered() only where the file is written. With no
+ * `name` the file has none, which every file system that has reflinks allows.
  */
 typedef int file_create_fn(int dir, const char *name, uint64_t size, struct error *err);
 file_create_fn file_create, file_create_scattered;

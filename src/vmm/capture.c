@@ -140,9 +140,6 @@ int vmm_collect_writes(struct vmm *vmm, int fd, struct error *err)
 	size_t size = all_words(vmm) * sizeof(uint64_t);
 
 	vmm->has_history = false;
-	if (vmm_gather_writes(vmm, err) < 0)
-		return error_result(err);
-
 	for (size_t at = 0, step; at < size; at += step) {
 		step = MIN(size - at, RAM_PAGE);
 		if (is_all_zero(dirty + at, step))

@@ -45,7 +45,8 @@ static int do_attach(struct call *call, struct error *err)
 	struct control *control = call->control;
 
 	prctl(PR_SET_NAME, "vmfork-vmm");
-	if (vmm_attach_files(control->vmm, call->fds, err) < 0 || filter_tighten(err) < 0)
+	if (vmm_attach_files(control->vmm, call->fds, call->request.write_behind, err) < 0 ||
+	    filter_tighten(err) < 0)
 		return error_result(err);
 	control->listener.fd = take_fd(&call->fds[VMM_FD_LISTENER]);
 	return loop_add(control->loop.fd, &control->listener, EPOLLIN, err);
@@ -67,6 +68,8 @@ static int do_restore(struct call *call, struct error *err)
 static int do_map_ram(struct call *call, struct error *err)
 {
 	enum ram_mode mode = call->request.ram_mode == RAM_OWN ? RAM_OWN : RAM_BORROWED;
+
+	remap_forget_all(&call->control->remap);
 	return guest_memory_map(&call->control->vmm->memory, call->fds[VMM_FD_RAM], mode, err);
 }
 
@@ -105,7 +108,7 @@ static int do_pause_or_resume(struct call *call, struct error *err)
 
 static int do_track(struct call *call, struct error *err)
 {
-	remap_finish(&call->control->remap);
+	remap_postpone(&call->control->remap);
 	if (vmm_track_writes(call->control->vmm, !call->request.disk_only, err) < 0)
 		return error_result(err);
 	call->control->tracker = call->client;
@@ -131,8 +134,9 @@ static int do_map_later(struct call *call, struct error *err)
 
 static int do_collect(struct call *call, struct error *err)
 {
-	if (need_tracking(call, err) < 0)
+	if (need_tracking(call, err) < 0 || vmm_gather_writes(call->control->vmm, err) < 0)
 		return error_result(err);
+	remap_forget_dirty(&call->control->remap);
 	return vmm_collect_writes(call->control->vmm, call->fds[VMM_FD_DIRTY], err);
 }
 

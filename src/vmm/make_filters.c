@@ -49,7 +49,7 @@ static const struct rule always[] = {
 	/* The descriptors that it was handed. glibc spells fstat() with an empty path. */
 	ANY(read), ANY(readv), ANY(pread64), ANY(preadv),
 	ANY(write), ANY(writev), ANY(pwrite64), ANY(pwritev),
-	ANY(lseek), ANY(fallocate), ANY(fdatasync), ANY(close),
+	ANY(lseek), ANY(fallocate), ANY(fdatasync), ANY(sync_file_range), ANY(close),
 	ANY(fstat), ANY(fstatfs), WITH(newfstatat, 3, AT_EMPTY_PATH),
 	WITH(fcntl, 1, F_GETFL), WITH(fcntl, 1, F_SETFL),
 	ANY(accept4), ANY(recvfrom), ANY(recvmsg), ANY(sendto), ANY(sendmsg),

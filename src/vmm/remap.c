@@ -1,17 +1,70 @@
 #include "vmm/remap.h"
 
-#include <poll.h>
+#include <limits.h>
 #include <sys/timerfd.h>
 
 #include "base/bitmap.h"
 
-/* The clone that has just been made needs the CPUs more. */
+/* With nothing to map. The clone that has just been made needs the CPUs more. */
 #define DELAY_MS 20
+/* Forks come in runs. Logging writes between them costs the guest its huge pages. */
+#define QUIET_MS 3000
 #define GAP_MS 1
-/* Forks come in runs, and with a history the next need not search RAM for what has changed. */
-#define HISTORY_MS 30000
 #define STOP_NS (NS_PER_MS / 2)
 #define STEP_PAGES 512
+/* A run that is passed over may keep a removed file mapped, so every so often none is. */
+#define PASSES_PER_FULL_PASS 8
+
+struct remap_file {
+	LIST_ENTRY(remap_file) link;
+	int fd;
+	bool is_base;
+	uint64_t next;	  /* The pages before this one are done. */
+	uint64_t pages[]; /* A bitmap of those to map. */
+};
+
+static uint64_t page_count(const struct remap *remap)
+{
+	return remap->vmm->memory.size / RAM_PAGE;
+}
+
+static void drop(struct remap_file *file)
+{
+	LIST_REMOVE(file, link);
+	close(file->fd);
+	free(file);
+}
+
+/* Takes `pages` off the queues of `first` and of the files after it. */
+static void forget(const struct remap *remap, struct remap_file *first, const uint64_t *pages)
+{
+	uint64_t count = page_count(remap);
+
+	for (uint64_t i = 0; first && i < count / 64; i++)
+		for (struct remap_file *file = first; pages[i] && file;
+		     file = LIST_NEXT(file, link))
+			file->pages[i] &= ~pages[i];
+	for (struct remap_file *file = first, *next; file; file = next) {
+		next = LIST_NEXT(file, link);
+		if (bitmap_find(file->pages, count, file->next, 0) == count)
+			drop(file);
+	}
+}
+
+void remap_forget_dirty(struct remap *remap)
+{
+	remap->is_adding = false;
+	forget(remap, LIST_FIRST(&remap->files), remap->vmm->memory.dirty);
+}
+
+void remap_forget_all(struct remap *remap)
+{
+	remap->is_adding = false;
+	for (struct remap_file *file = LIST_FIRST(&remap->files), *next; file; file = next) {
+		next = LIST_NEXT(file, link);
+		drop(file);
+	}
+}
 
 static void set_timer(const struct remap *remap, long ms)
 {
@@ -19,73 +72,73 @@ static void set_timer(const struct remap *remap, long ms)
 	timerfd_settime(remap->timer.fd, 0, &once, NULL);
 }
 
-/* Returns whether there is more. A failure costs only the memory that stays private. */
-static bool map_until(struct remap *remap, uint64_t deadline)
+/* Mapping such a run would copy more pages than it frees, and the guest is still using them. */
+static bool is_mostly_rewritten(const struct guest_memory *memory, struct page_run run)
+{
+	uint32_t rewritten = 0;
+	for (uint32_t i = 0; i < run.pages; i++)
+		rewritten += bitmap_test(memory->dirty, run.first + i);
+	return 2 * rewritten > run.pages;
+}
+
+/* Returns whether the file has more. A failure costs only the memory that stays private. */
+static bool map_until(const struct remap *remap, struct remap_file *file, uint64_t deadline)
 {
 	struct guest_memory *memory = &remap->vmm->memory;
-	uint64_t pages = memory->size / RAM_PAGE;
+	uint64_t pages = page_count(remap);
+	bool maps_all = file->is_base || (remap->passes + 1) % PASSES_PER_FULL_PASS == 0;
 	struct error ignored;
 
 	do {
-		uint64_t first = bitmap_find(remap->pages, pages, remap->next, 0);
+		uint64_t first = bitmap_find(file->pages, pages, file->next, 0);
 		if (first == pages)
 			return false;
-		remap->next = bitmap_find(remap->pages, MIN(pages, first + STEP_PAGES), first,
-					  UINT64_MAX);
-		struct page_run run = { (uint32_t)first, (uint32_t)(remap->next - first) };
-		if (guest_memory_remap(memory, remap->fd, run, remap->is_base, &ignored) < 0)
+		file->next =
+			bitmap_find(file->pages, MIN(pages, first + STEP_PAGES), first, UINT64_MAX);
+		struct page_run run = { (uint32_t)first, (uint32_t)(file->next - first) };
+		if ((maps_all || !is_mostly_rewritten(memory, run)) &&
+		    guest_memory_remap(memory, file->fd, run, file->is_base, &ignored) < 0)
 			return false;
 	} while (now_ns() < deadline);
 	return true;
 }
 
-/* Returns whether there is more. */
-static bool map_some(struct remap *remap)
+static void map_some(struct remap *remap, struct remap_file *file)
 {
 	struct vmm *vmm = remap->vmm;
 	struct error ignored;
 	bool was_running = vmm->running;
-	if (!remap->pages)
-		return false;
 
 	if (was_running)
 		vmm_pause(vmm);
 	bool has_more =
-		vmm_gather_writes(vmm, &ignored) == 0 && map_until(remap, now_ns() + STOP_NS);
+		vmm_gather_writes(vmm, &ignored) == 0 && map_until(remap, file, now_ns() + STOP_NS);
 	if (was_running)
 		vmm_resume(vmm);
 
-	if (!has_more) {
-		free(take_ptr(remap->pages));
-		close_fd(&remap->fd);
-	}
-	return has_more;
+	if (!has_more)
+		drop(file);
+	remap->passes += LIST_EMPTY(&remap->files);
 }
 
 static void on_timer(struct watch *watch, uint32_t events)
 {
 	(void)events;
 	struct remap *remap = container_of(watch, struct remap, timer);
-	bool had_work = remap->pages;
 
-	if (map_some(remap)) {
-		set_timer(remap, GAP_MS);
-		return;
-	}
-	guest_memory_hide(&remap->vmm->memory);
-	if (had_work)
-		set_timer(remap, HISTORY_MS);
-	else
+	remap->is_adding = false;
+	if (LIST_EMPTY(&remap->files)) {
+		guest_memory_hide(&remap->vmm->memory);
 		vmm_stop_tracking(remap->vmm);
+	} else {
+		map_some(remap, LIST_FIRST(&remap->files));
+		set_timer(remap, GAP_MS);
+	}
 }
 
 int remap_init(struct remap *remap, struct vmm *vmm, int loop, struct error *err)
 {
-	*remap = (struct remap){
-		.vmm = vmm,
-		.timer = { timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), on_timer },
-		.fd = -1,
-	};
+	*remap = (struct remap){ vmm, { timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), on_timer } };
 	if (remap->timer.fd < 0)
 		return error_errno(err, "creating a timer");
 	return loop_add(loop, &remap->timer, EPOLLIN | EPOLLET, err);
@@ -93,39 +146,35 @@ int remap_init(struct remap *remap, struct vmm *vmm, int loop, struct error *err
 
 int remap_add(struct remap *remap, int *fd, const struct page_runs *runs, struct error *err)
 {
-	const struct guest_memory *memory = &remap->vmm->memory;
-	uint64_t words = bitmap_words(memory->size, RAM_PAGE);
+	struct remap_file *file = LIST_FIRST(&remap->files);
+	size_t size = page_count(remap) / CHAR_BIT;
 
-	if (guest_memory_check_layer(memory, *fd, runs ?: &(struct page_runs){ 0 }, err) < 0)
+	if (guest_memory_check_layer(&remap->vmm->memory, *fd, runs ?: &(struct page_runs){ 0 },
+				     err) < 0)
 		return error_result(err);
-	if (!remap->pages) {
-		remap->pages = calloc(words, sizeof(*remap->pages));
-		if (!remap->pages)
+	if (!remap->is_adding) {
+		if (!(file = calloc(1, sizeof(*file) + size)))
 			return error_errno(err, "allocating a bitmap");
-		remap->fd = take_fd(fd);
-		remap->is_base = !runs;
-		remap->next = 0;
-		remap->vmm->has_history = true;
+		file->fd = take_fd(fd);
+		file->is_base = !runs;
+		LIST_INSERT_HEAD(&remap->files, file, link);
+		remap->is_adding = remap->vmm->has_history = true;
 	}
 
 	if (!runs)
-		memset(remap->pages, 0xff, words * sizeof(*remap->pages));
+		memset(file->pages, 0xff, size);
 	for (uint32_t i = 0; runs && i < runs->count; i++)
-		bitmap_mark(remap->pages, 1, runs->list[i].first, runs->list[i].pages);
+		bitmap_mark(file->pages, 1, runs->list[i].first, runs->list[i].pages);
+	forget(remap, LIST_NEXT(file, link), file->pages);
 	return 0;
 }
 
 void remap_schedule(struct remap *remap)
 {
-	set_timer(remap, DELAY_MS);
+	set_timer(remap, LIST_EMPTY(&remap->files) ? DELAY_MS : QUIET_MS);
 }
 
-void remap_finish(struct remap *remap)
+void remap_postpone(struct remap *remap)
 {
 	set_timer(remap, 0);
-	while (map_some(remap)) {
-		pthread_mutex_unlock(&remap->vmm->lock);
-		poll(NULL, 0, GAP_MS);
-		pthread_mutex_lock(&remap->vmm->lock);
-	}
 }

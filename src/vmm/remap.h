@@ -1,21 +1,25 @@
 /*
- * Frees a VM's private pages in the background after a capture. The capture has copied the private
- * pages of borrowed RAM to a frozen file, and mapping that file over them frees them. The cost
- * grows with the number of runs and pages, so the work is done after the capture's pause, in stops
- * of the guest too short to notice. Pages that the guest has written since the capture stay
- * private.
+ * Frees a VM's private pages some seconds after its last capture. A capture copies the private
+ * pages of borrowed RAM to a frozen file, and mapping that file over them frees them. Until then
+ * the guest can rewrite them without a copy, and KVM's dirty log tells the next capture what has
+ * changed. The mapping is done in stops of the guest that are too short to notice.
  */
 #pragma once
+
+#include <sys/queue.h>
 
 #include "vmm/vmm.h"
 
 struct remap {
 	struct vmm *vmm;
 	struct watch timer;
-	int fd; /* The frozen file, or -1. */
-	bool is_base;
-	uint64_t *pages; /* A bitmap of the pages to map from `fd`. */
-	uint64_t next;
+	/*
+	 * Newest first. A page is queued for one file at most, which holds the page's contents
+	 * unless the page is marked in memory.dirty.
+	 */
+	LIST_HEAD(, remap_file) files;
+	bool is_adding; /* The newest file is that of the capture under way. */
+	unsigned passes;
 };
 
 int remap_init(struct remap *remap, struct vmm *vmm, int loop, struct error *err);
@@ -23,15 +27,17 @@ int remap_init(struct remap *remap, struct vmm *vmm, int loop, struct error *err
 /*
  * Queues `runs` of the file `*fd` for mapping, or the whole file if `runs` is NULL. May take the
  * descriptor, and then sets *fd to -1. The file must hold what those pages held when writes were
- * last collected.
+ * last collected, and all calls until the next collection must be for that file.
  */
 int remap_add(struct remap *remap, int *fd, const struct page_runs *runs, struct error *err);
 
+/* Takes the pages of memory.dirty off the queue. Call it before that bitmap is cleared. */
+void remap_forget_dirty(struct remap *remap);
+void remap_forget_all(struct remap *remap);
+
 /*
  * Starts a timer that maps the queued pages bit by bit, then keeps the new mappings out of core
- * dumps, and later stops the tracking of writes. Call it after any change of mappings.
+ * dumps, and stops the tracking of writes. Call it after any change of mappings.
  */
 void remap_schedule(struct remap *remap);
-
-/* Maps all the queued pages now, and leaves the tracking of writes on. */
-void remap_finish(struct remap *remap);
+void remap_postpone(struct remap *remap);

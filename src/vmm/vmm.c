@@ -138,7 +138,7 @@ int vmm_create(struct vmm *vmm, int kvm, uint32_t cpus, uint64_t memory, struct 
 	return create_devices(vmm, err);
 }
 
-int vmm_attach_files(struct vmm *vmm, int *fds, struct error *err)
+int vmm_attach_files(struct vmm *vmm, int *fds, bool write_behind, struct error *err)
 {
 	vmm->exit_fd = take_fd(&fds[VMM_FD_EXIT]);
 	full_store_init(vmm->exit_fd);
@@ -155,6 +155,8 @@ int vmm_attach_files(struct vmm *vmm, int *fds, struct error *err)
 		    (blk_init(&vmm->disks[i], &vmm->host, VIRTIO_IRQ_BASE + slot, fd, err) < 0 ||
 		     plug(vmm, slot, &vmm->disks[i].virtio, err) < 0))
 			return error_result(err);
+		if (fd >= 0)
+			vmm->disks[i].behind.is_on = write_behind;
 	}
 	return 0;
 }

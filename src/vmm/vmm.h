@@ -35,7 +35,7 @@ struct vmm {
 int vmm_create(struct vmm *vmm, int kvm, uint32_t cpus, uint64_t memory, struct error *err);
 
 /* `fds` is indexed by enum vmm_fd. Takes ownership of the descriptors that the VM keeps. */
-int vmm_attach_files(struct vmm *vmm, int *fds, struct error *err);
+int vmm_attach_files(struct vmm *vmm, int *fds, bool write_behind, struct error *err);
 
 /*
  * Faults `runs` in ahead of the guest, so that touching them causes no host page fault, and no VM
@@ -62,7 +62,7 @@ void vmm_unmap_retired_ram(struct vmm *vmm);
 int vmm_track_writes(struct vmm *vmm, bool by_guest, struct error *err);
 /*
  * vmm_gather_writes() adds the pages that the guest has written to memory.dirty.
- * vmm_collect_writes() also writes the dirty bitmaps to `fd`, and clears them.
+ * vmm_collect_writes() then writes the dirty bitmaps to `fd`, and clears them.
  */
 int vmm_gather_writes(struct vmm *vmm, struct error *err);
 int vmm_collect_writes(struct vmm *vmm, int fd, struct error *err);

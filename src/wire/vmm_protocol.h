@@ -111,8 +111,8 @@ enum vmm_op {
 	VMM_HOLD_TRAFFIC = 22,
 
 	/*
-	 * As MAP_RAM and MAP_LAYER, for a VM with borrowed RAM, but deferred until this
-	 * connection's tracking has ended. The file must hold what guest RAM held at the FREEZE.
+	 * As MAP_RAM and MAP_LAYER, for a VM with borrowed RAM, but deferred until some time
+	 * after the last tracking has ended. The file must hold what guest RAM held at the FREEZE.
 	 * Pages that were written since then keep their contents.
 	 */
 	VMM_MAP_RAM_LATER = 23,
@@ -160,7 +160,8 @@ struct vmm_request {
 		char cmdline[VM_MAX_CMDLINE]; /* BOOT */
 		struct page_runs runs;	      /* MAP_LAYER*, SAVE_RAM, PREFAULT */
 	};
-	uint32_t for_writing; /* PREFAULT */
+	uint32_t for_writing;  /* PREFAULT */
+	uint32_t write_behind; /* ATTACH: keep little of the disks dirty in the page cache. */
 };
 
 struct vmm_reply {

@@ -19,7 +19,6 @@ unit_tests = {
   'compose': files(
     vmctl_dir + 'env.c', vmctl_dir + 'options.c', vmctl_dir + 'output.c',
   ) + compose_file_sources,
-  'demand': [],
   'file_tree': [],
   'image_ref': [],
   'guest_memory': device_test_sources,

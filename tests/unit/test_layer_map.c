@@ -114,7 +114,7 @@ static void random_layers_match_a_page_by_page_model(void **state)
 	uint64_t held[WORDS], more[WORDS];
 
 	for (int round = 0; round < 400; round++) {
-		if (map.count > LAYER_RUNS_MAX || layer_map_unused(&map) == LAYERS_MAX) {
+		if (map.count > MAP_RUNS_FULL || layer_map_unused(&map) == LAYERS_MAX) {
 			tear_down(state);
 			memset(owners, BASE, sizeof(owners));
 		}
@@ -223,7 +223,7 @@ static void impossible_runs_are_refused(void **state)
 static void too_many_runs_are_refused(void **state)
 {
 	(void)state;
-	static struct layer_run runs[3 * LAYER_RUNS_MAX + 1];
+	static struct layer_run runs[MAP_RUNS_FULL + 2 * LAYER_RUNS_MAX + 1];
 
 	for (uint32_t i = 0; i < ARRAY_SIZE(runs); i++)
 		runs[i] = (struct layer_run){ 2 * i, 1, 0 };

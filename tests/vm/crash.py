@@ -20,21 +20,25 @@ def announce_seed():
 
 
 class Shared(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_uint) for name in ("taken", "finished", "hold_at"))
+    _fields_ = (
+        *((name, ctypes.c_uint) for name in ("taken", "finished", "hold_at")),
+        ("thread", ctypes.c_char * 16),
+    )
 
 
 class SteppedDaemon:
-    def __init__(self, store, scratch):
+    def __init__(self, store, scratch, thread=""):
         self.store, self.path = store, scratch / "steps"
         self.path.write_bytes(bytes(Shared()))
         with self.path.open("r+b") as file:
             self.shared = Shared.from_buffer(mmap.mmap(file.fileno(), 0))
+        self.shared.thread = thread.encode()
         self.start()
 
-    def start(self):
+    def start(self, *options):
         self.shared.finished = self.shared.taken
         hooks = {"LD_PRELOAD": str(program("test-steps.so")), "TEST_STEPS": str(self.path)}
-        run("vmforkd", "--detach", env=self.store.env | hooks)
+        run("vmforkd", "--detach", *options, env=self.store.env | hooks)
         self.pid = self.store.call("version")["pid"]
 
     def children(self):

@@ -335,7 +335,7 @@ class Vm:
     def clone(self, how):
         """Returns a VM that goes on from this instant, by way of one of WAYS_TO_CLONE."""
         if how == "fork":
-            return self.fork()
+            return self.fork("--ram", "own")
         if how == "borrow":
             return self.fork("--ram", "borrowed")
         name = f"of-{self.id}"

@@ -8,10 +8,13 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/pidfd.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -20,6 +23,7 @@ static struct {
 	atomic_uint taken;
 	atomic_uint finished;
 	atomic_uint hold_at; /* From 1, or 0 for none. */
+	char thread[16];     /* Unless it is empty, only threads of this name take steps. */
 } * steps;
 
 __attribute__((constructor)) static void share(void)
@@ -34,20 +38,25 @@ __attribute__((constructor)) static void share(void)
 	unsetenv("LD_PRELOAD");
 }
 
-static void take_step(void)
+static bool take_step(void)
 {
+	char name[sizeof(steps->thread)];
+	if (steps->thread[0] && (prctl(PR_GET_NAME, name) < 0 || strcmp(name, steps->thread) != 0))
+		return false;
+
 	unsigned step = ++steps->taken;
 	for (unsigned hold_at; (hold_at = steps->hold_at) && step >= hold_at;)
 		poll(NULL, 0, 1);
+	return true;
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 #define STEP(type, name, parameters, ...)                                                          \
 	type name parameters                                                                       \
 	{                                                                                          \
-		take_step();                                                                       \
+		bool counts = take_step();                                                         \
 		type result = ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))(__VA_ARGS__);          \
-		steps->finished++;                                                                 \
+		steps->finished += counts;                                                         \
 		return result;                                                                     \
 	}
 
@@ -61,6 +70,7 @@ STEP(int, fchmod, (int a, mode_t b), a, b)
 STEP(int, fchmodat, (int a, const char *b, mode_t c, int d), a, b, c, d)
 STEP(int, futimens, (int a, const struct timespec b[2]), a, b)
 STEP(int, fsync, (int a), a)
+STEP(int, sync_file_range, (int a, off64_t b, off64_t c, unsigned d), a, b, c, d)
 STEP(ssize_t, sendmsg, (int a, const struct msghdr *b, int c), a, b, c)
 STEP(int, pidfd_send_signal, (int a, int b, siginfo_t *c, unsigned d), a, b, c, d)
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

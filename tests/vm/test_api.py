@@ -68,6 +68,7 @@ def test_every_method_gives_the_result_that_is_described(
     ]:
         call(f"vm.{method}", **vm)
 
+    assert call("prewarm", source=vm["vm"], count=2) == {"ready": 2}
     call("vm.fork", **vm, name="child", paused=True)
     call("stack.fork", stack="s", name="t")
     call("vm.snapshot", **vm, name="point")

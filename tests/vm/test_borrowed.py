@@ -5,7 +5,7 @@ import random
 import time
 
 import pytest
-from harness import GIB, KIB, LONG, MIB, kill, run, store_on, wait_for
+from harness import GIB, KIB, LONG, MIB, kill, proc_status, run, store_on, wait_for
 from model import start_modelled
 from probe import Probe, assert_load_is_intact, start_load, start_probe
 from test_snapshots import alter, assert_refused_as_damaged, truncate
@@ -35,20 +35,21 @@ def private_bytes(vm):
     return sum(mapping["Anonymous"] for mapping in vm.mappings())
 
 
-def test_auto_keeps_a_single_fork_of_an_own_vm_own_and_lends_otherwise(small_store):
+def test_a_boot_is_own_and_every_clone_borrows(small_store):
+    small_store.env["VMFORK_OWN_AFTER"] = "1h"
     parent = start_probe(small_store)
-    single = parent.fork()
     parent.do("snapshot", "point")
-    assert ram_of(parent, single, parent.restore("point")) == ["own", "own", "borrowed"]
-    assert ram_of(*parent.fork_many(2), parent, parent.fork()) == ["borrowed"] * 4
-    assert ram_of(single) == ["own"]
+    assert ram_of(parent, parent.restore("point")) == ["own", "borrowed"]
+    assert ram_of(parent.fork(), parent, *parent.fork_many(2)) == ["borrowed"] * 4
 
 
 @pytest.mark.parametrize("small_store", ["ext4"], indirect=True)
 def test_auto_lends_to_a_single_fork_where_there_are_no_reflinks(small_store):
     parent = start_probe(small_store)
     assert ram_of(parent) == ["own"]
-    assert ram_of(parent.fork(), parent) == ["borrowed"] * 2
+    family = parent.fork(), parent
+    assert ram_of(*family) == ["borrowed"] * 2
+    assert not any(vm.inspect()["becomes_own"] for vm in family)
 
 
 def test_a_mode_that_is_asked_for_is_given_and_a_rollback_keeps_it(store):
@@ -98,8 +99,14 @@ def test_a_parent_keeps_what_it_writes_while_it_moves_onto_its_new_files(store):
     for turn in range(60 if LONG else 20):
         parent.tell(f"write 500 {turn}")
         (child,) = parent.children()
-        # Every other fork comes before the move is over.
-        if turn % 2:
+        # Most forks come before the move has begun, and these as soon as it has.
+        if turn % 8 == 7:
+            # A run that the guest keeps rewriting is not moved.
+            parent.tell("load 1 3")
+            newest = max(parent.layers(), key=os.path.getctime, default=parent.directory / "ram")
+            wait_for(lambda path=newest: path.stat().st_ino in inodes(parent), "the move to begin")
+            parent.tell("load 64 2")
+        elif turn % 2:
             assert_load_is_intact(parent)
         child.tell("verify")
         child.call("vm.remove", force=True)
@@ -109,6 +116,28 @@ def test_a_parent_keeps_what_it_writes_while_it_moves_onto_its_new_files(store):
     wait_for(lambda: inodes(parent) <= files, "it to let go of former files")
     wait_for(lambda: private_bytes(parent) < 512 * KIB, "it to share what it wrote")
     parent.tell("verify")
+
+
+def limit_file_size(vm, size):
+    user = proc_status(vm.pid)["Uid"][0]
+    as_its_user = "setpriv", "--reuid", user, "--regid", user, "--clear-groups"
+    run(*as_its_user, "prlimit", "--pid", vm.pid, f"--fsize={size}:")
+
+
+@pytest.mark.weight(4)
+def test_what_a_failed_capture_has_seen_is_not_replaced_by_an_older_layer(store, scratch):
+    vm, model = start_modelled(store, scratch, "--ram", "borrowed")
+    model.scatter(vm, 20_000, 1)
+    vm.children()[0].call("vm.remove", force=True)
+    model.scatter(vm, 3000, 2, size=24 * MIB)
+    limit_file_size(vm, 16 * MIB)
+    store.refuses("snapshot", vm, "point", saying=["too large"])
+    limit_file_size(vm, "unlimited")
+
+    layer = vm.layers()[0].stat().st_ino
+    wait_for(lambda: layer in inodes(vm), "it to map the first layer")
+    model.check(vm)
+    model.check(vm.fork())
 
 
 def test_a_child_outlives_all_that_it_borrowed_from_and_the_last_frees_it(small_store, scratch):

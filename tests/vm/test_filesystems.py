@@ -1,10 +1,12 @@
 """Stores on XFS, btrfs and ext4, and vmctl store create."""
 
+import ctypes
 import os
+import sys
 
 import pytest
 from checks import assert_forks_apart, assert_loads_go_on, start_loads
-from harness import GIB, MIB, WAYS_TO_CLONE, Store, run, store_on
+from harness import GIB, MIB, ROOT, WAYS_TO_CLONE, Store, run, store_on
 from probe import Probe, start_load, start_probe
 
 
@@ -105,3 +107,32 @@ def test_store_create_refuses_an_impossible_size_and_leaves_nothing(scratch, siz
     store = Store(scratch / "made")
     store.refuses("store", "create", store.path, "--size", size, saying=["size"])
     assert list(scratch.iterdir()) == []
+
+
+def dirty_bytes(path):
+    """By cachestat(2), which Linux has had since 6.5."""
+    whole, counts = (ctypes.c_uint64 * 2)(), (ctypes.c_uint64 * 5)()
+    with path.open() as file:
+        assert ctypes.CDLL(None).syscall(451, file.fileno(), whole, counts, 0) == 0
+    return (counts[1] + counts[2]) * 4096
+
+
+@pytest.mark.probe
+@on("xfs", "btrfs")
+@pytest.mark.parametrize("io_uring", [True, False])
+def test_little_of_a_disk_is_left_for_a_fork_to_write_back(store, scratch, io_uring):
+    if not io_uring:
+        run(
+            sys.executable,
+            ROOT / "tests/vm/without_io_uring.py",
+            "vmctl",
+            "daemon",
+            "start",
+            env=store.env,
+        )
+    run("mke2fs", "-qF", "-t", "ext4", scratch / "disk", "64M")
+    vm = start_probe(store, "--rootfs", scratch / "disk")
+    vm.tell("fill 48 1")
+    vm.tell(f"disk-write 0 {48 * MIB} {16 * MIB}")
+    assert dirty_bytes(vm.directory / "disk") <= 10 * MIB
+    assert vm.fork().number(f"disk-sum 0 {48 * MIB}") == vm.number(f"disk-sum 0 {48 * MIB}")

@@ -78,7 +78,7 @@ def test_a_child_does_not_inherit_the_fragments_of_its_parents_memory_file(probe
         run("fallocate", "--punch-hole", "--offset", offset, "--length", 4096, ram)
     assert extents(ram) >= 128
 
-    child = probe.fork()
+    child = probe.fork("--ram", "own")
     assert extents(child.directory / "ram") < 32
     assert child.count() == 1
 

@@ -97,7 +97,7 @@ def test_without_a_daemon_a_write_waits_for_room(store, scratch, writer):
     parent, model = start_modelled(store, scratch)
     model.scatter(parent, 5000, 1, size=DISK_SIZE)
     model.read_disk(parent, 0, 512, RAM_DATA)
-    vm = parent.fork()
+    vm = parent.fork("--ram", "own")
     model.check(vm)
     console = Hurried(vm)
     store.vmctl("daemon", "stop")
@@ -122,7 +122,7 @@ def test_without_a_daemon_a_write_waits_for_room(store, scratch, writer):
 
 @pytest.mark.weight(4)
 def test_linux_notices_only_a_delay(store, busybox):
-    vm = store.boot(busybox).fork()
+    vm = store.boot(busybox).fork("--ram", "own")
     start_loads(vm, "depth-1")
     data = random.Random(1).randbytes(16 * MIB)
     client = vm.spawn("echo ready; cat >/run/data; cp /run/data /data; sync; sha256sum /data")

@@ -19,14 +19,19 @@ SECTOR = 512
 # As in src/snapshot/layer_map.h.
 LAYERS_MAX = 16
 LAYER_RUNS_MAX = 4096
+MAP_RUNS_FULL = 16384
 
 
 @dataclasses.dataclass(eq=False)
 class Guest:
     vm: Probe
     model: Model
-    ram: str
+    ram: str  # Also "later", for one that borrows until it becomes own in the background.
     paused: bool = False
+
+    @property
+    def modes(self):
+        return ("borrowed", "own") if self.ram == "later" else (self.ram,)
 
 
 @dataclasses.dataclass(eq=False)
@@ -63,7 +68,8 @@ class History:
     def verify(self, guest):
         described = guest.vm.call("vm.inspect")
         assert described["state"] == ("paused" if guest.paused else "running")
-        assert described["ram"] == guest.ram
+        assert described["ram"] in guest.modes
+        assert described["becomes_own"] == ((guest.ram, described["ram"]) == ("later", "borrowed"))
         self.set_paused(guest, False)
         guest.model.check(guest.vm)
 
@@ -95,12 +101,13 @@ class History:
 
     def fork_guest(self, parent, ram, count=1, paused=False):
         report = parent.vm.call("vm.fork", ram=ram, count=count, paused=paused)
+        assert report["ram"] == ("own" if ram == "own" else "borrowed")
         if ram == "auto":
-            stays_own = count == 1 and parent.ram == "own" and report["clone"] == "reflink"
-            ram = "own" if stays_own else "borrowed"
-        if ram == "borrowed":
+            is_lone = count == 1 and parent.ram != "borrowed" and report["clone"] == "reflink"
+            ram = "later" if is_lone else "borrowed"
+        if ram != "own":
             parent.ram = ram
-        assert (report["ram"], report["parent_ram"]) == (ram, parent.ram)
+        assert report["parent_ram"] in (parent.modes if ram == "own" else ["borrowed"])
         for child in report["children"]:
             self.guests.append(
                 Guest(Probe(parent.vm.store, child), parent.model.copy(), ram, paused)
@@ -110,6 +117,20 @@ class History:
         ram = self.random.choice(["own", "borrowed", "auto"])
         count, paused = self.random.choice([1, 1, 3]), self.random.random() < 0.3
         self.fork_guest(self.any_guest(), ram, count, paused)
+
+    def branch(self):
+        """The steps that follow fall among the two changes to own RAM."""
+        guest = self.running_guest()
+        if guest.ram == "borrowed":
+            guest.ram = guest.vm.call("vm.update", ram="own")["ram"]
+        self.fork_guest(guest, "auto")
+        self.scatter(guest, 400)
+
+    def settle(self):
+        for guest in self.guests:
+            if guest.ram == "later":
+                wait_for(lambda vm=guest.vm: vm.call("vm.inspect")["ram"] == "own", "own RAM")
+                guest.ram = "own"
 
     def pile_up_layers(self):
         guest = self.running_guest()
@@ -190,9 +211,9 @@ class History:
     # Dealt like cards, so that even a short history has every kind of step.
     DECK = (
         *(write, use_disk, fork) * 4,
-        *(update, snapshot, restore, rollback) * 2,
+        *(update, snapshot, restore, rollback, branch) * 2,
         *(write_everywhere, pile_up_layers, export, pause, restart_daemon),
-        *(remove, remove_snapshot, check),
+        *(remove, remove_snapshot, check, settle),
     )
 
     def play(self, decks):
@@ -218,6 +239,7 @@ class History:
 def own_store(request, scratch):
     """On a file system of its own, whose free space nothing else disturbs."""
     with store_on(getattr(request, "param", "xfs"), scratch, "4G") as store:
+        store.env["VMFORK_OWN_AFTER"] = "0"
         store.vmctl("daemon", "start")
         yield store
 
@@ -248,10 +270,11 @@ def test_the_probe_refuses_a_transfer_that_is_not_whole_sectors_of_its_disk(stor
     model.check(vm)
 
 
-def fork_and_check(vm, model):
-    (child,) = vm.children(ram="borrowed")
-    model.copy().check(child)
-    child.call("vm.remove", force=True)
+def fork_and_check(vm, model, count=1):
+    children = vm.children(ram="borrowed", count=count)
+    model.copy().check(children[-1])
+    for child in children:
+        child.call("vm.remove", force=True)
 
 
 def base_inode(vm):
@@ -271,17 +294,24 @@ def test_small_layers_are_merged_and_large_ones_flattened(store, scratch, words,
     model.check(vm)
 
 
-def test_gaps_are_filled_to_cap_the_runs_and_too_many_runs_are_flattened(store, scratch):
-    vm, model = start_modelled(store, scratch, "--ram", "borrowed", memory=256 * MIB)
-    for seed in (1, 2):
-        model.scatter(vm, LAYER_RUNS_MAX * 3 // 2, seed)
-        fork_and_check(vm, model)
-        # With the base between each two runs.
-        wait_for(lambda: len(vm.mappings()) > LAYER_RUNS_MAX, "it to map the layer")
-        assert len(vm.mappings()) <= 2 * seed * LAYER_RUNS_MAX + 1
-    fork_and_check(vm, model)
+@pytest.mark.parametrize(("children", "most_runs"), [(1, MAP_RUNS_FULL), (8, LAYER_RUNS_MAX)])
+def test_gaps_are_filled_to_cap_the_runs_and_too_many_runs_are_flattened(
+    store, scratch, children, most_runs
+):
+    """Each layer is in a part of RAM of its own, so that its runs add to the others'."""
+    layers, part = most_runs // LAYER_RUNS_MAX + 1, 192 * MIB
+    vm, model = start_modelled(store, scratch, "--ram", "borrowed", memory=layers * part + 16 * MIB)
+    for layer in range(layers):
+        model.scatter(vm, LAYER_RUNS_MAX * 3 // 2, layer, model.ram.start + layer * part, part)
+        vm.children()[0].call("vm.remove", force=True)
+    assert len(vm.layers()) == layers
+    # With the base between each two runs.
+    wait_for(lambda: mapping_count(vm.pid) > 2 * most_runs, "it to map the layers")
+    assert len(vm.mappings()) <= 2 * layers * LAYER_RUNS_MAX + 1
+    fork_and_check(vm, model, children)
     assert vm.layers() == []
-    wait_for(lambda: {each["inode"] for each in vm.mappings()} == {base_inode(vm)}, "its new base")
+    wait_for(lambda: mapping_count(vm.pid) < 100, "its new base")
+    wait_for(lambda: {each["inode"] for each in vm.mappings()} == {base_inode(vm)}, "all of that")
     assert len(vm.mappings()) < 10
     model.check(vm)
 

@@ -9,9 +9,10 @@ import os
 import random
 
 import pytest
-from crash import SteppedDaemon
-from harness import MIB, Vm, program, run, store_in, store_on, wait_for
+from crash import SteppedDaemon, announce_seed
+from harness import LONG, MIB, Vm, program, run, store_in, store_on, wait_for
 from model import start_modelled
+from owning import Branch
 from power_cut import move_on
 from probe import Probe
 
@@ -19,15 +20,22 @@ OTHERS = [pytest.param(name, marks=pytest.mark.long) for name in ("xfs", "ext4")
 FILESYSTEMS = pytest.mark.parametrize("filesystem", ["btrfs", *OTHERS])
 
 
+def await_no_device(image):
+    """The kernel would take a copy of the image, or its next mount, for the same file system."""
+    wait_for(lambda: not run("losetup", "--associated", image).out, "the loop device to go")
+
+
 @contextlib.contextmanager
-def power_cut_after(opened, scratch):
+def power_cut_after(opened, scratch, then=lambda: None):
     """Cuts the power of a store in scratch/image as the block ends."""
     image, copy = scratch / "image", scratch / "copy"
     with opened as store:
-        yield store
-        run("cp", "--reflink=auto", image, copy)
-    # The kernel would take the copy for the same file system.
-    wait_for(lambda: not run("losetup", "--associated", image).out, "the loop device to go")
+        try:
+            yield store
+            run("cp", "--reflink=auto", image, copy)
+        finally:
+            then()
+    await_no_device(image)
     copy.replace(image)
 
 
@@ -81,6 +89,41 @@ def test_a_vm_that_hibernates_as_soon_as_it_is_made_wakes(scratch, filesystem, w
         assert vm.state == "hibernated"
         vm.do("wake")
         model.check(vm)
+
+
+@pytest.mark.probe
+@pytest.mark.timeout(7200 if LONG else 600)
+@pytest.mark.parametrize("filesystem", ["xfs", "btrfs"])
+@pytest.mark.parametrize("arrival", [None, "vm.hibernate", "vm.snapshot"])
+def test_a_cut_at_any_step_of_becoming_own_loses_nothing(scratch, filesystem, arrival):
+    """The short form takes one of the steps."""
+    with store_on(filesystem, scratch, "600M") as store:
+        count = Branch(store, scratch).count_steps()
+    steps = range(1, count + 1)
+
+    for step in steps if LONG else [random.Random(f"{announce_seed()} {arrival}").choice(steps)]:
+        print(f"at step {step} of {count}")
+        await_no_device(scratch / "image")
+        with (
+            contextlib.ExitStack() as hold,
+            power_cut_after(reopen(scratch), scratch, hold.close) as store,
+        ):
+            branch = Branch(store, scratch)
+            hold.enter_context(branch.held(step))
+            if arrival:
+                branch.interrupt(arrival, **({"name": "point"} if "snapshot" in arrival else {}))
+
+        with reopen(scratch) as store:
+            branch.check_relatives(store)
+            vm = Probe(store, branch.vm.id)
+            if arrival == "vm.snapshot":
+                branch.model.check(vm.restore("point"))
+            if arrival == "vm.hibernate":
+                branch.model.check(vm)
+            else:
+                assert vm.state == "failed"
+                vm.do("start")
+                assert vm.count() == 1
 
 
 @pytest.mark.weight(7)

@@ -13,6 +13,7 @@ import pytest
 from checks import CLOCK_TOLERANCE
 from harness import LONG, kill, proc_status, wait_for
 from sandboxes import Sandbox
+from test_spares import spares
 
 
 @pytest.fixture
@@ -33,6 +34,8 @@ def test_a_vm_that_waited_serves_one_lease_with_the_right_time(service, root):
     service.await_pool("box", 1, 1)
     assert states(service) == ["paused", "running"]
     waiting = {vm["id"] for vm in service.pooled()}
+    # A restore alone leaves only one.
+    wait_for(lambda: len(spares(service.store)) >= 2, "prewarmed VMMs")
     time.sleep(3 * CLOCK_TOLERANCE)
 
     with ThreadPoolExecutor(2) as threads:

@@ -1,11 +1,12 @@
 """VMMs that are started ahead of need: whatever one has mapped, its VM gets the right RAM."""
 
 import itertools
+import socket
 import time
 from pathlib import Path
 
 import pytest
-from harness import KIB, MIB, private_memory, read_proc, wait_for
+from harness import KIB, MIB, is_alive, private_memory, read_proc, run, wait_for
 from model import start_modelled
 from probe import Probe, start_probe
 
@@ -63,6 +64,9 @@ def test_one_that_has_mapped_any_relative_or_a_stranger_serves_any_other(store, 
     save("stranger", *start_modelled(store, scratch, "--network", "none"), 4)
 
     for first, second in itertools.permutations(models, 2):
+        # A new daemon has no spare that suits the second better.
+        store.vmctl("daemon", "stop")
+        store.vmctl("daemon", "start")
         before = restore(store, first)
         pid = await_spare_like(before)
 
@@ -70,7 +74,6 @@ def test_one_that_has_mapped_any_relative_or_a_stranger_serves_any_other(store, 
         assert after.pid == pid
         assert mapped_inodes(store, pid) == files_of(after)
         models[second].copy().check(after)
-        await_spare_like(after)
         for each in (before, after):
             each.call("vm.remove", force=True)
 
@@ -84,21 +87,82 @@ def test_it_lets_go_of_ram_that_has_been_removed(store, probe):
 
 
 @pytest.mark.probe
+def test_parents_of_several_sizes_in_turn_each_find_one(store):
+    parents = [start_probe(store, "--ram", "borrowed", memory=f"{size}M") for size in (32, 48, 64)]
+    waiting = [await_spare_like(parent.fork()) for parent in parents]
+    assert [parent.fork().pid for parent in parents] == waiting
+
+
+def links():
+    return {name for _, name in socket.if_nameindex() if name.startswith("vmf")}
+
+
+@pytest.mark.probe
 @pytest.mark.weight(2)
-def test_a_fan_out_that_is_repeated_finds_a_vmm_for_each_child(store):
-    parent = start_probe(store)
-    parent.children(count=6)
+@pytest.mark.parametrize("source", ["own", "borrowed", "snapshot"])
+def test_prewarm_makes_a_vmm_and_a_network_for_each_clone_and_no_more(store, scratch, source):
+    run("vmforkd", "--detach", "--no-spares", env=store.env)
+    mode = ("--ram", "borrowed") if source == "borrowed" else ()
+    parent, model = start_modelled(store, scratch, "--network", "nat", *mode)
+    model.scatter(parent, 300, 1)
+    parent.do("snapshot", "point")
+    name = "point" if source == "snapshot" else parent.id
+    saved = model.copy()
+
+    assert store.vmctl("prewarm", "-n", 6, name).out == name
+    ready, made = spares(store), links()
+    assert (len(ready), len(made)) == (6, 7)
+    assert start_probe(store, "--network", "none").pid not in ready
+
+    model.scatter(parent, 300, 2)
+    if source == "snapshot":
+        clones, model = [restore(store, "point") for _ in range(6)], saved
+    else:
+        clones = parent.fork_many(6)
+    assert ({clone.pid for clone in clones}, links()) == (ready, made)
+    for clone in clones:
+        model.copy().check(clone)
     time.sleep(PAUSE)
-    assert len(wait_for(lambda: spares(store), "a spare")) == 1
+    assert not store.processes(["vmfork-spare"]) and not spares(store)
 
-    parent.children(count=6)
-    ready = wait_for(lambda: len(pids := spares(store)) == 6 and pids, "six spares")
-    children = parent.children(count=6)
-    assert {child.pid for child in children} == ready
-    assert [child.count() for child in children] == [1] * 6
 
+@pytest.mark.probe
+@pytest.mark.weight(2)
+def test_prewarmed_vmms_go_when_asked_with_their_source_and_with_the_daemon(store):
+    run("vmforkd", "--detach", "--no-spares", env=store.env)
+    vm = start_probe(store, "--name", "web", "--network", "nat")
+    vm.do("snapshot", "point")
+
+    def await_left(count):
+        wait_for(lambda: len(spares(store)) == count == len(links()) - 1, f"{count} to be left")
+
+    assert store.json("prewarm", "web", "-n", 3) == {"ready": 3}
+    store.vmctl("prewarm", "point")
+    await_left(4)
+    store.vmctl("prewarm", "web", "-n", 2)
+    await_left(3)
+    store.vmctl("rmsnapshot", "point")
+    await_left(2)
+    assert store.json("prewarm", "web", "-n", 0) == {"ready": 0}
+    await_left(0)
+
+    store.vmctl("prewarm", "web", "-n", 2)
+    ready = spares(store)
     store.vmctl("daemon", "stop")
-    wait_for(lambda: not store.processes(["vmfork-spare"]), "the spares to go with the daemon")
+    assert len(ready) == 2 and not any(map(is_alive, ready))
+
+
+@pytest.mark.probe
+def test_a_prewarm_that_cannot_be_done_says_why_and_keeps_nothing(store):
+    store.env["VMFORK_SUBNET"] = "10.214.0.0/29"
+    run("vmforkd", "--detach", "--no-spares", env=store.env)
+    vm = start_probe(store, "--network", "nat")
+    store.refuses("prewarm", "absent", saying=["no such VM or snapshot: absent"])
+    store.refuses("prewarm", vm, "-n", 2000, saying=["count", 1024])
+    store.refuses("prewarm", vm, "-n", 10, saying=["cannot prewarm", "addresses"])
+    wait_for(lambda: len(links()) == 1, "its networks to go")
+    vm.do("stop")
+    store.refuses("prewarm", vm, saying=["stopped"])
 
 
 @pytest.mark.probe

@@ -44,7 +44,7 @@ def test_a_vmm_that_keeps_its_layer_writable_gets_no_relatives(store, scratch, g
 def test_a_vmm_that_keeps_its_own_ram_writable_gets_no_relatives(store, scratch, greed):
     start_daemon_of_hostile_vmms(store, scratch)
     vm, model = start_modelled(store, scratch, "--ram", "borrowed")
-    elder, elders_model = vm.fork(), model.copy()
+    elder, elders_model = vm.fork("--ram", "own"), model.copy()
     order(vm, greed)
     model.scatter(vm, 500, 1)
     vm.call("vm.update", ram="own")

@@ -52,4 +52,4 @@ extern const struct command command_attach, command_console, command_cp, command
 	command_prune, command_compose_up, command_compose_down, command_compose_stop,
 	command_compose_ps, command_compose_logs, command_compose_exec, command_compose_fork,
 	command_compose_config, command_events, command_metrics, command_version, command_help,
-	command_complete;
+	command_prewarm, command_complete;

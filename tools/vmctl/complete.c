@@ -50,7 +50,7 @@ static void offer_values(const char *kind)
 	kind += *kind == '[';
 	if (starts_with(kind, "VM") && kind[2] != ':')
 		offer_from_daemon("vm.list", "{\"all\":true}", "vms");
-	else if (starts_with(kind, "SNAPSHOT"))
+	if (starts_with(kind, "SNAPSHOT") || starts_with(kind, "VM|SNAPSHOT"))
 		offer_from_daemon("snapshot.list", NULL, "snapshots");
 	else if (starts_with(kind, "IMAGE") || starts_with(kind, "REF"))
 		offer_from_daemon("image.list", NULL, "images");

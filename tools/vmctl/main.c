@@ -10,9 +10,9 @@
 /* clang-format off */
 static const struct command *const commands[] = {
 	&command_run, &command_exec, &command_attach, &command_cp, &command_port,
-	&command_port_forward, &command_fork, &command_pause, &command_resume, &command_hibernate,
-	&command_wake, &command_stop, &command_start, &command_wait, &command_rm,
-	&command_snapshot, &command_snapshots, &command_rmsnapshot, &command_rollback,
+	&command_port_forward, &command_fork, &command_prewarm, &command_pause, &command_resume,
+	&command_hibernate, &command_wake, &command_stop, &command_start, &command_wait,
+	&command_rm, &command_snapshot, &command_snapshots, &command_rmsnapshot, &command_rollback,
 	&command_export, &command_import, &command_update, &command_ps, &command_tree,
 	&command_inspect, &command_stats, &command_logs, &command_console,
 	&command_events, &command_metrics,

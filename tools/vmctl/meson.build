@@ -20,6 +20,7 @@ vmctl_sources = files(
   'options.c',
   'output.c',
   'port.c',
+  'prewarm.c',
   'ps.c',
   'pull.c',
   'run.c',

@@ -79,7 +79,7 @@ method_fn method_run;
 method_fn method_start, method_pause, method_resume, method_hibernate, method_wake, method_stop,
 	method_update, method_remove;
 /* method_fork.c */
-method_fn method_fork, method_stack_fork;
+method_fn method_fork, method_stack_fork, method_prewarm;
 /* method_image.c */
 method_fn method_image_pull, method_image_pulls, method_image_list, method_image_remove,
 	method_prune, method_stack_remove_volumes;

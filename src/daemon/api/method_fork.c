@@ -1,6 +1,9 @@
-/* vm.fork and stack.fork */
+/* vm.fork, stack.fork and prewarm */
 #include "daemon/api/call.h"
+#include "daemon/ops/lifecycle.h"
 #include "daemon/ops/ops.h"
+#include "daemon/ops/snapshot.h"
+#include "daemon/ops/spare.h"
 
 static struct fork_options read_options(const struct call *call, json_t *settings)
 {
@@ -68,5 +71,43 @@ int method_stack_fork(struct call *call, struct error *err)
 		return error_result(err);
 	call->result = json_pack("{ss sO}", "stack", options.name, "children", children);
 	call_report_capture(call, "stack_fork", &result.phases);
+	return 0;
+}
+
+/* The VM is acquired only to read its spec, so that it can be forked meanwhile. */
+static int find_source(const struct call *call, struct spec *spec, char id[VM_ID_SIZE],
+		       struct error *err)
+{
+	auto_vm struct vm *found = registry_find(param_text(call, "source"), err);
+	auto_acquired struct vm *vm = found ? lifecycle_acquire(found, err) : NULL;
+	if (!vm || (param_number(call, "count", 1) > 0 &&
+		    lifecycle_need_started(vm, vm->state, "prewarm", err) < 0))
+		return error_result(err);
+	*spec = spec_share(&vm->spec);
+	memcpy(id, vm->id, VM_ID_SIZE);
+	return 0;
+}
+
+/* A snapshot's name comes first, because it might also start a VM's id. */
+int method_prewarm(struct call *call, struct error *err)
+{
+	const char *name = param_text(call, "source");
+	auto_snapshot struct snapshot snapshot = NO_SNAPSHOT;
+	auto_spec struct spec spec = { 0 };
+	char id[VM_ID_SIZE];
+
+	bool is_snapshot = snapshot_check_name(name, err) < 0;
+	if (is_snapshot ? snapshot_open(&snapshot, name, err) < 0
+			: find_source(call, &spec, id, err) < 0)
+		return err->code == ENOENT
+			       ? error_set(err, ENOENT, "no such VM or snapshot: %s", name)
+			       : error_result(err);
+
+	uint32_t count = (uint32_t)param_number(call, "count", 1);
+	int ready = is_snapshot ? spare_prewarm(snapshot.dir, ".", &snapshot.spec, count, err)
+				: spare_prewarm(host.store.vms, id, &spec, count, err);
+	if (ready < 0)
+		return error_wrap(err, "cannot prewarm %s", name);
+	call->result = json_pack("{si}", "ready", ready);
 	return 0;
 }

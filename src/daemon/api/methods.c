@@ -25,6 +25,7 @@ static const struct method {
 	{ method_daemon_stop, LOOKS, "daemon.stop" },
 	{ method_run, CREATES, "vm.run" },
 	{ method_fork, CREATES, "vm.fork" },
+	{ method_prewarm, CREATES, "prewarm" },
 	{ method_stack_fork, CREATES, "stack.fork" },
 	{ method_stack_remove_volumes, CHANGES, "stack.remove_volumes" },
 	{ method_image_pull, LOOKS, "image.pull" },

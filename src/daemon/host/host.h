@@ -14,8 +14,10 @@
 /* Set before the second thread starts, and constant from then on. */
 extern struct host {
 	struct store store;
-	char *program_dir; /* Holds the programs above and the default kernel. */
+	char *program_dir;     /* Holds the programs above and the default kernel. */
+	uint64_t own_after_ns; /* How long a family must go without a fork to become own. */
 	bool is_verbose;
+	bool has_no_spares;
 	bool keeps_socket; /* The service manager owns the socket, so it stays after an exit. */
 } host;
 

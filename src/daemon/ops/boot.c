@@ -3,7 +3,6 @@
 #include "daemon/host/spec_edit.h"
 #include "daemon/ops/run_files.h"
 #include "daemon/ops/snapshot.h"
-#include "daemon/ops/spare.h"
 #include "daemon/vm/change.h"
 #include "daemon/vm/identity.h"
 #include "daemon/vm/network.h"
@@ -88,14 +87,11 @@ static int start_guest(struct launch *launch, const struct snapshot *snapshot,
 		       const struct run_options *options, struct error *err)
 {
 	if (options->from)
-		spare_begin_clone();
-	int result = network_connect(launch->vm, &launch->spec, err);
-	if (result == 0)
-		result = options->from ? restore(launch, snapshot, options, err)
-				       : boot_new(launch, options, err);
-	if (options->from)
-		spare_end_clone(launch->spec.has_network);
-	return result;
+		launch->source = spare_source(host.store.snapshots, options->from);
+	if (launch_connect(launch, err) < 0)
+		return error_result(err);
+	return options->from ? restore(launch, snapshot, options, err)
+			     : boot_new(launch, options, err);
 }
 
 struct vm *op_run(const struct run_options *options, int *stream, int *exit_status,

@@ -12,6 +12,7 @@
 #include "daemon/host/vmm_client.h"
 #include "daemon/ram/pagemap.h"
 #include "daemon/vm/change.h"
+#include "daemon/vm/job.h"
 #include "store/file_copy.h"
 #include "store/seal.h"
 
@@ -79,7 +80,7 @@ static int patch_private_pages(struct ram_capture *ram, struct error *err)
 {
 	struct mapping mapping = { ram->vm->run.vmm.pid, ram->address, ram->pages };
 
-	if (!ram->has_history && pagemap_mark_private(mapping, ram->held, err) < 0)
+	if (!ram->has_history && pagemap_mark(mapping, ram->held, NULL, err) < 0)
 		return error_result(err);
 	return ram->way->patch(ram, ram->held, err);
 }
@@ -122,10 +123,21 @@ static int store_layer(struct ram_capture *ram, struct error *err)
 	return frozen_write_map(ram->dir, map, err);
 }
 
+static int adopt_flattened(struct ram_capture *ram, struct error *err)
+{
+	(void)unlinkat(ram->dir, FILE_NEW_BASE, 0);
+	if (linkat(AT_FDCWD, fd_path(ram->flattened, NULL).text, ram->dir, FILE_NEW_BASE,
+		   AT_SYMLINK_FOLLOW) < 0 ||
+	    (ram->target = openat(ram->dir, FILE_NEW_BASE, O_RDWR | O_CLOEXEC)) < 0)
+		return error_errno(err, "naming its new " FILE_RAM " file");
+	return 0;
+}
+
 static int flatten(struct ram_capture *ram, struct error *err)
 {
-	if (create_target(ram, FILE_NEW_BASE, file_create, err) < 0 ||
-	    frozen_flatten(&ram->frozen, &host.store, ram->target, err) < 0)
+	if (ram->flattened >= 0 ? adopt_flattened(ram, err) < 0
+				: create_target(ram, FILE_NEW_BASE, file_create, err) < 0 ||
+					  frozen_flatten(&ram->frozen, ram->target, NULL, err) < 0)
 		return error_result(err);
 	return patch_private_pages(ram, err);
 }
@@ -167,8 +179,9 @@ static const struct ram_way
 /* clang-format on */
 
 /* This is what bounds a borrower's mappings, its files, and the store that it takes. */
-static bool needs_new_base(const struct layer_map *map, uint64_t pages)
+static bool needs_new_base(const struct layer_map *map, uint64_t pages, enum ram_goal goal)
 {
+	uint32_t most_runs = goal == RAM_FREEZE_FOR_MANY ? LAYER_RUNS_MAX : MAP_RUNS_FULL;
 	uint64_t stored = 0, visible = 0;
 	for (uint32_t i = 0; i < LAYERS_MAX; i++)
 		stored += map->stored[i];
@@ -176,14 +189,14 @@ static bool needs_new_base(const struct layer_map *map, uint64_t pages)
 		visible += map->runs[i].pages;
 
 	uint32_t depth = layer_map_depth(map);
-	return map->count > LAYER_RUNS_MAX || stored > pages || depth == LAYERS_MAX ||
+	return map->count > most_runs || stored > pages || depth == LAYERS_MAX ||
 	       (depth == LAYERS_MAX - 1 && visible > pages / MERGE_SHARE);
 }
 
 static int prepare_own(struct ram_capture *ram, enum ram_goal goal, int target_dir,
 		       struct error *err)
 {
-	if (goal == RAM_FREEZE)
+	if (goal == RAM_FREEZE || goal == RAM_FREEZE_FOR_MANY)
 		ram->way = ram->vmm < 0 ? &freeze_asleep : &freeze_in_place;
 	else
 		ram->way = goal == RAM_REST ? &stay_own : &live_clone;
@@ -208,7 +221,8 @@ static int prepare_borrowed(struct ram_capture *ram, enum ram_goal goal, struct 
 	if (goal == RAM_MAKE_OWN)
 		ram->way = &own_again;
 	else
-		ram->way = needs_new_base(&ram->frozen.map, ram->pages) ? &new_base : &add_layer;
+		ram->way =
+			needs_new_base(&ram->frozen.map, ram->pages, goal) ? &new_base : &add_layer;
 	return 0;
 }
 
@@ -216,8 +230,10 @@ static void note_mode(struct vm *vm, enum ram_mode mode)
 {
 	struct vm_run run = vm->run;
 	run.ram = mode;
-	if (mode != vm->run.ram)
-		vm_set_run(vm, run);
+	if (mode == vm->run.ram)
+		return;
+	vm_set_run(vm, run);
+	jobs_notify(vm);
 }
 
 int ram_capture_init(struct ram_capture *ram, struct vm *vm, int vmm, enum ram_goal goal,

@@ -10,6 +10,8 @@ enum ram_goal {
 	RAM_KEEP,
 	/* Frozen in the VM's directory, from which the VM goes on borrowing. */
 	RAM_FREEZE,
+	/* The same, for so many VMs that flattening is quicker than mapping many runs in each. */
+	RAM_FREEZE_FOR_MANY,
 	/* A borrower goes on in a file of its own. */
 	RAM_MAKE_OWN,
 	/* Leaves all of it in the VM's own directory, for a VM that is paused and is to stay so. */
@@ -25,6 +27,8 @@ struct ram_capture {
 	uint64_t pages;
 	bool has_history; /* See struct vmm_reply. */
 
+	/* For RAM_MAKE_OWN, the caller may set this to a nameless file that has `frozen`, flat. */
+	int flattened;
 	int source;
 	int target;
 	uint64_t *held; /* The pages of a new layer. */
@@ -36,7 +40,8 @@ struct ram_capture {
 };
 
 #define NO_RAM_CAPTURE                                                                             \
-	((struct ram_capture){ .dir = -1, .source = -1, .target = -1, .frozen = NO_FROZEN })
+	((struct ram_capture){                                                                     \
+		.dir = -1, .flattened = -1, .source = -1, .target = -1, .frozen = NO_FROZEN })
 void ram_capture_drop(struct ram_capture *ram);
 
 /* Chooses the steps, and sends any VMM a VMM_TRACK, whose reply the caller must receive. */

@@ -32,7 +32,7 @@ static int add_ram(struct archive *archive, const struct frozen *frozen, struct 
 	if (staging_create(&staging, &host.store, err) < 0)
 		return error_result(err);
 	auto_fd int flat = file_create_scattered(staging.dir, FILE_RAM, frozen->size, err);
-	if (flat < 0 || frozen_flatten(frozen, &host.store, flat, err) < 0)
+	if (flat < 0 || frozen_flatten(frozen, flat, NULL, err) < 0)
 		return error_result(err);
 	return archive_add(archive, flat, err);
 }

@@ -3,28 +3,30 @@
 #include "daemon/host/parallel.h"
 #include "daemon/host/spec_edit.h"
 #include "daemon/ops/lifecycle.h"
-#include "daemon/ops/spare.h"
+#include "daemon/ops/own.h"
 #include "daemon/vm/capacity.h"
 #include "daemon/vm/change.h"
 #include "daemon/vm/identity.h"
-#include "daemon/vm/network.h"
 #include "daemon/vm/stack.h"
 #include "service/allocated.h"
 #include "service/name_lock.h"
 #include "store/file_copy.h"
 
+#define MANY_CHILDREN 8
+
 struct fork fork_new(struct vm *parent, const struct fork_options *options)
 {
-	bool stays_own = options->count <= 1 && parent->run.ram == RAM_OWN && host.store.reflink;
+	bool is_lone = !options->ram && options->count <= 1 && host.store.reflink &&
+		       (parent->run.ram == RAM_OWN || parent->becomes_own);
 	return (struct fork){
 		.options = options,
 		.parent = parent,
 		.child_state = vm_has_ended(parent) ? parent->steady
 			       : options->paused    ? VM_PAUSED
 						    : VM_RUNNING,
-		.mode = options->ram
-				?: stays_own ? RAM_OWN
-					     : RAM_BORROWED,
+		.mode = is_lone && vm_has_ended(parent) ? RAM_OWN : options->ram ?: RAM_BORROWED,
+		.becomes_own = is_lone && !vm_has_ended(parent),
+		.source = spare_source(host.store.vms, parent->id),
 		.working_set = vm_working_set(parent),
 		.capture = NO_CAPTURE,
 		.phases = phases_start(),
@@ -42,7 +44,6 @@ void fork_drop(struct fork *fork)
 		close_fd(&child->identity_stream);
 		launch_drop(&child->launch);
 		vm_release(&child->launch.vm);
-		spare_end_clone(fork->spec.has_network);
 	}
 	spec_free(&fork->spec);
 	free(fork->children);
@@ -73,9 +74,12 @@ static int add_child(struct fork *fork, const char *name, const char *stack, str
 		return error_result(err);
 
 	struct child *child = &fork->children[fork->count++];
-	spare_begin_clone();
 	child->identity_stream = -1;
-	return launch_init(&child->launch, take_ptr(vm), &fork->spec, false, err);
+	if (launch_init(&child->launch, take_ptr(vm), &fork->spec, false, err) < 0)
+		return error_result(err);
+	child->launch.source = fork->source;
+	vm_set_becomes_own(child->launch.vm, child->launch.dir, fork->becomes_own);
+	return 0;
 }
 
 /* Children that are still being made count toward a key's limit, so the lock is held only here. */
@@ -107,23 +111,16 @@ static int add_children(struct fork *fork, size_t wanted, const char *name, cons
 	return 0;
 }
 
-/* Ahead of the capture, so that a port which is taken costs the parent nothing. */
-static int connect_child(void *context, size_t index, struct error *err)
-{
-	struct launch *launch = &((struct fork *)context)->children[index].launch;
-	return operation_check(err) < 0 ? error_result(err)
-					: network_connect(launch->vm, &launch->spec, err);
-}
-
+/* The first child is connected ahead of the capture, so a taken port costs the parent nothing. */
 int fork_reserve(struct fork *fork, const char *name, const char *stack, struct error *err)
 {
 	if (spec_edit_clone(&fork->spec, fork->parent->spec.json, fork->options->settings, err) <
 		    0 ||
 	    add_children(fork, fork->options->count ?: 1, name, stack, err) < 0)
 		return error_result(err);
-	if (!fork->spec.has_network || vm_has_ended(fork->parent))
+	if (vm_has_ended(fork->parent))
 		return 0;
-	if (parallel_for(fork->count, connect_child, fork, err) < 0)
+	if (launch_connect(&fork->children[0].launch, err) < 0)
 		return error_result(err);
 	phase_end(&fork->phases, "network");
 	return 0;
@@ -141,13 +138,16 @@ static int copy_ended(const struct vm *parent, struct launch *child, struct erro
 int fork_capture_ahead(struct fork *fork, struct error *err)
 {
 	struct launch *first = &fork->children[0].launch;
-	enum ram_goal goal = fork->mode == RAM_OWN ? RAM_KEEP : RAM_FREEZE;
+	enum ram_goal goal = fork->count < MANY_CHILDREN ? RAM_FREEZE : RAM_FREEZE_FOR_MANY;
 
 	if (vm_has_ended(fork->parent))
 		return copy_ended(fork->parent, first, err);
-	if (capture_init(&fork->capture, fork->parent, goal, first->dir, err) < 0 ||
+	if (capture_init(&fork->capture, fork->parent, fork->mode == RAM_OWN ? RAM_KEEP : goal,
+			 first->dir, err) < 0 ||
 	    launch_spawn(first, err) < 0)
 		return error_result(err);
+	if (fork->mode == RAM_BORROWED)
+		vm_set_becomes_own(fork->parent, fork->capture.ram.dir, fork->becomes_own);
 	return capture_ahead(&fork->capture, &fork->working_set, &fork->phases, err);
 }
 
@@ -159,11 +159,12 @@ int fork_leave_parent(struct fork *fork, struct error *err)
 
 	if (ram->is_frozen) {
 		if (fork->mode == RAM_BORROWED &&
-		    frozen_give(&ram->frozen, &host.store, first, RAM_BORROWED, err) < 0)
+		    frozen_give(&ram->frozen, first, RAM_BORROWED, err) < 0)
 			return error_result(err);
 		fork->frozen = ram->frozen;
 		fork->frozen.dir = first;
 		ram->frozen = NO_FROZEN;
+		owning_note_fork(fork->frozen.inodes[FROZEN_BASE]);
 	}
 	fork->state = take_fd(&fork->capture.state);
 	fork->phases.pause_ns = fork->capture.pause_ns;

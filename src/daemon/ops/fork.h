@@ -19,6 +19,8 @@ struct fork {
 	enum vm_state child_state; /* If the parent has ended, so have its children. */
 	struct spec spec;	   /* The children's, as is the mode. */
 	enum ram_mode mode;
+	bool becomes_own; /* With borrowed children: both they and the parent. */
+	struct spare_source source;
 	struct working_set working_set;
 	struct capture capture;
 	struct phases phases;

@@ -11,7 +11,6 @@
 #include "daemon/host/cgroup.h"
 #include "daemon/host/jail.h"
 #include "daemon/host/vmm_client.h"
-#include "daemon/ops/spare.h"
 #include "daemon/vm/change.h"
 #include "daemon/vm/job.h"
 #include "daemon/vm/network.h"
@@ -85,18 +84,26 @@ static int open_exit_file(int *fd, int dir, struct error *err)
 	return 0;
 }
 
-int launch_spawn(struct launch *launch, struct error *err)
+int launch_connect(struct launch *launch, struct error *err)
 {
-	int dir = launch->dir;
 	struct new_vmm vmm;
-	if (operation_check(err) < 0 || spare_take(&launch->spec, &vmm, err) < 0)
+	if (operation_check(err) < 0 || spare_take(&launch->spec, launch->source, &vmm, err) < 0)
 		return error_result(err);
 	launch->run.vmm = vmm.process;
 	launch->vmm = vmm.socket;
 	launch->premap = vmm.premap;
 	launch->answers_due = vmm.has_answered ? 1 : 2;
-	if (cgroup_limit(vmm.process.cgroup, &launch->spec, true, err) < 0 ||
-	    network_connect(launch->vm, &launch->spec, err) < 0)
+
+	int result = network_connect(launch->vm, &launch->spec, &vmm.link, err);
+	pool_give_up(&vmm.link);
+	return result;
+}
+
+int launch_spawn(struct launch *launch, struct error *err)
+{
+	int dir = launch->dir;
+	if ((launch->vmm < 0 && launch_connect(launch, err) < 0) ||
+	    cgroup_limit(launch->run.vmm.cgroup, &launch->spec, true, err) < 0)
 		return error_result(err);
 
 	__attribute__((cleanup(close_disks))) struct disk_fds disks = NO_DISK_FDS;
@@ -110,7 +117,8 @@ int launch_spawn(struct launch *launch, struct error *err)
 	if (listener < 0)
 		return error_errno(err, "making its control socket");
 
-	struct vmm_call call = { .request.op = VMM_ATTACH };
+	struct vmm_call call = { .request = { .op = VMM_ATTACH,
+					      .write_behind = host.store.reflink } };
 	for (size_t i = 0; i < VM_MAX_DISKS; i++)
 		vmm_attach(&call, vmm_fd_of_disk(i), disks.list[i]);
 	vmm_attach(&call, VMM_FD_TAP, network_tap(launch->vm));
@@ -152,7 +160,7 @@ int launch_borrow_ram(struct launch *launch, const struct frozen *frozen, struct
 int launch_frozen_ram(struct launch *launch, const struct frozen *frozen, enum ram_mode mode,
 		      struct error *err)
 {
-	if (frozen_give(frozen, &host.store, launch->dir, mode, err) < 0)
+	if (frozen_give(frozen, launch->dir, mode, err) < 0)
 		return error_result(err);
 	return mode == RAM_OWN ? launch_own_ram(launch, err)
 			       : launch_borrow_ram(launch, frozen, err);
@@ -311,7 +319,8 @@ static void keep_working_set(void *context, uint64_t *sample, uint64_t pages)
 	for (struct vm **vm = learners; *vm; vm++) {
 		struct working_set set = { 0 };
 		if (sample)
-			set = working_set_from_pages(sample + bitmap_words(pages, 1), pages);
+			set = working_set_from_pages(sample + bitmap_words(pages, 1),
+						     &(uint64_t){ 0 }, pages);
 		pthread_mutex_lock(&(*vm)->lock);
 		if (set.count > 0)
 			(*vm)->working_set = set;

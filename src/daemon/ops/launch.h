@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "daemon/ram/premap.h"
+#include "daemon/ops/spare.h"
 #include "daemon/vm/agent_client.h"
 
 struct launch {
@@ -19,8 +19,9 @@ struct launch {
 	struct staging staging;
 	int dir; /* The staging directory, or the VM's own. */
 	int vmm;
-	unsigned answers_due;  /* From the VMM. */
-	struct premap *premap; /* What the VMM has mapped already, or NULL. */
+	unsigned answers_due;	    /* From the VMM. */
+	struct spare_source source; /* The caller may set it, for a clone. */
+	struct premap *premap;	    /* What the VMM has mapped already, or NULL. */
 	struct vm_run run;
 	enum vm_state recorded; /* By launch_record(). */
 	bool is_clone;
@@ -34,7 +35,10 @@ void launch_drop(struct launch *launch);
 int launch_init(struct launch *launch, struct vm *vm, const struct spec *spec, bool in_place,
 		struct error *err);
 
-/* Needs the disk files at their sizes. They can be filled while the VMM sets itself up. */
+/* Gets a VMM, and gives the VM its network while that starts. */
+int launch_connect(struct launch *launch, struct error *err);
+
+/* Does that unless it is done. Needs the disk files at their sizes; they can be filled later. */
 int launch_spawn(struct launch *launch, struct error *err);
 
 /* Maps the file of RAM in `launch->dir` as the VM's own. */

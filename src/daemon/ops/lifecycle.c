@@ -94,6 +94,7 @@ void lifecycle_end(struct vm *vm)
 	run.vmm = vm_take_vmm(vm);
 	enum vm_state state = launch_read_exit(&run, dir);
 	vm_remove_ram(dir);
+	vm_set_becomes_own(vm, dir, false);
 	(void)unlinkat(dir, FILE_CONTROL, 0);
 	network_disconnect(vm);
 	vm_set_run(vm, run);

@@ -82,6 +82,7 @@ static int load_vm(void *unused, const char *id, struct error *err)
 		vm->state = vm->steady = VM_RUNNING;
 	if (vm_is_live(vm) || has_state)
 		vm->run.ram = faccessat(dir, FILE_LAYER_MAP, F_OK, 0) == 0 ? RAM_BORROWED : RAM_OWN;
+	vm->becomes_own = faccessat(dir, FILE_BECOMES_OWN, F_OK, 0) == 0;
 
 	/* A power cut can bring back a VM whose name has since been given to another. */
 	int result = registry_add(vm, err);
@@ -172,6 +173,11 @@ static void recover_vm(struct vm *vm)
 		return;
 
 	ask_vmm(vm, dir);
+	/* The last daemon may have died while it was changing the RAM's mode. */
+	if (vm->run.ram == RAM_OWN) {
+		frozen_sweep(dir, 0, true);
+		vm_set_becomes_own(vm, dir, false);
+	}
 	if (vm->state == VM_RUNNING && vm->run.greeting)
 		job_schedule(vm, JOB_WAKE, now_ns());
 	if (!lacks_network(vm))

@@ -50,8 +50,8 @@ void shutdown_retire_socket(void)
 
 _Noreturn void shutdown_exit(void)
 {
-	pool_shut_down();
 	spare_shut_down();
+	pool_shut_down();
 	cgroup_shut_down();
 	daemon_log_fields("info", json_pack("{ss}", "message", "exiting"));
 	_exit(EXIT_SUCCESS);

@@ -24,9 +24,8 @@ static int capture_into(int dir, struct vm *vm, struct phases *phases, struct er
 	auto_fd int state = file_duplicate(capture.state, dir, FILE_STATE, err);
 	if (state < 0)
 		return state;
-	return capture.ram.is_frozen
-		       ? frozen_give(&capture.ram.frozen, &host.store, dir, RAM_BORROWED, err)
-		       : frozen_make(dir, false, err);
+	return capture.ram.is_frozen ? frozen_give(&capture.ram.frozen, dir, RAM_BORROWED, err)
+				     : frozen_make(dir, false, err);
 }
 
 int op_snapshot(struct vm **acquired, const struct snapshot_options *options, struct phases *phases,
@@ -89,6 +88,7 @@ static int roll_back(struct vm *vm, const struct snapshot *snapshot, struct erro
 	    launch_record(&launch, state, err) < 0)
 		return error_result(err);
 
+	vm_set_becomes_own(vm, launch.dir, vm->becomes_own);
 	vm_transition(vm, VM_STARTING);
 	if (staging_replace(&launch.staging, host.store.vms, vm->id, err) < 0)
 		return error_result(err);

@@ -1,31 +1,35 @@
 /*
- * Where VMM processes come from. Starting one, creating its KVM machine and mapping its RAM is most
- * of a borrowed fork, and clones come in runs. So for a while after each the next VMM is kept
- * ready, or as many as a repeated burst took, and one for as long as a VM is hibernated.
+ * VMMs that are started ahead of need. Starting one, creating its KVM machine and mapping its RAM
+ * is most of a fork. The daemon keeps as many as a client asks for, and otherwise one for each
+ * family that has lately been cloned, and one for each size of hibernated VM.
  */
 #pragma once
 
-#include "daemon/ram/premap.h"
+#include "daemon/ops/new_vmm.h"
 #include "daemon/vm/vm.h"
 
-/* A VMM that has been sent VMM_CREATE. */
-struct new_vmm {
-	struct process process;
-	int socket;
-	bool has_answered;
-	struct premap *premap; /* What the VMM has mapped, or NULL. */
+/* What a VM is cloned from: the inodes of a VM's or a snapshot's directory and RAM. Or zeros. */
+struct spare_source {
+	ino_t dir, base;
 };
 
-/* Takes a spare that has the CPUs and memory of `spec`, or else starts a VMM now. */
-int spare_take(const struct spec *spec, struct new_vmm *vmm, struct error *err);
+struct spare_source spare_source(int parent, const char *name);
 
-/* Has spares like `vm` made in the background, in place of any others. It is a new clone, or has
- * hibernated. */
+/* Takes the spare that suits `spec` and `source` best, or else starts a VMM now. */
+int spare_take(const struct spec *spec, struct spare_source source, struct new_vmm *vmm,
+	       struct error *err);
+
+/* Has a spare made in the background, for a VM like `vm`. That is a new clone, or has hibernated.
+ */
 void spare_expect(struct vm *vm, bool is_clone);
 
-/* Call these before and after making each clone, even if that fails. They measure bursts. */
-void spare_begin_clone(void);
-void spare_end_clone(bool has_network);
+/*
+ * Keeps `count` spares, with links if `spec` has a network, for clones of the VM or the snapshot
+ * `name` in `parent`. They are not replaced when they are taken. Returns how many there are once
+ * they are ready. A failure lets them all go.
+ */
+int spare_prewarm(int parent, const char *name, const struct spec *spec, uint32_t count,
+		  struct error *err);
 
 size_t spare_count(void);
 

@@ -15,14 +15,19 @@ static int change_ram(struct vm *vm, const struct update_options *options, struc
 {
 	auto_capture struct capture capture = NO_CAPTURE;
 	struct phases phases = phases_start();
-	enum ram_mode mode = options->ram ?: vm->run.ram;
+	enum ram_goal goal = options->ram == RAM_OWN ? RAM_MAKE_OWN : RAM_FREEZE;
 
-	if (mode == vm->run.ram)
+	if (!options->ram)
 		return 0;
-	if (host_check_reflink(options->require_reflink, err) < 0 || hibernate_wake(vm, err) < 0 ||
-	    capture_init(&capture, vm, mode == RAM_OWN ? RAM_MAKE_OWN : RAM_FREEZE, -1, err) < 0)
+	auto_fd int dir = vm_open_dir(vm, err);
+	if (dir < 0 ||
+	    (options->ram != vm->run.ram &&
+	     (host_check_reflink(options->require_reflink, err) < 0 ||
+	      hibernate_wake(vm, err) < 0 || capture_init(&capture, vm, goal, -1, err) < 0 ||
+	      capture_run(&capture, &phases, err) < 0)))
 		return error_result(err);
-	return capture_run(&capture, &phases, err);
+	vm_set_becomes_own(vm, dir, false);
+	return 0;
 }
 
 static int set_tap(const struct vm *vm, int tap, struct error *err)
@@ -52,8 +57,8 @@ static int change_network(struct vm *vm, struct spec *spec, struct error *err)
 		return 0;
 	}
 
-	if (network_connect(vm, spec, err) < 0 || network_publish(vm, err) < 0 ||
-	    set_tap(vm, network_tap(vm), err) < 0) {
+	if (network_connect(vm, spec, &(struct link *){ NULL }, err) < 0 ||
+	    network_publish(vm, err) < 0 || set_tap(vm, network_tap(vm), err) < 0) {
 		network_disconnect(vm);
 		return error_result(err);
 	}

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "base/cancel.h"
+#include "daemon/host/host.h"
 #include "daemon/host/spec.h"
 #include "daemon/host/vmm_client.h"
 #include "store/file_copy.h"
@@ -88,12 +90,19 @@ static int link_file(const struct frozen *frozen, int dir, const char *name, str
 	return 0;
 }
 
-int frozen_flatten(const struct frozen *frozen, const struct store *store, int target,
-		   struct error *err)
+int frozen_flatten(const struct frozen *frozen, int target, const uint64_t *warm, struct error *err)
 {
-	enum fill_mode mode = store->reflink ? FILL_REFLINK_COMPACT : FILL_COPY;
+	enum fill_mode mode = host.store.reflink ? FILL_REFLINK_COMPACT : FILL_COPY;
 	if (file_fill(frozen->base, target, mode, err) < 0)
 		return error_wrap(err, "cloning its memory");
+
+	/* Before patching, which would otherwise split these chunks into small folios. */
+	for (uint64_t page = 0, pages = frozen->size / RAM_PAGE; warm && page < pages;) {
+		struct working_set set = working_set_from_pages(warm, &page, pages);
+		if (cancel_check(err) < 0)
+			return error_result(err);
+		working_set_prefetch(&set, target, frozen->size);
+	}
 
 	for (uint32_t i = 0; i < frozen->map.count; i++) {
 		const struct layer_run *run = &frozen->map.runs[i];
@@ -104,12 +113,11 @@ int frozen_flatten(const struct frozen *frozen, const struct store *store, int t
 	return 0;
 }
 
-int frozen_give(const struct frozen *frozen, const struct store *store, int dir, enum ram_mode mode,
-		struct error *err)
+int frozen_give(const struct frozen *frozen, int dir, enum ram_mode mode, struct error *err)
 {
 	if (mode == RAM_OWN) {
 		auto_fd int ram = file_create(dir, FILE_RAM, frozen->size, err);
-		return ram < 0 ? ram : frozen_flatten(frozen, store, ram, err);
+		return ram < 0 ? ram : frozen_flatten(frozen, ram, NULL, err);
 	}
 
 	for (uint32_t i = 0; i < LAYERS_MAX; i++)
@@ -165,10 +173,12 @@ int frozen_lend(const struct frozen *frozen, const struct frozen *had, int vmm, 
 void frozen_lend_later(const struct frozen *frozen, uint32_t layer, int vmm)
 {
 	struct error ignored;
-	struct vmm_call call = { .request.op = VMM_MAP_RAM_LATER };
+	struct vmm_call call = { .request.op = layer == FROZEN_BASE ? VMM_MAP_RAM_LATER
+								    : VMM_MAP_LAYER_LATER };
 	vmm_attach(&call, VMM_FD_RAM, frozen->base);
 
-	if (layer == FROZEN_BASE)
+	/* An empty layer has no file. The VMM still learns that its history is good. */
+	if (layer == FROZEN_BASE || !frozen->map.stored[layer])
 		vmm_call(vmm, &call, NULL, &ignored);
 	else
 		lend_layer(frozen, layer, NULL, vmm, VMM_MAP_LAYER_LATER, &ignored);

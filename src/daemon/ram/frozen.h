@@ -38,11 +38,13 @@ void frozen_close(struct frozen *frozen);
 int frozen_open(struct frozen *frozen, int dir, uint64_t size, struct error *err);
 
 /* Gives `dir` this RAM: hard links to borrow, or a flat file to own. */
-int frozen_give(const struct frozen *frozen, const struct store *store, int dir, enum ram_mode mode,
-		struct error *err);
+int frozen_give(const struct frozen *frozen, int dir, enum ram_mode mode, struct error *err);
 
-/* Fills `target`, which is all hole, with the base and the layers' runs. */
-int frozen_flatten(const struct frozen *frozen, const struct store *store, int target,
+/*
+ * Fills `target`, which is all hole, with the base and the layers' runs. The pages of the bitmap
+ * `warm`, unless that is NULL, are left in its page cache.
+ */
+int frozen_flatten(const struct frozen *frozen, int target, const uint64_t *warm,
 		   struct error *err);
 
 bool frozen_is_same(const struct frozen *a, const struct frozen *b);

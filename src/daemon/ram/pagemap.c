@@ -55,10 +55,10 @@ static int mark(int pagemap, struct mapping mapping, uint64_t *private, uint64_t
 	return 0;
 }
 
-int pagemap_mark_private(struct mapping mapping, uint64_t *bitmap, struct error *err)
+int pagemap_mark(struct mapping mapping, uint64_t *private, uint64_t *used, struct error *err)
 {
 	auto_fd int pagemap = open_pagemap(mapping.pid, err);
-	return pagemap < 0 ? pagemap : mark(pagemap, mapping, bitmap, NULL, err);
+	return pagemap < 0 ? pagemap : mark(pagemap, mapping, private, used, err);
 }
 
 static void *sample(void *argument)

@@ -13,8 +13,8 @@ struct mapping {
 	uint64_t pages;
 };
 
-/* Sets the bits of the pages that are the VMM's private copies. */
-int pagemap_mark_private(struct mapping mapping, uint64_t *bitmap, struct error *err);
+/* Marks the VMM's private copies in `private`, and all its pages in `used` unless that is NULL. */
+int pagemap_mark(struct mapping mapping, uint64_t *private, uint64_t *used, struct error *err);
 
 /* Sampling reads 2 MiB for each GiB of RAM, so it goes no further than 16 GiB. */
 #define MAX_SAMPLED_PAGES (UINT64_C(4) << 20)

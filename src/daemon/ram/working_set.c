@@ -1,5 +1,6 @@
 #include "daemon/ram/working_set.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include "base/bitmap.h"
@@ -9,14 +10,13 @@
 #define CHUNK VM_MEMORY_ALIGN
 #define CHUNK_PAGES (CHUNK / RAM_PAGE)
 
-struct working_set working_set_from_pages(const uint64_t *used, uint64_t pages)
+struct working_set working_set_from_pages(const uint64_t *used, uint64_t *page, uint64_t pages)
 {
 	struct working_set set = { 0 };
 
-	for (uint64_t page = 0;
-	     set.count < WORKING_SET_MAX && (page = bitmap_find(used, pages, page, 0)) < pages;
-	     page = roundup(page + 1, CHUNK_PAGES))
-		set.chunks[set.count++] = (uint32_t)(page / CHUNK_PAGES);
+	for (; set.count < WORKING_SET_MAX && (*page = bitmap_find(used, pages, *page, 0)) < pages;
+	     *page = roundup(*page + 1, CHUNK_PAGES))
+		set.chunks[set.count++] = (uint32_t)(*page / CHUNK_PAGES);
 	return set;
 }
 
@@ -48,8 +48,10 @@ static int prefetch_chunk(void *context, size_t index, struct error *err)
 /* By faults, as in the VMM. WILLNEED needs no threads, but fills the cache with small folios. */
 void working_set_prefetch(const struct working_set *set, int ram, uint64_t size)
 {
+	/* Opened anew, because the kernel gives one open file only 100 large folios in this way. */
+	auto_fd int own = set->count ? open(fd_path(ram, NULL).text, O_RDONLY | O_CLOEXEC) : -1;
 	struct prefetch job = { .set = set, .size = size };
-	job.base = set->count ? mmap(NULL, size, PROT_READ, MAP_SHARED, ram, 0) : MAP_FAILED;
+	job.base = own < 0 ? MAP_FAILED : mmap(NULL, size, PROT_READ, MAP_SHARED, own, 0);
 	if (job.base == MAP_FAILED)
 		return;
 	(void)madvise(job.base, size, MADV_HUGEPAGE);

@@ -14,8 +14,8 @@ struct working_set {
 	uint32_t chunks[WORKING_SET_MAX]; /* Of VM_MEMORY_ALIGN bytes. */
 };
 
-/* The lowest chunks that hold a page of the bitmap `used`. */
-struct working_set working_set_from_pages(const uint64_t *used, uint64_t pages);
+/* The next chunks from *page on that hold a page of the bitmap `used`. Moves *page past them. */
+struct working_set working_set_from_pages(const uint64_t *used, uint64_t *page, uint64_t pages);
 
 bool working_set_touches(const struct working_set *set, uint64_t offset, uint64_t size);
 

@@ -1,5 +1,7 @@
 #include "daemon/vm/change.h"
 
+#include <sys/stat.h>
+
 #include "daemon/vm/events.h"
 #include "daemon/vm/job.h"
 #include "daemon/vm/record.h"
@@ -46,6 +48,9 @@ void vm_transition(struct vm *vm, enum vm_state to)
 		vm->steady = to;
 	else if (to == VM_REMOVED && !vm_has_ended(vm))
 		vm->steady = VM_STOPPED;
+	/* Its RAM has gone, and its next start makes a new file. */
+	if (vm_state_has_ended(to))
+		vm->run.ram = RAM_OWN;
 	waiters_wake(&vm->waiters);
 	pthread_mutex_unlock(&vm->lock);
 
@@ -93,4 +98,15 @@ void vm_set_restarts(struct vm *vm, struct restarts restarts)
 		vm->recorded = VM_NEW;
 	hold(&vm->lock);
 	vm->restarts = restarts;
+}
+
+/* If the store is too full for the mark, only a daemon that restarts leaves the VM a borrower. */
+void vm_set_becomes_own(struct vm *vm, int dir, bool becomes_own)
+{
+	if (becomes_own)
+		(void)mknodat(dir, FILE_BECOMES_OWN, S_IFREG | 0600, 0);
+	else if (vm->becomes_own)
+		(void)unlinkat(dir, FILE_BECOMES_OWN, 0);
+	hold(&vm->lock);
+	vm->becomes_own = becomes_own;
 }

@@ -52,6 +52,8 @@ static json_t *describe(struct vm *vm)
 		"restarting", vm->restarts.due && vm_has_ended(vm), "exit_code",
 		run->exit_code >= 0 ? json_integer(run->exit_code) : NULL, "error",
 		vm->steady == VM_FAILED ? json_printable(run->error) : NULL, "console_tail");
+	json_object_set_new(description, "becomes_own",
+			    json_boolean(vm->becomes_own && run->ram == RAM_BORROWED));
 	json_object_update_new(description, describe_spec(&vm->spec));
 	network_describe(vm, description);
 	return description;

@@ -7,12 +7,12 @@
 #include "net/conntrack.h"
 #include "net/dns.h"
 #include "net/firewall.h"
-#include "net/pool.h"
 #include "net/port.h"
 #include "net/private.h"
 #include "service/allocated.h"
 
 #define TAP_QUEUE_LENGTH 1000
+#define SPARE_LINKS 4
 
 struct network {
 	struct vm *vm;
@@ -34,7 +34,7 @@ int network_init(const char *subnet, struct error *err)
 	uint32_t group = (uint32_t)(XXH3_64bits(path, strlen(path)) >> 34 | 1U << 30);
 
 	firewall_init(group);
-	return pool_init(subnet, group, err);
+	return pool_init(subnet, group, host.has_no_spares ? 0 : SPARE_LINKS, err);
 }
 
 static void on_packet(struct watch *watch, uint32_t events)
@@ -205,7 +205,7 @@ static int name_ports(struct spec *spec, const struct network *network, struct e
 	return spec_replace(spec, json, err);
 }
 
-int network_connect(struct vm *vm, struct spec *spec, struct error *err)
+int network_connect(struct vm *vm, struct spec *spec, struct link **ready, struct error *err)
 {
 	if (vm->network || !spec->has_network)
 		return 0;
@@ -213,7 +213,7 @@ int network_connect(struct vm *vm, struct spec *spec, struct error *err)
 	auto_network struct network *network = reserve_ports(vm, spec, true, err);
 	if (!network)
 		return error_result(err);
-	network->link = pool_take(vm->address, err);
+	network->link = *ready && !vm->address ? take_ptr(*ready) : pool_take(vm->address, err);
 	if (serve_link(network, spec, err) < 0 ||
 	    (network->port_count > 0 && name_ports(spec, network, err) < 0))
 		return error_result(err);

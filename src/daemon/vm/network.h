@@ -5,14 +5,16 @@
 #pragma once
 
 #include "daemon/vm/vm.h"
+#include "net/pool.h"
 
 int network_init(const char *subnet, struct error *err);
 
 /*
  * Gives the VM the network that `spec` asks for, unless it has one. Its ports are reserved, and
- * `spec` is replaced by one that names them, but they lead nowhere until network_publish().
+ * `spec` is replaced by one that names them, but they lead nowhere until network_publish(). A VM
+ * that has had no address takes the link *ready, unless that is NULL.
  */
-int network_connect(struct vm *vm, struct spec *spec, struct error *err);
+int network_connect(struct vm *vm, struct spec *spec, struct link **ready, struct error *err);
 int network_publish(struct vm *vm, struct error *err);
 void network_disconnect(struct vm *vm);
 

@@ -160,6 +160,8 @@ json_t *registry_recall(const char *id)
 struct vm *vm_acquire(struct vm *vm, const char *cancel_reason, struct error *err)
 {
 	hold(&vm->lock);
+	if (vm->yielder && vm->yielder != operation_current())
+		operation_cancel(vm->yielder, "another operation needs its VM");
 	while (vm->is_acquired) {
 		if (cancel_reason && vm->holder)
 			operation_cancel(vm->holder, cancel_reason);

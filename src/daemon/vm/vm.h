@@ -22,6 +22,7 @@
 #define FILE_LOG "log"
 #define FILE_EXIT "exit"
 #define FILE_DOOMED "doomed" /* Its removal has begun, and the next daemon finishes it. */
+#define FILE_BECOMES_OWN "becomes-own"
 
 /* With a family's id, the `key` of the VMs that its guests have asked for. */
 #define GUEST_KEY_PREFIX "guest "
@@ -98,6 +99,7 @@ enum job_kind {
 	JOB_HEALTH,
 	JOB_RESTART,
 	JOB_SPACE,
+	JOB_OWN,
 	JOB_GUEST_FORK,
 	JOB_KINDS
 };
@@ -126,6 +128,7 @@ struct vm {
 	struct spec spec;
 	struct vm_run run;
 	unsigned vmm_serial; /* Changes whenever run.vmm does. */
+	bool becomes_own;    /* If its RAM is borrowed, then only until its family is quiet. */
 	struct restarts restarts;
 	struct network *network; /* Or NULL. */
 	uint32_t address;	 /* That of its network, or of its last one, or 0. */
@@ -139,8 +142,9 @@ struct vm {
 	pthread_mutex_t lock;
 	struct waiters waiters;
 	bool is_acquired;
-	struct operation *holder; /* NULL while the daemon starts or exits. */
-	unsigned visitors;	  /* See visit.h. */
+	struct operation *holder;  /* NULL while the daemon starts or exits. */
+	struct operation *yielder; /* Is cancelled if any other acquires the VM. Or NULL. */
+	unsigned visitors;	   /* See visit.h. */
 	struct working_set working_set;
 	struct health health;
 	struct check_times checks;
@@ -181,6 +185,12 @@ static inline bool vm_has_ended(const struct vm *vm)
 static inline bool vm_is_ready(const struct vm *vm)
 {
 	return vm->state == VM_RUNNING && !vm->run.greeting;
+}
+
+static inline bool vm_is_to_become_own(const struct vm *vm)
+{
+	return vm->becomes_own && vm->run.ram == RAM_BORROWED &&
+	       (vm->state == VM_RUNNING || vm->state == VM_PAUSED);
 }
 
 static inline const char *ram_mode_name(enum ram_mode mode)

@@ -161,3 +161,9 @@ int space_check(struct error *err)
 			 "the store is full; VMs go on when %ju MiB more is free, as by `vmctl rm`",
 			 (uintmax_t)DIV_ROUND_UP(needed - space.available, MIB));
 }
+
+bool space_has_room(uint64_t size)
+{
+	struct space space = measure();
+	return space.available >= size + space.margin * MARGINS_TO_RESUME;
+}

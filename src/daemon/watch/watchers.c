@@ -32,6 +32,7 @@ static const struct watcher *const table[JOB_KINDS] = {
 	[JOB_HEALTH] = &health_watcher,
 	[JOB_RESTART] = &restart_watcher,
 	[JOB_SPACE] = &space_watcher,
+	[JOB_OWN] = &own_watcher,
 	[JOB_GUEST_FORK] = &guest_fork_watcher,
 };
 

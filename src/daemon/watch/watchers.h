@@ -7,7 +7,7 @@
 void watchers_init(void);
 
 extern const struct watcher wake_watcher, idle_watcher, health_watcher, restart_watcher,
-	space_watcher, guest_fork_watcher;
+	space_watcher, own_watcher, guest_fork_watcher;
 
 /* Makes room for a daemon to start on a full store. */
 void space_release_reserve(void);
@@ -17,3 +17,6 @@ int space_watch(struct error *err);
 
 /* Fails with ENOSPC, saying how much must be freed, while VMs are kept paused for room. */
 int space_check(struct error *err);
+
+/* Whether the store could take `size` more bytes, and still be far from full. */
+bool space_has_room(uint64_t size);

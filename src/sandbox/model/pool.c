@@ -20,11 +20,14 @@
 #define MAX_REFILL_DELAY_NS NS_PER_S
 #define FIRST_BACKOFF_NS (250 * NS_PER_MS)
 #define MAX_DOUBLINGS 8
+/* Behind a full pool, vmforkd keeps as many VMMs ready as the pool has VMs, up to this. */
+#define MAX_PREWARMED 32
 
 struct pool {
 	struct template *template;
 	uint64_t refill_at;
 	uint64_t short_since; /* The first lease since the pool was last full, or 0. */
+	uint64_t prewarmed;   /* What is left of the count that vmforkd was last given. */
 	unsigned failures;    /* Refills that have failed in a row. */
 	struct error failure; /* The last of them. */
 	/* The planner's own counts. The arrays are of running and of paused VMs. */
@@ -73,6 +76,7 @@ static struct member *member_add(struct pool *pool, struct own_name name, bool i
 	*member = (struct member){ pool, record_ref(pool->template), name, name_lock_try(name.text),
 				   is_paused };
 	TAILQ_INSERT_TAIL(&members, member, link);
+	pool->prewarmed -= pool->prewarmed > 0;
 	return member;
 }
 
@@ -369,6 +373,38 @@ static struct member *find_task(uint64_t *wake_at)
 	return member;
 }
 
+/* Calls for one snapshot take turns, and each gives the latest count. A failure costs only time. */
+static void *prewarm(void *argument)
+{
+	auto_record struct template *source = argument;
+	auto_name_lock struct name_lock turn = name_lock_take("prewarm %s", source->snapshot);
+
+	pthread_mutex_lock(&lock);
+	const struct pool *pool = find_pool(source);
+	json_int_t count = pool ? (json_int_t)pool->prewarmed : 0;
+	pthread_mutex_unlock(&lock);
+	backend_do("prewarm", json_pack("{ss sI}", "source", source->snapshot, "count", count),
+		   &(struct error){ 0 });
+	return NULL;
+}
+
+/* So that a burst which empties a pool, and the refill after it, find their VMMs started. */
+static void prewarm_full_pools(void)
+{
+	struct pool *pool;
+
+	LIST_FOREACH (pool, &pools, link) {
+		uint64_t size = wanted(pool, false) + wanted(pool, true);
+		if (pool->census.total != size || pool->census.workers ||
+		    pool->prewarmed == MIN(size, MAX_PREWARMED))
+			continue;
+		pool->prewarmed = MIN(size, MAX_PREWARMED);
+		struct template *source = record_ref(pool->template);
+		if (thread_start(prewarm, source, &(struct error){ 0 }) < 0)
+			record_drop(&source);
+	}
+}
+
 static _Noreturn void *plan(void *unused)
 {
 	struct error ignored;
@@ -380,6 +416,7 @@ static _Noreturn void *plan(void *unused)
 		take_census(&wake_at);
 		struct member *member = resize(&wake_at) ?: find_task(&wake_at);
 		if (!member) {
+			prewarm_full_pools();
 			thread_wait_until(&changed, &lock, wake_at);
 		} else if (!member->is_busy) {
 			member->slow_at = now_ns() + SLOW_NS;

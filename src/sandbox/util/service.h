@@ -14,7 +14,7 @@
  *   2. the name of a VM or a snapshot (state.h)
  *   3. "templates TENANT" or "lease ID", held while that record is read, changed and written
  *
- * The reconciler's "job" and "jobs" names come before all of these.
+ * The reconciler's "job" and "jobs" names, and a pool's "prewarm", come before all of these.
  */
 #pragma once
 
