@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,6 @@ from pathlib import Path
 from firecracker_process import Process
 
 from vmm import (
-    FILL_OFFSET,
     Children,
     MemoryFile,
     Parent,
@@ -18,7 +17,6 @@ from vmm import (
     Stopwatch,
     Way,
     built,
-    copy_file,
     first_line,
 )
 
@@ -34,8 +32,14 @@ class Firecracker:
         self._program = program
         self._work = work
 
-    def start(self, role: str, stack: ExitStack, wrapper: Sequence[str] = ()) -> Process:
+    def spawn(self, role: str, stack: ExitStack, wrapper: Sequence[str] = ()) -> Process:
         return Process(self._program, role, self._work, stack, wrapper)
+
+    def start(self, role: str, stack: ExitStack, wrapper: Sequence[str] = ()) -> Process:
+        process = self.spawn(role, stack, wrapper)
+        process.connect()
+        process.call("GET", "/")
+        return process
 
     def start_probe(self, memory_mib: int, stack: ExitStack, **machine: object) -> Process:
         vm = self.start("parent", stack)
@@ -45,28 +49,26 @@ class Firecracker:
         return vm
 
     def boot(self, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
-        takes_diffs = way in (Way.BORROWED, Way.LIVE)
-        vm = self.start_probe(memory_mib, stack, track_dirty_pages=takes_diffs)
+        takes_diffs = way in (Way.DEFAULT, Way.BORROWED, Way.LIVE)
+        huge_pages = HUGE_PAGES if way == Way.FIRST else {}
+        vm = self.start_probe(memory_mib, stack, track_dirty_pages=takes_diffs, **huge_pages)
         return ProbeParent(self, vm, way, stack)
 
 
-def data_ranges(fd: int) -> Iterator[tuple[int, int]]:
+def copy_data(source: int, target: int) -> None:
+    """Leaves the source's holes out."""
+    os.ftruncate(target, os.fstat(source).st_size)
     end = 0
     try:
         while True:
-            start = os.lseek(fd, end, os.SEEK_DATA)
-            end = os.lseek(fd, start, os.SEEK_HOLE)
-            yield start, end
+            start = os.lseek(source, end, os.SEEK_DATA)
+            end = os.lseek(source, start, os.SEEK_HOLE)
+            os.lseek(target, start, os.SEEK_SET)
+            while start < end:
+                start += os.sendfile(target, source, start, end - start)
     except OSError as error:
         if error.errno != errno.ENXIO:
             raise
-
-
-def write_over(diff: int, target: int) -> None:
-    for start, end in data_ranges(diff):
-        os.lseek(target, start, os.SEEK_SET)
-        while start < end:
-            start += os.sendfile(target, diff, start, end - start)
 
 
 class ProbeParent:
@@ -79,54 +81,57 @@ class ProbeParent:
         self._firecracker = firecracker
         self._vm = vm
         self._way = way
+        self._stack = stack
         self._state = MemoryFile(stack)
-        self._diff = MemoryFile(stack)
-        self._memory: Path | None = None
+        self._memory: MemoryFile | None = None
 
     def prepare(self, count: int, stack: ExitStack) -> Request:
         children = [self._firecracker.start("child", stack) for _ in range(count)]
         if self._way == Way.RESTORED:
             return partial(self._restore, children, self._only_snapshot())
+        return partial(self._fork, children, self._next_file(children[0].directory, stack))
 
-        previous, self._memory = self._memory, children[0].directory / "memory"
-        if self._way == Way.OWN or not previous:
-            return partial(self._fork, children, self._memory, None)
+    def prepare_little(self, count: int, stack: ExitStack) -> Request:
+        memory = self._next_file(self._vm.directory, stack)
 
-        os.ftruncate(self._diff.fd, 0)
-        copy_file(previous, self._memory)
-        copy = os.open(self._memory, os.O_RDWR)
-        stack.callback(os.close, copy)
-        # A reflink's page cache is cold. This is all that a child touches before it answers.
-        os.pread(copy, FILL_OFFSET, 0)
-        return partial(self._fork, children, self._memory, copy)
+        def request() -> Children:
+            children = [self._firecracker.spawn("child", stack) for _ in range(count)]
+            for child in children:
+                child.connect()
+            return self._fork(children, memory)
 
-    def _only_snapshot(self) -> Path:
+        return request
+
+    def _next_file(self, directory: Path, stack: ExitStack) -> str:
+        """A diff is written over a copy of the last snapshot, which is made here, off the clock."""
+        if self._way == Way.OWN:
+            return str(directory / "memory")
+        previous, self._memory = self._memory, MemoryFile(stack)
+        if previous:
+            copy_data(previous.fd, self._memory.fd)
+        return self._memory.path
+
+    def _only_snapshot(self) -> str:
         if not self._memory:
-            self._memory = self._vm.directory / "memory"
+            self._memory = MemoryFile(self._stack)
             self._vm.call("PATCH", "/vm", state="Paused")
-            self._vm.save("Full", self._state.path, self._memory)
+            self._vm.save("Full", self._state.path, self._memory.path)
             self._vm.call("PATCH", "/vm", state="Resumed")
-        return self._memory
+        return self._memory.path
 
-    def _fork(self, children: list[Process], memory: Path, copy: int | None) -> Children:
-        """With `copy`, which is `memory` opened and a snapshot behind, a diff is enough."""
+    def _fork(self, children: list[Process], memory: str) -> Children:
         watch = Stopwatch()
         self._vm.call("PATCH", "/vm", state="Paused")
         watch.lap("pause")
-        if copy is None:
-            self._vm.save("Full", self._state.path, memory)
-        else:
-            self._vm.save("Diff", self._state.path, self._diff.path)
+        kind = "Full" if self._way in (Way.OWN, Way.FIRST) else "Diff"
+        self._vm.save(kind, self._state.path, memory)
         pause_ms = watch.lap("snapshot")
         self._vm.send("PATCH", "/vm", state="Resumed")
-        if copy is not None:
-            write_over(self._diff.fd, copy)
-            watch.lap("merge")
         restored = self._restore(children, memory)
         self._vm.await_reply()
         return Children(restored.probes, pause_ms, watch.laps | restored.phases)
 
-    def _restore(self, children: list[Process], memory: Path) -> Children:
+    def _restore(self, children: list[Process], memory: str) -> Children:
         watch = Stopwatch()
         for child in children:
             child.send_load(self._state.path, memory)

@@ -36,8 +36,9 @@ def run_in_lab(host: str, options: list[str]) -> Report:
 
 def run(scenarios: list[str], options: list[str]) -> Report:
     if NEED_LINUX.intersection(scenarios):
-        # A lab cannot build it.
-        os.environ["VMFORK_IMAGE_BUSYBOX"] = str(build_root().parent)
+        # A lab cannot build them.
+        for image in "busybox", "debian":
+            os.environ[f"VMFORK_IMAGE_{image.upper()}"] = str(build_root(image).parent)
 
     selections: dict[str, list[str]] = {"--native": [], "--emulated": []}
     for name in scenarios:

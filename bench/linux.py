@@ -3,6 +3,7 @@
 import os
 import socket
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,10 +16,13 @@ MEMORY_MIB = 512
 COMMAND = ["/bin/echo", "hello"]
 OUTPUT = b"hello\n"
 
+# Connects to one of a guest's TCP ports.
+Dial = Callable[[int], socket.socket]
 
-def build_root() -> Path:
+
+def build_root(name: str = "busybox") -> Path:
     builder = Path(__file__).resolve().parent.parent / "tests/images/build"
-    image = os.environ.get("VMFORK_IMAGE_BUSYBOX") or first_line(builder, "busybox")
+    image = os.environ.get(f"VMFORK_IMAGE_{name.upper()}") or first_line(builder, name)
     return Path(image, "rootfs.ext4")
 
 
@@ -68,6 +72,15 @@ class VmforkLinux(Linux):
 
     def dial(self, port: int) -> socket.socket:
         return socket.create_connection((self._address, port), DEADLINE_S)
+
+    def prepare_fork(self, stack: ExitStack) -> Callable[[], Dial]:
+        def fork() -> Dial:
+            (vm,) = self._vmfork.call("vm.fork", vm=self._vm)["children"]
+            self._vmfork.remove_later([vm], stack)
+            address = self._vmfork.call("vm.inspect", vm=vm)["ip"]
+            return lambda port: socket.create_connection((address, port), DEADLINE_S)
+
+        return fork
 
     def add_children(self, count: int) -> None:
         vms = self._vmfork.call("vm.fork", vm=self._vm, ram="borrowed", count=count)["children"]

@@ -1,7 +1,9 @@
 """The same Linux guest and agent under Firecracker and QEMU."""
 
 import ctypes
+import fcntl
 import itertools
+import os
 import random
 import socket
 import time
@@ -16,8 +18,8 @@ import agent
 import firecracker_process
 import qemu
 from agent import Frame
-from firecracker import HUGE_PAGES, Firecracker
-from linux import COMMAND, MEMORY_MIB, Linux, VmforkLinux, await_output
+from firecracker import HUGE_PAGES, Firecracker, copy_data
+from linux import COMMAND, MEMORY_MIB, Dial, Linux, VmforkLinux, await_output
 from qemu import Qemu
 from vmfork import Vmfork
 
@@ -27,6 +29,7 @@ from vmm import DEADLINE_S, BenchError, MemoryFile, Stopwatch, Vmm, built, copy_
 ADDRESS, GATEWAY = "192.0.0.2", "192.0.0.1/30"
 MAC, GATEWAY_MAC = "02:76:6d:66:6b:02", "02:76:6d:66:6b:01"
 TAP = "peer0"
+FICLONE = 0x40049409
 ADD_TAP = f"""
     ip tuntap add {TAP} mode tap
     ip address add {GATEWAY} dev {TAP}
@@ -46,6 +49,12 @@ def join_network(pid: int) -> None:
     with open(f"/proc/{pid}/ns/net") as namespace:
         if ctypes.CDLL(None).setns(namespace.fileno(), 0):
             raise BenchError(f"cannot join the network of process {pid}")
+
+
+def dial_from(pid: int, port: int) -> socket.socket:
+    """From its tap's namespace, with no veth and no translation, as no clone could be."""
+    with ThreadPoolExecutor(1, initializer=join_network, initargs=(pid,)) as thread:
+        return thread.submit(socket.create_connection, (ADDRESS, port), DEADLINE_S).result()
 
 
 def give_identity(connect: Connect, kind: Frame) -> None:
@@ -95,9 +104,7 @@ class PeerLinux(Linux):
         return start_in(self._connect, command, stdin)
 
     def dial(self, port: int) -> socket.socket:
-        """From its tap's namespace, with no veth and no translation, as no clone could be."""
-        with ThreadPoolExecutor(1, initializer=join_network, initargs=(self._pid,)) as thread:
-            return thread.submit(socket.create_connection, (ADDRESS, port), DEADLINE_S).result()
+        return dial_from(self._pid, port)
 
     def add_children(self, count: int) -> None:
         for _ in range(count):
@@ -136,8 +143,11 @@ def connect_through(vm: firecracker_process.Process) -> socket.socket:
 
 
 class FirecrackerLinux(PeerLinux):
-    def __init__(self, firecracker: Firecracker, root: Path, stack: ExitStack) -> None:
+    def __init__(
+        self, firecracker: Firecracker, root: Path, stack: ExitStack, takes_diffs: bool = False
+    ) -> None:
         self._firecracker = firecracker
+        self._memory: MemoryFile | None = None
         self._vm = vm = firecracker.start("parent", stack, WITH_TAP)
         self._pid = vm.pid
         self._connect = partial(connect_through, vm)
@@ -145,10 +155,36 @@ class FirecrackerLinux(PeerLinux):
 
         boot = {"kernel_image_path": built("vmlinux"), "initrd_path": "initrd"}
         vm.call("PUT", "/boot-source", boot_args=CMDLINE, **boot)
-        vm.call("PUT", "/machine-config", vcpu_count=1, mem_size_mib=MEMORY_MIB, **HUGE_PAGES)
+        paging = {"track_dirty_pages": True} if takes_diffs else HUGE_PAGES
+        vm.call("PUT", "/machine-config", vcpu_count=1, mem_size_mib=MEMORY_MIB, **paging)
         vm.call("PUT", "/drives/disk", drive_id="disk", path_on_host="disk", is_root_device=False)
         vm.call("PUT", "/vsock", guest_cid=3, uds_path="vsock")
         vm.call("PUT", "/network-interfaces/0", iface_id="0", host_dev_name=TAP, guest_mac=MAC)
+
+    def prepare_fork(self, stack: ExitStack) -> Callable[[], Dial]:
+        """The diff goes over a copy of the last snapshot. The child gets no identity."""
+        vm, child = self._vm, self._firecracker.start("child", stack, WITH_TAP)
+        previous, memory = self._memory, MemoryFile(self._stack)
+        self._memory = memory
+        if previous:
+            copy_data(previous.fd, memory.fd)
+            os.ftruncate(previous.fd, 0)
+
+        def fork() -> Dial:
+            vm.call("PATCH", "/vm", state="Paused")
+            vm.save("Diff", self._state.path, memory.path)
+            with (
+                open(vm.directory / "disk", "rb") as disk,
+                open(child.directory / "disk", "wb") as copy,
+            ):
+                fcntl.ioctl(copy, FICLONE, disk.fileno())
+            vm.send("PATCH", "/vm", state="Resumed")
+            child.send_load(self._state.path, memory.path)
+            child.await_reply()
+            vm.await_reply()
+            return partial(dial_from, child.pid)
+
+        return fork
 
     def _listen(self) -> socket.socket:
         listener = socket.socket(socket.AF_UNIX)

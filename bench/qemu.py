@@ -158,6 +158,9 @@ class ProbeParent:
         children = [self._start(copy, stack, incoming=True) for _ in range(count)]
         return partial(self._request, children, copy)
 
+    def prepare_little(self, count: int, stack: ExitStack) -> Request:
+        return lambda: self.prepare(count, stack)()
+
     def _save(self, copy: Path, watch: Stopwatch) -> None:
         self._vm.save(self._state)
         copy_file(self._ram, copy)

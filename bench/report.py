@@ -12,7 +12,7 @@ from typing import Any
 from catalogue import TITLES
 from scenarios import FULL, Plan, Results, Sample, Series
 from table import format_table
-from targets import MAIN, MORE, judge
+from targets import FORKS, MAIN, MORE, judge
 
 from vmm import Vmm, first_line
 
@@ -112,7 +112,7 @@ class Report:
                     "ratio": verdict.ratio,
                     "met": verdict.met,
                 }
-                for verdict in judge(MAIN + MORE, self.results, self.peers)
+                for verdict in judge(FORKS + MAIN + MORE, self.results, self.peers)
             ],
         }
 
@@ -136,7 +136,7 @@ class Report:
             lines += ["", f"{name}{self._label(name)}: {TITLES[name]}"]
             for vmm, series in sides.items():
                 lines += format_series(vmm, series)
-        for targets in MORE, MAIN:
+        for targets in MORE, MAIN, FORKS:
             if verdicts := judge(targets, self.results, self.peers):
                 lines += ["", *format_table(verdicts, self.peers, self.emulated)]
         return "\n".join(lines)

@@ -47,7 +47,7 @@ class Side:
         self._scenario = scenario
         self._plan = plan
         self._stack = stack
-        self._keeps_all = scenario.way in (Way.BORROWED, Way.RESTORED) and not scenario.fans_out
+        self._keeps_all = scenario.way == Way.RESTORED
         self._broods: list[Brood] = []
         self._parent = vmm.boot(plan.memory_mib, scenario.way, stack)
         self._parent.probe.do("fill", plan.resident_mib, 0)

@@ -156,7 +156,7 @@ def measure(
         for number in range(rounds):
             for side, series in results.items():
                 service.settle()
-                await_idle_host()
+                await_idle_host(plan.settle_s)
                 samples = play(sides[side], count, plan)
                 if number:
                     series.samples += samples

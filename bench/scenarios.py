@@ -34,10 +34,14 @@ class Plan:
     transfer_mib: int
     small_image_mb: int
     large_image_mb: int
+    # The longest wait for the host to be idle.
+    settle_s: float
     # From the settled store to the request.
     lead_s: float
     # How long the guest goes on watching after the child's answer, for the faults that follow.
     tail_s: float
+    # The daemon's --own-after. The full plan has its default.
+    own_after_s: float
     rewrite_s: float
     idle_s: float
 
@@ -62,8 +66,10 @@ FULL = Plan(
     transfer_mib=64,
     small_image_mb=50,
     large_image_mb=2000,
+    settle_s=20,
     lead_s=1,
     tail_s=0.25,
+    own_after_s=10,
     rewrite_s=120,
     idle_s=20,
 )
@@ -72,7 +78,7 @@ QUICK = Plan(
     resident_mib=32,
     small_mib=64,
     large_mib=1024,
-    samples=2,
+    samples=1,
     rounds=3,
     fan_out=4,
     crowd=20,
@@ -82,8 +88,10 @@ QUICK = Plan(
     transfer_mib=4,
     small_image_mb=1,
     large_image_mb=10,
+    settle_s=0,
     lead_s=0.1,
     tail_s=0.05,
+    own_after_s=0.5,
     rewrite_s=0.2,
     idle_s=0.5,
 )
@@ -275,7 +283,7 @@ SCENARIOS = {
     },
     "restore": Scenario("borrowed RAM, from one snapshot", restore, Way.RESTORED),
     "fan-out": Scenario(
-        "borrowed RAM, many children at once",
+        "borrowed RAM, many children at once, after prewarm",
         partial(written, 1),
         Way.BORROWED,
         fewer,

@@ -32,7 +32,6 @@ def play(vmfork: Vmfork, memory_mib: int, way: Way, plan: Plan, work: Path) -> S
 
 
 def measure(vmfork: Vmfork, _: list[Vmm], plan: Plan, work: Path) -> dict[str, Series]:
-    """One size after the other, because the daemon keeps VMMs ready for one size at a time."""
     print(f"{NAME}: 4 times {plan.samples + 1} rounds", file=sys.stderr)
     return {
         f"{way.name.lower()}-{size}": play(vmfork, memory_mib, way, plan, work)

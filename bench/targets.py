@@ -6,18 +6,22 @@ from statistics import median
 
 import boot
 import calls
+import chain
 import crowd
 import fleet
 import floor
 import footprint
 import hibernation
 import image_size
+import owning
+import redis_fork
 import rewrite
 import sandboxes
 import size
 import throughput
+import unsynced
 from scenarios import WRITTEN_MIB, Results
-from vmfork import Unconnected, Unjailed
+from vmfork import Unconnected, Unjailed, Unprepared
 
 
 @dataclass(frozen=True)
@@ -76,10 +80,59 @@ def interactive(name: str, title: str) -> list[Target]:
     ]
 
 
+def branching(
+    title: str, scenario: str, answer: Fraction | None, branch: Fraction | None
+) -> list[Target]:
+    return [
+        Target(f"{title}: answer", output(scenario), answer),
+        Target(f"{title}: branch", Figure(scenario, "branch_ms"), branch),
+    ]
+
+
 ONE, TWO, HALF, THIRD = Fraction(1), Fraction(2), Fraction(1, 2), Fraction(1, 3)
 TENTH_MORE, NINE_TENTHS_AS_FAST = Fraction(11, 10), Fraction(10, 9)
 
-# The whole product.
+THREE_QUARTERS = Fraction(3, 4)
+
+# Forks with default flags.
+FORKS = [
+    *branching("First fork of a filled guest", "branch-first", Fraction(1, 20), Fraction(1, 10)),
+    *branching("Fork, 1 MiB steps", "branch-1", THIRD, THREE_QUARTERS),
+    *branching("Fork, 16 MiB steps", "branch-16", HALF, THREE_QUARTERS),
+    *branching("Three parents in turn", "branch-turns", HALF, THREE_QUARTERS),
+    *branching("Fork of a VM that is own again", "branch-rested", None, None),
+    *branching("50 children, nothing made ahead", "fan-out-cold", ONE, ONE),
+    *branching("50 children, prewarmed", "fan-out-prewarmed", HALF, THREE_QUARTERS),
+    Target("Redis under load: the child's first reply", output(redis_fork.NAME), HALF),
+    Target("The parent's worst latency", Figure(redis_fork.NAME, "worst_latency_ms"), ONE),
+    beside("A fork, against no spares", output("branch-1"), None, Unprepared.name),
+    beside(
+        "256 MiB of unsynced disk writes, against none",
+        output(unsynced.NAME, "written"),
+        TWO,
+        "clean",
+    ),
+    Target(
+        "The 50th fork in a chain, against the 2nd",
+        Figure(chain.NAME, "first_output_ms", rounds=(-5, None)),
+        3 * HALF,
+        Figure(chain.NAME, "first_output_ms", rounds=(1, 6)),
+    ),
+    Target(
+        "A guest's time for a GiB of writes while it becomes own, against before",
+        Figure(owning.NAME, "during_ms"),
+        Fraction(5, 4),
+        Figure(owning.NAME, "before_ms"),
+    ),
+    Target(
+        "Its longest stall meanwhile, against Firecracker's diff snapshot",
+        Figure(owning.NAME, "guest_stall_ms"),
+        ONE,
+        Figure("watched", "guest_stall_ms", "firecracker"),
+    ),
+]
+
+# The rest of the product.
 MAIN = [
     Target("Own fork's pause, as the guest sees it", Figure("watched", "guest_stall_ms"), ONE),
     *(Target(f"Borrowed fork's pause, {mib} MiB written", pause(mib), HALF) for mib in WRITTEN_MIB),

@@ -28,6 +28,7 @@ from vmm import (
 class Vmfork:
     name = "vmfork"
     program: str | Path = "vmforkd"
+    options: tuple[str, ...] = ()
 
     def __init__(self, store: Path, stack: ExitStack) -> None:
         self.store = store
@@ -44,7 +45,7 @@ class Vmfork:
         self.call("vm.console", vm=vm)
         return vm, self._take_console("parent", stack)
 
-    def boot(self, memory_mib: int, way: Way, stack: ExitStack) -> Parent:
+    def boot(self, memory_mib: int, way: Way, stack: ExitStack) -> "ProbeParent":
         return ProbeParent(self, memory_mib, way, "nat", stack)
 
     def call(self, method: str, **params: object) -> Any:
@@ -104,7 +105,7 @@ class Vmfork:
         return Probe(f"vmfork's {role}", console, console)
 
     def _connect(self) -> None:
-        first_line(self.program, "--store", self.store, "--detach")
+        first_line(self.program, "--store", self.store, "--detach", *self.options)
         self._connection = self._stack.enter_context(socket.socket(socket.AF_UNIX))
         self._connection.connect(str(self.store / "vmforkd.sock"))
         self._daemon = JsonLines("vmforkd", self._connection)
@@ -148,6 +149,17 @@ class Unjailed(Vmfork):
         super().__init__(directory / "store", stack)
 
 
+class Unprepared(Vmfork):
+    """Another daemon, which makes nothing ahead of need, on a store of its own."""
+
+    name = "vmfork-no-spares"
+    options = ("--no-spares",)
+
+    def __init__(self, work: Path, stack: ExitStack) -> None:
+        stack.callback(shutil.rmtree, work / self.name)
+        super().__init__(work / self.name, stack)
+
+
 class Unconnected:
     """The same daemon, whose VMs have no network."""
 
@@ -163,31 +175,43 @@ class Unconnected:
 
 class ProbeParent:
     def __init__(
-        self, vmfork: Vmfork, memory_mib: int, way: Way, network: str, stack: ExitStack
+        self,
+        vmfork: Vmfork,
+        memory_mib: int,
+        way: Way,
+        network: str,
+        stack: ExitStack,
+        has_disk: bool = False,
     ) -> None:
-        self.has_disk = way == Way.LIVE
+        self.has_disk = has_disk or way == Way.LIVE
         params = {"network": network}
         if self.has_disk:
             params["rootfs"] = str(vmfork.store.with_name("disk"))
             first_line("mke2fs", "-qFt", "ext4", params["rootfs"], f"{memory_mib}M")
             stack.callback(os.unlink, params["rootfs"])
-        self._vm, self.probe = vmfork.start_probe(memory_mib, stack, **params)
+        self.vm, self.probe = vmfork.start_probe(memory_mib, stack, **params)
         self._vmfork = vmfork
         self._way = way
         self._stack = stack
         self._snapshot = ""
 
     def prepare(self, count: int, stack: ExitStack) -> Request:
+        if count > 1:
+            self._vmfork.call("prewarm", source=self.vm, count=count)
+        return self.prepare_little(count, stack)
+
+    def prepare_little(self, count: int, stack: ExitStack) -> Request:
         if self._way != Way.RESTORED:
             return partial(self._fork, count, stack)
         if not self._snapshot:
-            self._snapshot = self._vmfork.call("vm.snapshot", vm=self._vm, name=self._vm)["name"]
+            self._snapshot = self._vmfork.call("vm.snapshot", vm=self.vm, name=self.vm)["name"]
             self._vmfork.call_later(self._stack, "snapshot.remove", name=self._snapshot)
         return partial(self._restore, count, stack)
 
     def _fork(self, count: int, stack: ExitStack) -> Children:
-        ram = "borrowed" if self._way == Way.BORROWED else "own"
-        result = self._vmfork.call("vm.fork", vm=self._vm, ram=ram, count=count)
+        ram = {Way.BORROWED: "borrowed", Way.OWN: "own", Way.LIVE: "own"}.get(self._way)
+        result = self._vmfork.call("vm.fork", vm=self.vm, ram=ram, count=count)
+        self.children: list[str] = result["children"]
         watch = Stopwatch()
         probes = self._vmfork.ping_children(result["children"], stack)
         watch.lap("console")

@@ -4,11 +4,13 @@ Whatever is started is registered with an ExitStack, which ends it.
 """
 
 import json
+import mmap
 import os
 import select
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -19,7 +21,6 @@ from typing import Any, Protocol
 
 # For any one step. Long, because an emulated host takes minutes over a GiB.
 DEADLINE_S = 300
-SETTLE_S = 20
 # Where the probe's fill starts. What is below is its own.
 FILL_OFFSET = 16 << 20
 
@@ -77,6 +78,10 @@ class Probe:
 class Way(Enum):
     """How children are made, in vmfork's terms. A peer does the nearest thing that it can."""
 
+    # With default flags. A peer takes a diff, and keeps its snapshots in memory.
+    DEFAULT = auto()
+    # The same, for a guest that is forked once. A peer takes a full snapshot.
+    FIRST = auto()
     OWN = auto()
     BORROWED = auto()
     # From one snapshot, which is taken ahead of the first request.
@@ -103,6 +108,9 @@ class Parent(Protocol):
 
     def prepare(self, count: int, stack: ExitStack) -> Request:
         """Does what may be done ahead of a request for `count` children."""
+
+    def prepare_little(self, count: int, stack: ExitStack) -> Request:
+        """The same, but the request itself has to start the children's processes."""
 
 
 class Vmm(Protocol):
@@ -166,19 +174,32 @@ def await_readable(fd: int) -> bool:
     return bool(poll.poll(DEADLINE_S * 1000))
 
 
-def await_idle_host() -> None:
+def await_idle_host(most_s: float) -> None:
     """What one side does in the background is not to fall into another's turn."""
 
     def ticks() -> list[int]:
         return list(map(int, Path("/proc/stat").read_text().split()[1:9]))
 
-    deadline = time.monotonic() + SETTLE_S
+    deadline = time.monotonic() + most_s
     while time.monotonic() < deadline:
         before = ticks()
         time.sleep(0.3)
         user, nice, system, *_ = (now - then for now, then in zip(ticks(), before, strict=True))
         if user + nice + system < 0.3 * os.sysconf("SC_CLK_TCK") / 2:
             return
+
+
+def touch_free_memory(mib: int) -> None:
+    """If this host is a VM, its own host may take back memory that has been free for a while.
+
+    The first use of such a page then costs several times a guest's fault, for whichever side gets
+    it. So this uses and frees some pages. Linux keeps free blocks of each size apart.
+    """
+    mmap.mmap(-1, mib << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+    with tempfile.TemporaryFile(buffering=0, dir=os.environ["VMFORK_STORE"]) as file:
+        for size in 16 << 10, 32 << 10:
+            for _ in range((mib << 20) // 8 // size):
+                file.write(bytes(size))
 
 
 def built(name: str) -> str:
