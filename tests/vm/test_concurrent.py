@@ -17,7 +17,7 @@ pytestmark = pytest.mark.weight(3)
 CLIENTS = 6
 CALLS = 400 if LONG else 40
 ROUNDS = 100 if LONG else 10
-NOT_FOUND, TAKEN, WRONG_STATE, ENDED = 1, 2, 3, 10
+NOT_FOUND, TAKEN, WRONG_STATE, ENDED, CANCELLED = 1, 2, 3, 10, 15
 LOOKS = ("vm.inspect", "vm.list", "metrics")
 CHANGES = ("vm.fork", "vm.pause", "vm.resume", "vm.hibernate", "vm.wake", "vm.stop", "vm.start")
 
@@ -176,7 +176,7 @@ def test_several_clients_remove_a_vm_that_others_are_using(store):
     with store.unchanged():
         for number in range(ROUNDS):
             [vm] = parent.children(ram=("own", "borrowed")[number % 2], idle_timeout_ms=50)
-            errors = (NOT_FOUND, WRONG_STATE, ENDED)
+            errors = (NOT_FOUND, WRONG_STATE, ENDED, CANCELLED)
             with meanwhile(caller(vm, ["vm.wait"], errors), *[caller(vm, CHANGES, errors)] * 3):
                 remove_all_at_once(vm)
     assert parent.count() == 1
