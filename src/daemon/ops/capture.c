@@ -131,6 +131,7 @@ int capture_freeze(struct capture *capture, struct error *err)
 	uint64_t copied;
 	if (capture->vmm < 0)
 		return 0;
+	capture->ram.borrower = NULL; /* The pause waits for no other VMM. */
 	if (operation_check(err) < 0 || copy_writes(capture, VMM_FREEZE, &copied, err) < 0 ||
 	    ram_capture_switch(&capture->ram, err) < 0) {
 		close_fd(&capture->vmm);

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "base/bitmap.h"
+#include "daemon/host/parallel.h"
 #include "daemon/host/vmm_client.h"
 #include "daemon/ram/pagemap.h"
 #include "daemon/vm/change.h"
@@ -18,6 +19,8 @@
 
 /* Layers that make up less than this share of RAM are merged, which leaves the base shared. */
 #define MERGE_SHARE 8
+/* Fewer pages are written and mapped in less time than a thread would save. */
+#define MIN_OVERLAP_PAGES 128
 
 typedef int step_fn(struct ram_capture *ram, struct error *err);
 
@@ -107,10 +110,29 @@ static int begin_layer(struct ram_capture *ram, struct error *err)
 	return patch_private_pages(ram, err);
 }
 
+struct overlap {
+	struct ram_capture *ram;
+	uint64_t *dirty;
+	struct launch *borrower;
+};
+
+static int write_or_map(void *context, size_t index, struct error *err)
+{
+	const struct overlap *overlap = context;
+	struct ram_capture *ram = overlap->ram;
+	struct draft_layer draft = { ram->dir, ram->layer, ram->held };
+
+	return index == 0 ? patch_from_vmm(ram, overlap->dirty, err)
+			  : launch_borrow_draft(overlap->borrower, draft, err);
+}
+
 static int patch_layer(struct ram_capture *ram, uint64_t *dirty, struct error *err)
 {
 	layer_grow(ram->held, dirty, ram->pages);
-	return patch_from_vmm(ram, dirty, err);
+	if (!ram->borrower || bitmap_count(dirty, bitmap_words(ram->pages, 1)) < MIN_OVERLAP_PAGES)
+		return patch_from_vmm(ram, dirty, err);
+	return parallel_for(2, write_or_map,
+			    &(struct overlap){ ram, dirty, take_ptr(ram->borrower) }, err);
 }
 
 static int store_layer(struct ram_capture *ram, struct error *err)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/host/phases.h"
+#include "daemon/ops/launch.h"
 #include "daemon/ram/frozen.h"
 #include "daemon/vm/vm.h"
 
@@ -29,6 +30,11 @@ struct ram_capture {
 
 	/* For RAM_MAKE_OWN, the caller may set this to a nameless file that has `frozen`, flat. */
 	int flattened;
+	/*
+	 * The caller may set this to a spawned launch that is to borrow the RAM. Its VMM then maps
+	 * a new layer while that is being written, which takes about as long.
+	 */
+	struct launch *borrower;
 	int source;
 	int target;
 	uint64_t *held; /* The pages of a new layer. */

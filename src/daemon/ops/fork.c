@@ -146,8 +146,10 @@ int fork_capture_ahead(struct fork *fork, struct error *err)
 			 first->dir, err) < 0 ||
 	    launch_spawn(first, err) < 0)
 		return error_result(err);
-	if (fork->mode == RAM_BORROWED)
+	if (fork->mode == RAM_BORROWED) {
 		vm_set_becomes_own(fork->parent, fork->capture.ram.dir, fork->becomes_own);
+		fork->capture.ram.borrower = first;
+	}
 	return capture_ahead(&fork->capture, &fork->working_set, &fork->phases, err);
 }
 

@@ -132,11 +132,12 @@ int launch_spawn(struct launch *launch, struct error *err)
 static int await_machine(struct launch *launch, enum ram_mode mode, struct error *err)
 {
 	struct vmm_reply reply = { 0 };
-	for (; launch->answers_due > 0; launch->answers_due--)
+	for (; launch->answers_due > 0; launch->answers_due--) {
 		if (vmm_receive(launch->vmm, &reply, err) < 0)
 			return error_result(err);
+		launch->run.ram_address = reply.ram_address;
+	}
 	launch->run.ram = mode;
-	launch->run.ram_address = reply.ram_address;
 	return 0;
 }
 
@@ -155,6 +156,18 @@ int launch_borrow_ram(struct launch *launch, const struct frozen *frozen, struct
 		return error_result(err);
 	return frozen_lend(frozen, launch->premap ? &launch->premap->frozen : NULL, launch->vmm,
 			   err);
+}
+
+int launch_borrow_draft(struct launch *launch, struct draft_layer draft, struct error *err)
+{
+	struct premap *premap = premap_open_draft(draft, launch->spec.memory, err);
+	if (!premap)
+		return error_result(err);
+
+	int result = launch_borrow_ram(launch, &premap->frozen, err);
+	premap_unref(&launch->premap);
+	launch->premap = premap;
+	return result;
 }
 
 int launch_frozen_ram(struct launch *launch, const struct frozen *frozen, enum ram_mode mode,

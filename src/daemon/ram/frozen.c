@@ -64,6 +64,21 @@ int frozen_open(struct frozen *frozen, int dir, uint64_t size, struct error *err
 	return 0;
 }
 
+int frozen_open_draft(struct frozen *frozen, struct draft_layer draft, uint64_t size,
+		      struct error *err)
+{
+	struct layer_name name = layer_name(draft.layer);
+	struct stat status;
+
+	if (frozen_open(frozen, draft.dir, size, err) < 0)
+		return error_result(err);
+	frozen->layers[draft.layer] = openat(draft.dir, name.text, O_RDONLY | O_CLOEXEC);
+	if (frozen->layers[draft.layer] < 0 || fstat(frozen->layers[draft.layer], &status) < 0)
+		return error_errno(err, "opening its %s file", name.text);
+	frozen->inodes[draft.layer] = status.st_ino;
+	return layer_map_add(&frozen->map, draft.layer, draft.pages, size / RAM_PAGE, err);
+}
+
 bool frozen_is_same(const struct frozen *a, const struct frozen *b)
 {
 	return memcmp(a->inodes, b->inodes, sizeof(a->inodes)) == 0;

@@ -37,6 +37,17 @@ void frozen_close(struct frozen *frozen);
 /* Opens the files for reading, having proved that nothing has changed them or can. */
 int frozen_open(struct frozen *frozen, int dir, uint64_t size, struct error *err);
 
+/* A layer that is still being written. More pages may join it, and none will leave. */
+struct draft_layer {
+	int dir; /* Has its file, and the frozen RAM below it. */
+	uint32_t layer;
+	const uint64_t *pages;
+};
+
+/* Opens the frozen RAM with `draft` over it. That is not frozen, so no guest may run on it. */
+int frozen_open_draft(struct frozen *frozen, struct draft_layer draft, uint64_t size,
+		      struct error *err);
+
 /* Gives `dir` this RAM: hard links to borrow, or a flat file to own. */
 int frozen_give(const struct frozen *frozen, int dir, enum ram_mode mode, struct error *err);
 

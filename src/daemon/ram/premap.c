@@ -24,6 +24,18 @@ struct premap *premap_open(int dir, uint64_t size, struct premap *likely)
 	return result == 0 ? premap_ref(likely) : NULL;
 }
 
+struct premap *premap_open_draft(struct draft_layer draft, uint64_t size, struct error *err)
+{
+	struct premap *premap = allocated(calloc(1, sizeof(*premap)));
+
+	premap->references = 1;
+	int result = frozen_open_draft(&premap->frozen, draft, size, err);
+	premap->frozen.dir = -1;
+	if (result < 0)
+		premap_unref(&premap);
+	return premap;
+}
+
 struct premap *premap_ref(struct premap *premap)
 {
 	if (premap)
