@@ -52,6 +52,16 @@ def test_a_parent_and_its_lone_child_borrow_and_then_become_own_under_load(store
         child.remove()
 
 
+def test_what_was_in_the_page_cache_is_there_afterwards(store):
+    store.env["VMFORK_OWN_AFTER"] = "300ms"
+    parent = start_probe(store, memory="96M")
+    parent.tell("fill 64 0")
+    [child] = parent.children()
+    await_own(parent, child)
+    for vm in (parent, child):
+        assert int(run("fincore", "-bno", "RES", vm.directory / "ram").out) >= 64 * MIB
+
+
 def test_it_waits_until_the_whole_family_has_gone_without_a_fork(store):
     store.env["VMFORK_OWN_AFTER"] = "2s"
     root = start_probe(store)

@@ -47,7 +47,7 @@ static bool begin_yielding(struct vm *vm, struct mapping *mapping)
 	return true;
 }
 
-/* What the guest has touched since its fork is read in, so that it does not wait for the disk. */
+/* A reflink has a cold page cache. What the guest can now reach without the disk is read in. */
 int owning_prepare(struct owning *owning, struct error *err)
 {
 	struct mapping mapping;
@@ -62,6 +62,7 @@ int owning_prepare(struct owning *owning, struct error *err)
 	    pagemap_mark(mapping, warm, warm, err) < 0)
 		return error_result(err);
 	layer_map_mark(&owning->frozen.map, warm);
+	working_set_mark_cached(owning->frozen.base, size, warm);
 	return frozen_flatten(&owning->frozen, owning->file, warm, err);
 }
 

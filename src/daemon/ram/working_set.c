@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 #include "base/bitmap.h"
 #include "daemon/host/parallel.h"
@@ -26,6 +27,26 @@ bool working_set_touches(const struct working_set *set, uint64_t offset, uint64_
 		if (set->chunks[i] >= offset / CHUNK && set->chunks[i] * CHUNK < offset + size)
 			return true;
 	return false;
+}
+
+void working_set_mark_cached(int ram, uint64_t size, uint64_t *pages)
+{
+	struct sysinfo info;
+	char *base =
+		sysinfo(&info) < 0 ? MAP_FAILED : mmap(NULL, size, PROT_NONE, MAP_SHARED, ram, 0);
+	if (base == MAP_FAILED)
+		return;
+
+	uint64_t room = (uint64_t)info.freeram * info.mem_unit / CHUNK;
+	for (uint64_t offset = 0; room && offset < size; offset += CHUNK) {
+		unsigned char cached[CHUNK_PAGES];
+		if (mincore(base + offset, CHUNK, cached) == 0 &&
+		    memchr(cached, 1, sizeof(cached))) {
+			bitmap_mark(pages, 1, offset / RAM_PAGE, 1);
+			room--;
+		}
+	}
+	munmap(base, size);
 }
 
 struct prefetch {

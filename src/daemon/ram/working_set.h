@@ -19,6 +19,12 @@ struct working_set working_set_from_pages(const uint64_t *used, uint64_t *page, 
 
 bool working_set_touches(const struct working_set *set, uint64_t offset, uint64_t size);
 
+/*
+ * Marks in the bitmap `pages` a page of each chunk of the file `ram` that is in the page cache,
+ * for as many chunks as the host's free memory could hold again.
+ */
+void working_set_mark_cached(int ram, uint64_t size, uint64_t *pages);
+
 /* Reads the chunks of the file `ram` into the page cache. */
 void working_set_prefetch(const struct working_set *set, int ram, uint64_t size);
 
