@@ -47,7 +47,7 @@ int launch_own_ram(struct launch *launch, struct error *err);
 /* Maps `frozen` copy-on-write. Its files must already be linked into `launch->dir`. */
 int launch_borrow_ram(struct launch *launch, const struct frozen *frozen, struct error *err);
 
-/* Does most of that ahead. Only launch_borrow_ram(), of the finished layer, may follow. */
+/* Maps RAM whose top layer is unfinished. launch_borrow_ram() must follow, and maps the rest. */
 int launch_borrow_draft(struct launch *launch, struct draft_layer draft, struct error *err);
 
 /* Links or copies `frozen`, as `mode` says, from another directory, and maps it. */

@@ -11,20 +11,25 @@
 #include "daemon/vm/network.h"
 #include "daemon/vm/record.h"
 
-static int change_ram(struct vm *vm, const struct update_options *options, struct error *err)
+static int move_ram(struct vm *vm, const struct update_options *options, struct error *err)
 {
 	auto_capture struct capture capture = NO_CAPTURE;
 	struct phases phases = phases_start();
 	enum ram_goal goal = options->ram == RAM_OWN ? RAM_MAKE_OWN : RAM_FREEZE;
 
+	if (host_check_reflink(options->require_reflink, err) < 0 || hibernate_wake(vm, err) < 0 ||
+	    capture_init(&capture, vm, goal, -1, err) < 0)
+		return error_result(err);
+	return capture_run(&capture, &phases, err);
+}
+
+/* A VM keeps a mode that was asked for, so it no longer becomes own in the background. */
+static int change_ram(struct vm *vm, const struct update_options *options, struct error *err)
+{
 	if (!options->ram)
 		return 0;
 	auto_fd int dir = vm_open_dir(vm, err);
-	if (dir < 0 ||
-	    (options->ram != vm->run.ram &&
-	     (host_check_reflink(options->require_reflink, err) < 0 ||
-	      hibernate_wake(vm, err) < 0 || capture_init(&capture, vm, goal, -1, err) < 0 ||
-	      capture_run(&capture, &phases, err) < 0)))
+	if (dir < 0 || (options->ram != vm->run.ram && move_ram(vm, options, err) < 0))
 		return error_result(err);
 	vm_set_becomes_own(vm, dir, false);
 	return 0;

@@ -17,6 +17,7 @@ struct premap {
 /* Opens the frozen RAM in `dir`, or returns NULL. Reuses `likely` if that has the same files. */
 struct premap *premap_open(int dir, uint64_t size, struct premap *likely);
 
+/* Opens RAM whose top layer is still being written, or returns NULL. */
 struct premap *premap_open_draft(struct draft_layer draft, uint64_t size, struct error *err);
 
 struct premap *premap_ref(struct premap *premap);
