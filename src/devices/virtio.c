@@ -22,6 +22,47 @@ static uint64_t offered_features(const struct virtio_device *device)
 	return TRANSPORT_FEATURES | device->ops->features | device->more_features;
 }
 
+static struct virtq *selected_queue(struct virtio_device *device)
+{
+	uint32_t index = device->selected_queue;
+	return index < device->ops->queue_count ? &device->queues[index] : NULL;
+}
+
+/* The guest may be reading, so each register changes in one store. */
+static void show_register(struct virtio_device *device, size_t offset, uint32_t value)
+{
+	__atomic_store_n(&device->page[offset / sizeof(value)], value, __ATOMIC_RELEASE);
+}
+
+/* Must follow any change to what the guest can read. */
+static void show(struct virtio_device *device)
+{
+	const struct virtq *queue = selected_queue(device);
+	uint32_t word = device->device_features_word;
+
+	if (!device->page)
+		return;
+	if (device->config)
+		memcpy((char *)device->page + VIRTIO_MMIO_CONFIG, device->config,
+		       device->config_size);
+	show_register(device, VIRTIO_MMIO_DEVICE_FEATURES,
+		      word < 2 ? (uint32_t)(offered_features(device) >> (32 * word)) : 0);
+	show_register(device, VIRTIO_MMIO_QUEUE_NUM_MAX, queue ? VIRTQ_MAX_SIZE : 0);
+	show_register(device, VIRTIO_MMIO_QUEUE_READY, queue && queue->ready);
+	show_register(device, VIRTIO_MMIO_STATUS, device->status);
+	show_register(device, VIRTIO_MMIO_INTERRUPT_STATUS, device->interrupt_status);
+}
+
+void virtio_show_in(struct virtio_device *device, uint32_t *page)
+{
+	device->page = page;
+	show_register(device, VIRTIO_MMIO_MAGIC_VALUE, MMIO_MAGIC);
+	show_register(device, VIRTIO_MMIO_VERSION, MMIO_VERSION);
+	show_register(device, VIRTIO_MMIO_DEVICE_ID, device->ops->id);
+	show_register(device, VIRTIO_MMIO_VENDOR_ID, VENDOR_ID);
+	show(device);
+}
+
 void virtio_serve(struct virtio_device *device, uint32_t queue)
 {
 	if (device->status & VIRTIO_CONFIG_S_DRIVER_OK) {
@@ -61,13 +102,14 @@ void virtio_kick(struct virtio_device *device, uint32_t queue)
 
 void virtio_config_changed(struct virtio_device *device)
 {
-	/* A driver reads the configuration as it starts. */
-	if (!(device->status & VIRTIO_CONFIG_S_DRIVER_OK))
-		return;
-	/* Pending from now on, so that a clone that is made first is told too. */
-	device->interrupt_status |= VIRTIO_MMIO_INT_CONFIG;
-	device->config_changed = true;
-	virtio_kick(device, 0);
+	/* A driver that has yet to start reads the configuration as it does. */
+	if (device->status & VIRTIO_CONFIG_S_DRIVER_OK) {
+		/* Pending from now on, so that a clone that is made first is told too. */
+		device->interrupt_status |= VIRTIO_MMIO_INT_CONFIG;
+		device->config_changed = true;
+		virtio_kick(device, 0);
+	}
+	show(device);
 }
 
 void virtio_announce(struct virtio_device *device)
@@ -85,6 +127,7 @@ void virtio_announce(struct virtio_device *device)
 	}
 	if (causes) {
 		device->interrupt_status |= causes;
+		show(device);
 		device->host->interrupt(device->host, device->irq);
 	}
 }
@@ -129,12 +172,6 @@ static bool enable_queue(struct virtio_device *device, struct virtq *queue)
 {
 	return virtq_enable(queue, device->host->memory,
 			    device->driver_features & FEATURE(VIRTIO_RING_F_EVENT_IDX));
-}
-
-static struct virtq *selected_queue(struct virtio_device *device)
-{
-	uint32_t index = device->selected_queue;
-	return index < device->ops->queue_count ? &device->queues[index] : NULL;
 }
 
 static void write_queue_register(struct virtio_device *device, uint64_t offset, uint32_t value)
@@ -209,54 +246,10 @@ static void write_register(struct virtio_device *device, uint64_t offset, uint32
 	}
 }
 
-static uint32_t read_register(struct virtio_device *device, uint64_t offset)
+void virtio_write(struct virtio_device *device, uint64_t offset, uint32_t value)
 {
-	const struct virtq *queue = selected_queue(device);
-	uint32_t word = device->device_features_word;
-
-	switch (offset) {
-	case VIRTIO_MMIO_MAGIC_VALUE:
-		return MMIO_MAGIC;
-	case VIRTIO_MMIO_VERSION:
-		return MMIO_VERSION;
-	case VIRTIO_MMIO_DEVICE_ID:
-		return device->ops->id;
-	case VIRTIO_MMIO_VENDOR_ID:
-		return VENDOR_ID;
-	case VIRTIO_MMIO_DEVICE_FEATURES:
-		return word < 2 ? (uint32_t)(offered_features(device) >> (32 * word)) : 0;
-	case VIRTIO_MMIO_QUEUE_NUM_MAX:
-		return queue ? VIRTQ_MAX_SIZE : 0;
-	case VIRTIO_MMIO_QUEUE_READY:
-		return queue && queue->ready;
-	case VIRTIO_MMIO_INTERRUPT_STATUS:
-		return device->interrupt_status;
-	case VIRTIO_MMIO_STATUS:
-		return device->status;
-	default:
-		return 0;
-	}
-}
-
-void virtio_mmio(struct virtio_device *device, uint64_t offset, void *data, uint32_t size,
-		 bool write)
-{
-	uint32_t value;
-
-	if (!write)
-		memset(data, 0, size);
-
-	if (offset >= VIRTIO_MMIO_CONFIG) {
-		offset -= VIRTIO_MMIO_CONFIG;
-		if (!write && offset + size <= device->config_size)
-			memcpy(data, (const char *)device->config + offset, size);
-	} else if (size == sizeof(value) && write) {
-		memcpy(&value, data, size);
-		write_register(device, offset, value);
-	} else if (size == sizeof(value)) {
-		value = read_register(device, offset);
-		memcpy(data, &value, size);
-	}
+	write_register(device, offset, value);
+	show(device);
 }
 
 static void transfer_queue(struct virtio_device *device, struct virtq *queue, struct state *state)
@@ -295,6 +288,7 @@ void virtio_transfer(struct virtio_device *device, struct state *state, uint32_t
 		transfer_queue(device, &device->queues[i], state);
 	if (device->ops->transfer)
 		device->ops->transfer(device, state);
+	show(device);
 }
 
 void virtio_restored(struct virtio_device *device)

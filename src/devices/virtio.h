@@ -1,4 +1,11 @@
-/* The virtio-mmio transport (virtio 1.2, section 4.2), which every virtio device embeds. */
+/*
+ * The virtio-mmio transport (virtio 1.2, section 4.2), which every virtio device embeds.
+ *
+ * An interrupt costs the guest no exit to the VMM. No register changes by being read, so the guest
+ * reads them from a read-only page. And KVM discards the acknowledgement of a busy device's used
+ * buffers, so that bit of the interrupt status stays set: the line is edge-triggered and not
+ * shared, and a driver finds out from the rings what is new.
+ */
 #pragma once
 
 #include "devices/device.h"
@@ -36,6 +43,7 @@ struct virtio_device {
 	const struct virtio_ops *ops;
 	struct device_host *host;
 	uint32_t irq;
+	uint32_t *page;
 	uint64_t more_features; /* In addition to ops->features. */
 	const void *config;
 	size_t config_size;
@@ -54,9 +62,11 @@ struct virtio_device {
 int virtio_init(struct virtio_device *device, const struct virtio_ops *ops,
 		struct device_host *host, uint32_t irq, struct error *err);
 
-/* Handles a register access. A read of an undefined register gives zero. */
-void virtio_mmio(struct virtio_device *device, uint64_t offset, void *data, uint32_t size,
-		 bool write);
+/* From now on, keeps the registers in `page`, which is zeroed, for the guest to read. */
+void virtio_show_in(struct virtio_device *device, uint32_t *page);
+
+/* Handles the guest's write to a register. The configuration is read-only. */
+void virtio_write(struct virtio_device *device, uint64_t offset, uint32_t value);
 
 /* Has the loop call `notify` for a queue. */
 void virtio_kick(struct virtio_device *device, uint32_t queue);

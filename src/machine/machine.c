@@ -16,6 +16,7 @@ static const struct {
 	CAPABILITY(KVM_CAP_IRQCHIP),	     CAPABILITY(KVM_CAP_IOEVENTFD),
 	CAPABILITY(KVM_CAP_IMMEDIATE_EXIT),  CAPABILITY(KVM_CAP_TSC_DEADLINE_TIMER),
 	CAPABILITY(KVM_CAP_VCPU_ATTRIBUTES), CAPABILITY(KVM_CAP_XSAVE2),
+	CAPABILITY(KVM_CAP_READONLY_MEM),
 };
 
 static int check_kvm(int kvm, struct error *err)
@@ -56,6 +57,18 @@ static int register_memory(struct machine *machine, uint32_t flags, struct error
 	return 0;
 }
 
+static int register_virtio_pages(struct machine *machine, struct error *err)
+{
+	struct kvm_userspace_memory_region region = {
+		.slot = 2,
+		.flags = KVM_MEM_READONLY,
+		.guest_phys_addr = VIRTIO_MMIO_BASE,
+		.memory_size = sizeof(machine->virtio_pages),
+		.userspace_addr = (uintptr_t)machine->virtio_pages,
+	};
+	return kvm_call(machine->fd, KVM_SET_USER_MEMORY_REGION, &region, err);
+}
+
 int machine_create(struct machine *machine, int kvm, struct guest_memory *memory, uint32_t cpus,
 		   const struct machine_ops *ops, struct error *err)
 {
@@ -75,7 +88,7 @@ int machine_create(struct machine *machine, int kvm, struct guest_memory *memory
 		return error_errno(err, "KVM_CREATE_VM");
 
 	/* Memory first: after the irqchip, registering a slot waits out an SRCU grace period. */
-	if (register_memory(machine, 0, err) < 0 ||
+	if (register_memory(machine, 0, err) < 0 || register_virtio_pages(machine, err) < 0 ||
 	    kvm_call(machine->fd, KVM_SET_TSS_ADDR, (unsigned long)KVM_TSS_ADDRESS, err) < 0 ||
 	    kvm_call(machine->fd, KVM_CREATE_IRQCHIP, 0, err) < 0 ||
 	    cpuid_from_host(&machine->cpuid, kvm, cpus, err) < 0 ||

@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 
+#include "machine/layout.h"
 #include "memory/guest_memory.h"
 #include "snapshot/state.h"
 #include "wire/vmm_protocol.h"
@@ -65,6 +66,9 @@ struct machine {
 	pthread_cond_t run_changed;
 	bool should_run;
 	uint32_t running_vcpus;
+
+	/* What the guest reads at VIRTIO_MMIO_BASE. Its writes there go to `ops`. */
+	_Alignas(RAM_PAGE) uint32_t virtio_pages[VIRTIO_SLOT_COUNT][VIRTIO_MMIO_SIZE / 4];
 };
 
 /* The vCPUs start out paused, and need machine_boot() or machine_restore(). */

@@ -2,6 +2,7 @@
 
 #include <linux/virtio_mmio.h>
 #include <string.h>
+#include <sys/eventfd.h>
 
 #include "base/io.h"
 #include "base/util.h"
@@ -72,16 +73,18 @@ static void on_mmio(struct machine *machine, uint64_t address, void *data, uint3
 	uint64_t slot = (address - VIRTIO_MMIO_BASE) / VIRTIO_MMIO_SIZE;
 	/* KVM emulates an access to RAM that it could not fault in as one to a device. */
 	void *ram = guest_memory_at(&vmm->memory, address, size);
+	uint32_t word;
 
+	memcpy(&word, data, sizeof(word));
 	pthread_mutex_lock(&vmm->lock);
 	if (ram && write)
 		guest_memory_written(&vmm->memory, memcpy(ram, data, size), size);
 	else if (ram)
 		memcpy(data, ram, size);
-	else if (slot < VIRTIO_SLOT_COUNT && vmm->virtio[slot])
-		virtio_mmio(vmm->virtio[slot], address % VIRTIO_MMIO_SIZE, data, size, write);
 	else if (!write)
 		memset(data, 0xff, size);
+	else if (size == sizeof(word) && slot < VIRTIO_SLOT_COUNT && vmm->virtio[slot])
+		virtio_write(vmm->virtio[slot], address % VIRTIO_MMIO_SIZE, word);
 	pthread_mutex_unlock(&vmm->lock);
 }
 
@@ -99,13 +102,19 @@ static void on_interrupt(struct device_host *host, uint32_t line)
 static int plug(struct vmm *vmm, enum virtio_slot slot, struct virtio_device *device,
 		struct error *err)
 {
-	uint64_t doorbell = VIRTIO_MMIO_BASE + slot * VIRTIO_MMIO_SIZE + VIRTIO_MMIO_QUEUE_NOTIFY;
+	struct machine *machine = &vmm->machine;
+	uint64_t base = VIRTIO_MMIO_BASE + slot * VIRTIO_MMIO_SIZE;
 
 	for (uint32_t i = 0; i < device->ops->queue_count; i++)
 		if (device->ops->busy_queues & 1U << i &&
-		    machine_notify_on_write(&vmm->machine, doorbell, i, device->kicks[i].watch.fd,
-					    err) < 0)
+		    machine_notify_on_write(machine, base + VIRTIO_MMIO_QUEUE_NOTIFY, i,
+					    device->kicks[i].watch.fd, err) < 0)
 			return error_result(err);
+	if (device->ops->busy_queues &&
+	    machine_notify_on_write(machine, base + VIRTIO_MMIO_INTERRUPT_ACK,
+				    VIRTIO_MMIO_INT_VRING, vmm->discarded, err) < 0)
+		return error_result(err);
+	virtio_show_in(device, machine->virtio_pages[slot]);
 	vmm->virtio[slot] = device;
 	return 0;
 }
@@ -114,6 +123,9 @@ static int create_devices(struct vmm *vmm, struct error *err)
 {
 	struct device_host *host = &vmm->host;
 
+	vmm->discarded = eventfd(0, EFD_CLOEXEC);
+	if (vmm->discarded < 0)
+		return error_errno(err, "creating an eventfd");
 	if (serial_init(&vmm->serial, host, SERIAL_IRQ, err) < 0 ||
 	    vsock_init(&vmm->vsock, host, VIRTIO_IRQ_BASE + VIRTIO_SLOT_VSOCK, err) < 0 ||
 	    plug(vmm, VIRTIO_SLOT_VSOCK, &vmm->vsock.virtio, err) < 0 ||

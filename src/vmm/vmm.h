@@ -18,6 +18,7 @@ struct vmm {
 	uint64_t paused_at;
 	bool has_history; /* memory.dirty has every page that differs from the frozen files. */
 	int exit_fd;
+	int discarded; /* An eventfd that nothing reads. */
 
 	struct guest_memory memory;
 	struct machine machine;

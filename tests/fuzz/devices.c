@@ -64,7 +64,7 @@ static void unplug(void)
 {
 	for (size_t i = 0; i < PEERS; i++)
 		close_fd(&peers[i]);
-	mmio_write(device, VIRTIO_MMIO_STATUS, 0);
+	virtio_write(device, VIRTIO_MMIO_STATUS, 0);
 	run_until_idle(host.loop);
 }
 
@@ -85,7 +85,7 @@ static bool load(const struct state *saved)
 
 static bool start_driver(struct input *input)
 {
-	mmio_write(device, VIRTIO_MMIO_DEVICE_FEATURES_SEL, 0);
+	virtio_write(device, VIRTIO_MMIO_DEVICE_FEATURES_SEL, 0);
 	uint32_t features = take_number(input, 4) & mmio_read(device, VIRTIO_MMIO_DEVICE_FEATURES);
 	driver_start_with(device, features, queues, device->ops->queue_count);
 	return true;
@@ -93,9 +93,8 @@ static bool start_driver(struct input *input)
 
 static bool access_register(struct input *input)
 {
-	uint8_t how = take_number(input, 1);
-	uint64_t offset = take_number(input, 1) * 2, value = take_number(input, 4);
-	virtio_mmio(device, offset, &value, 1 << (how & 3), how & 4);
+	uint64_t offset = take_number(input, 1) * 2;
+	virtio_write(device, offset, take_number(input, 4));
 	return true;
 }
 
@@ -136,7 +135,7 @@ static bool offer_chain(struct input *input)
 		poke(buffer->address, take_piece(input));
 	}
 	driver_add(&queues[queue], buffers, count);
-	mmio_write(device, VIRTIO_MMIO_QUEUE_NOTIFY, queue);
+	virtio_write(device, VIRTIO_MMIO_QUEUE_NOTIFY, queue);
 	return true;
 }
 

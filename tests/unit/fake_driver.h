@@ -127,38 +127,34 @@ static inline uint32_t driver_wait(struct driver_queue *queue, int loop)
 
 static inline uint32_t mmio_read(struct virtio_device *device, uint64_t offset)
 {
-	uint32_t value;
-	virtio_mmio(device, offset, &value, sizeof(value), false);
-	return value;
-}
-
-static inline void mmio_write(struct virtio_device *device, uint64_t offset, uint32_t value)
-{
-	virtio_mmio(device, offset, &value, sizeof(value), true);
+	static uint32_t page[RAM_PAGE / sizeof(uint32_t)];
+	if (!device->page)
+		virtio_show_in(device, memset(page, 0, sizeof(page)));
+	return page[offset / sizeof(uint32_t)];
 }
 
 /* Resets the device and brings it up with `features` and its first `count` queues. */
 static inline void driver_start_with(struct virtio_device *device, uint32_t features,
 				     struct driver_queue *queues, uint32_t count)
 {
-	mmio_write(device, VIRTIO_MMIO_STATUS, 0);
-	mmio_write(device, VIRTIO_MMIO_DRIVER_FEATURES_SEL, 0);
-	mmio_write(device, VIRTIO_MMIO_DRIVER_FEATURES, features);
-	mmio_write(device, VIRTIO_MMIO_DRIVER_FEATURES_SEL, 1);
-	mmio_write(device, VIRTIO_MMIO_DRIVER_FEATURES, 1U << (VIRTIO_F_VERSION_1 - 32));
-	mmio_write(device, VIRTIO_MMIO_STATUS, VIRTIO_CONFIG_S_FEATURES_OK);
+	virtio_write(device, VIRTIO_MMIO_STATUS, 0);
+	virtio_write(device, VIRTIO_MMIO_DRIVER_FEATURES_SEL, 0);
+	virtio_write(device, VIRTIO_MMIO_DRIVER_FEATURES, features);
+	virtio_write(device, VIRTIO_MMIO_DRIVER_FEATURES_SEL, 1);
+	virtio_write(device, VIRTIO_MMIO_DRIVER_FEATURES, 1U << (VIRTIO_F_VERSION_1 - 32));
+	virtio_write(device, VIRTIO_MMIO_STATUS, VIRTIO_CONFIG_S_FEATURES_OK);
 	for (uint32_t i = 0; i < count; i++) {
 		struct virtq layout = driver_queue_init(&queues[i], device->host->memory, i);
-		mmio_write(device, VIRTIO_MMIO_QUEUE_SEL, i);
-		mmio_write(device, VIRTIO_MMIO_QUEUE_NUM, layout.size);
-		mmio_write(device, VIRTIO_MMIO_QUEUE_DESC_LOW, layout.desc_address);
-		mmio_write(device, VIRTIO_MMIO_QUEUE_AVAIL_LOW, layout.avail_address);
-		mmio_write(device, VIRTIO_MMIO_QUEUE_USED_LOW, layout.used_address);
-		mmio_write(device, VIRTIO_MMIO_QUEUE_READY, 1);
+		virtio_write(device, VIRTIO_MMIO_QUEUE_SEL, i);
+		virtio_write(device, VIRTIO_MMIO_QUEUE_NUM, layout.size);
+		virtio_write(device, VIRTIO_MMIO_QUEUE_DESC_LOW, layout.desc_address);
+		virtio_write(device, VIRTIO_MMIO_QUEUE_AVAIL_LOW, layout.avail_address);
+		virtio_write(device, VIRTIO_MMIO_QUEUE_USED_LOW, layout.used_address);
+		virtio_write(device, VIRTIO_MMIO_QUEUE_READY, 1);
 		assert_int_equal(mmio_read(device, VIRTIO_MMIO_QUEUE_READY), 1);
 	}
-	mmio_write(device, VIRTIO_MMIO_STATUS,
-		   VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK);
+	virtio_write(device, VIRTIO_MMIO_STATUS,
+		     VIRTIO_CONFIG_S_FEATURES_OK | VIRTIO_CONFIG_S_DRIVER_OK);
 }
 
 static inline void driver_start(struct virtio_device *device, struct driver_queue *queues,

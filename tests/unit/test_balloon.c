@@ -43,7 +43,7 @@ static int set_up(void **state)
 static int tear_down(void **state)
 {
 	(void)state;
-	mmio_write(&balloon.virtio, VIRTIO_MMIO_STATUS, 0);
+	virtio_write(&balloon.virtio, VIRTIO_MMIO_STATUS, 0);
 	ram_destroy(&memory);
 	return 0;
 }

@@ -49,7 +49,7 @@ static int set_up(void **state)
 static int tear_down(void **state)
 {
 	(void)state;
-	mmio_write(&blk.virtio, VIRTIO_MMIO_STATUS, 0);
+	virtio_write(&blk.virtio, VIRTIO_MMIO_STATUS, 0);
 	ram_destroy(&memory);
 	return 0;
 }
