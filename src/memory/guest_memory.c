@@ -175,6 +175,29 @@ int guest_memory_remap(struct guest_memory *memory, int fd, struct page_run run,
 	return 0;
 }
 
+static int save_run(const struct guest_memory *memory, int fd, uint64_t first, uint64_t pages,
+		    struct error *err)
+{
+	if (pwrite_full(fd, memory->base + first * RAM_PAGE, pages * RAM_PAGE, first * RAM_PAGE) <
+	    0)
+		return error_errno(err, "writing to the store");
+	return 0;
+}
+
+int guest_memory_own(struct guest_memory *memory, int fd, struct page_run run, struct error *err)
+{
+	uint64_t limit = (uint64_t)run.first + run.pages;
+	uint64_t offset = run.first * RAM_PAGE, size = run.pages * RAM_PAGE;
+
+	for (uint64_t first, end = run.first; bitmap_next_run(memory->dirty, limit, &first, &end);)
+		if (save_run(memory, fd, first, end - first, err) < 0)
+			return error_result(err);
+	if (!map_range(memory, memory->base + offset, fd, RAM_OWN, offset, size, err))
+		return error_result(err);
+	advise_base(memory->base + offset, size, RAM_OWN);
+	return 0;
+}
+
 int guest_memory_populate(const struct guest_memory *memory, const struct page_runs *runs,
 			  bool for_writing, struct error *err)
 {
@@ -203,11 +226,9 @@ int guest_memory_save(const struct guest_memory *memory, int fd, const struct pa
 	if (check_runs(memory, runs, err) < 0)
 		return error_result(err);
 
-	for (const struct page_run *run = runs->list; run < runs->list + runs->count; run++) {
-		uint64_t offset = run->first * RAM_PAGE;
-		if (pwrite_full(fd, memory->base + offset, run->pages * RAM_PAGE, offset) < 0)
-			return error_errno(err, "writing to the store");
-	}
+	for (const struct page_run *run = runs->list; run < runs->list + runs->count; run++)
+		if (save_run(memory, fd, run->first, run->pages, err) < 0)
+			return error_result(err);
 	return 0;
 }
 

@@ -46,6 +46,10 @@ int guest_memory_check_layer(const struct guest_memory *memory, int fd,
 int guest_memory_remap(struct guest_memory *memory, int fd, struct page_run run, bool is_base,
 		       struct error *err);
 
+/* The same for a file that is to be own RAM. The pages that are marked in `dirty` are written to
+ * it. */
+int guest_memory_own(struct guest_memory *memory, int fd, struct page_run run, struct error *err);
+
 /*
  * Unmaps the previous mapping of RAM, which is left in place so that the pause does not wait for
  * it. Call this once the guest runs again. Afterwards no replaced file is mapped.

@@ -68,9 +68,12 @@ static int do_restore(struct call *call, struct error *err)
 static int do_map_ram(struct call *call, struct error *err)
 {
 	enum ram_mode mode = call->request.ram_mode == RAM_OWN ? RAM_OWN : RAM_BORROWED;
+	struct control *control = call->control;
 
-	remap_forget_all(&call->control->remap);
-	return guest_memory_map(&call->control->vmm->memory, call->fds[VMM_FD_RAM], mode, err);
+	remap_forget_all(&control->remap);
+	if (mode == RAM_OWN && control->tracker == call->client)
+		return remap_own(&control->remap, &call->fds[VMM_FD_RAM], err);
+	return guest_memory_map(&control->vmm->memory, call->fds[VMM_FD_RAM], mode, err);
 }
 
 static int do_map_layer(struct call *call, struct error *err)
@@ -108,6 +111,8 @@ static int do_pause_or_resume(struct call *call, struct error *err)
 
 static int do_track(struct call *call, struct error *err)
 {
+	if (remap_finish_owning(&call->control->remap, err) < 0)
+		return error_result(err);
 	remap_postpone(&call->control->remap);
 	if (vmm_track_writes(call->control->vmm, !call->request.disk_only, err) < 0)
 		return error_result(err);

@@ -10,8 +10,9 @@
 /* Forks come in runs. Logging writes between them costs the guest its huge pages. */
 #define QUIET_MS 3000
 #define GAP_MS 1
+#define RETRY_MS 100
 #define STOP_NS (NS_PER_MS / 2)
-#define STEP_PAGES 512
+#define STEP_PAGES (VM_MEMORY_ALIGN / RAM_PAGE)
 /* A run that is passed over may keep a removed file mapped, so every so often none is. */
 #define PASSES_PER_FULL_PASS 8
 
@@ -103,42 +104,63 @@ static bool map_until(const struct remap *remap, struct remap_file *file, uint64
 	return true;
 }
 
-static void map_some(struct remap *remap, struct remap_file *file)
+static int own_until(struct remap *remap, uint64_t deadline, struct error *err)
+{
+	do {
+		struct page_run run = { remap->owned_pages, STEP_PAGES };
+		if (guest_memory_own(&remap->vmm->memory, remap->own_fd, run, err) < 0)
+			return error_result(err);
+		remap->owned_pages += STEP_PAGES;
+		if (remap->owned_pages == page_count(remap))
+			close_fd(&remap->own_fd);
+	} while (remap->own_fd >= 0 && now_ns() < deadline);
+	return 0;
+}
+
+/* Stops the guest, and maps until `deadline`. */
+static int map_some(struct remap *remap, uint64_t deadline, struct error *err)
 {
 	struct vmm *vmm = remap->vmm;
-	struct error ignored;
+	struct remap_file *file = LIST_FIRST(&remap->files);
 	bool was_running = vmm->running;
 
 	if (was_running)
 		vmm_pause(vmm);
-	bool has_more =
-		vmm_gather_writes(vmm, &ignored) == 0 && map_until(remap, file, now_ns() + STOP_NS);
+	int result = vmm_gather_writes(vmm, err);
+	if (!file)
+		result = result ?: own_until(remap, deadline, err);
+	bool is_done = file && (result < 0 || !map_until(remap, file, deadline));
 	if (was_running)
 		vmm_resume(vmm);
 
-	if (!has_more)
+	if (is_done) {
 		drop(file);
-	remap->passes += LIST_EMPTY(&remap->files);
+		remap->passes += LIST_EMPTY(&remap->files);
+	}
+	return result;
 }
 
 static void on_timer(struct watch *watch, uint32_t events)
 {
 	(void)events;
 	struct remap *remap = container_of(watch, struct remap, timer);
+	struct error ignored;
 
 	remap->is_adding = false;
-	if (LIST_EMPTY(&remap->files)) {
+	if (LIST_EMPTY(&remap->files) && remap->own_fd < 0) {
 		guest_memory_hide(&remap->vmm->memory);
 		vmm_stop_tracking(remap->vmm);
 	} else {
-		map_some(remap, LIST_FIRST(&remap->files));
-		set_timer(remap, GAP_MS);
+		bool failed = map_some(remap, now_ns() + STOP_NS, &ignored) < 0;
+		set_timer(remap, failed ? RETRY_MS : GAP_MS);
 	}
 }
 
 int remap_init(struct remap *remap, struct vmm *vmm, int loop, struct error *err)
 {
-	*remap = (struct remap){ vmm, { timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), on_timer } };
+	*remap = (struct remap){ vmm,
+				 { timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), on_timer },
+				 .own_fd = -1 };
 	if (remap->timer.fd < 0)
 		return error_errno(err, "creating a timer");
 	return loop_add(loop, &remap->timer, EPOLLIN | EPOLLET, err);
@@ -167,6 +189,21 @@ int remap_add(struct remap *remap, int *fd, const struct page_runs *runs, struct
 		bitmap_mark(file->pages, 1, runs->list[i].first, runs->list[i].pages);
 	forget(remap, LIST_NEXT(file, link), file->pages);
 	return 0;
+}
+
+int remap_own(struct remap *remap, int *fd, struct error *err)
+{
+	if (guest_memory_check_layer(&remap->vmm->memory, *fd, &(struct page_runs){ 0 }, err) < 0)
+		return error_result(err);
+	remap->own_fd = take_fd(fd);
+	remap->owned_pages = 0;
+	remap->vmm->memory.mode = RAM_OWN;
+	return 0;
+}
+
+int remap_finish_owning(struct remap *remap, struct error *err)
+{
+	return remap->own_fd < 0 ? 0 : map_some(remap, UINT64_MAX, err);
 }
 
 void remap_schedule(struct remap *remap)

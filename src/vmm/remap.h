@@ -3,6 +3,9 @@
  * pages of borrowed RAM to a frozen file, and mapping that file over them frees them. Until then
  * the guest can rewrite them without a copy, and KVM's dirty log tells the next capture what has
  * changed. The mapping is done in stops of the guest that are too short to notice.
+ *
+ * Borrowed RAM becomes own in the same stops, because freeing all its private pages at once is
+ * slow.
  */
 #pragma once
 
@@ -20,6 +23,10 @@ struct remap {
 	LIST_HEAD(, remap_file) files;
 	bool is_adding; /* The newest file is that of the capture under way. */
 	unsigned passes;
+
+	int own_fd; /* The file of own RAM, until all of it is mapped. No other is queued meanwhile.
+		     */
+	uint32_t owned_pages;
 };
 
 int remap_init(struct remap *remap, struct vmm *vmm, int loop, struct error *err);
@@ -30,6 +37,14 @@ int remap_init(struct remap *remap, struct vmm *vmm, int loop, struct error *err
  * last collected, and all calls until the next collection must be for that file.
  */
 int remap_add(struct remap *remap, int *fd, const struct page_runs *runs, struct error *err);
+
+/*
+ * Has the file `*fd`, which it takes, become own RAM. It must hold what RAM held when writes were
+ * last collected. The mode changes now, but the file lacks the guest's later writes until it is all
+ * mapped. So call remap_finish_owning() before anything reads it, or collects writes again.
+ */
+int remap_own(struct remap *remap, int *fd, struct error *err);
+int remap_finish_owning(struct remap *remap, struct error *err);
 
 /* Takes the pages of memory.dirty off the queue. Call it before that bitmap is cleared. */
 void remap_forget_dirty(struct remap *remap);

@@ -94,7 +94,8 @@ enum vmm_op {
 	/*
 	 * Replace all of guest RAM, or some runs of borrowed RAM, with the same offsets of the
 	 * descriptor RAM, while the VM is not running. Once the VM has been booted or restored, the
-	 * file must hold the same bytes as the pages that it replaces.
+	 * file must hold the same bytes as the pages that it replaces. Own RAM that replaces
+	 * borrowed RAM after a FREEZE is mapped bit by bit, and at the latest by the next TRACK.
 	 */
 	VMM_MAP_RAM = 15,
 	VMM_MAP_LAYER = 16,

@@ -19,11 +19,18 @@ def small_store(request, scratch):
         yield store
 
 
+def accesses(vm):
+    return {each["access"] for each in vm.mappings()}
+
+
 def ram_of(*vms):
     """As the daemon reports it, which the kernel must bear out."""
     modes = [vm.inspect()["ram"] for vm in vms]
     for vm, mode in zip(vms, modes, strict=True):
-        assert {each["access"] for each in vm.mappings()} == {"rw-s" if mode == "own" else "rw-p"}
+        if mode == "own":  # Borrowed RAM that becomes own is mapped bit by bit.
+            wait_for(lambda vm=vm: accesses(vm) == {"rw-s"}, f"{vm} to map its file shared")
+        else:
+            assert accesses(vm) == {"rw-p"}
     return modes
 
 

@@ -52,6 +52,20 @@ def test_a_parent_and_its_lone_child_borrow_and_then_become_own_under_load(store
         child.remove()
 
 
+def test_a_copy_that_follows_the_change_at_once_has_the_writes_made_during_it(store):
+    vm = start_probe(store, "--ram", "borrowed", memory="256M")
+    start_load(vm)
+    for _ in range(3):
+        vm.call("vm.update", ram="own")
+        time.sleep(0.01)
+        [child] = vm.call("vm.fork", ram="own")["children"]
+        assert private_bytes(vm) == 0
+        assert_load_is_intact(Probe(store, child))
+        vm.call("vm.update", ram="borrowed")
+        store.vmctl("rm", "-f", child)
+    assert_load_is_intact(vm)
+
+
 def test_what_was_in_the_page_cache_is_there_afterwards(store):
     store.env["VMFORK_OWN_AFTER"] = "300ms"
     parent = start_probe(store, memory="96M")

@@ -13,7 +13,7 @@
 #define CANCELLED_TIMEOUT_NS NS_PER_S
 
 /* The VMM serves its devices between two requests. */
-#define STEP_PAGES (4 * MIB / RAM_PAGE)
+#define STEP_PAGES (MIB / RAM_PAGE)
 
 static int gone(struct error *err)
 {
