@@ -37,7 +37,10 @@ ADD_TAP = f"""
 """
 WITH_TAP = "unshare", "--net", "sh", "-ec", f'{ADD_TAP} exec "$@"', "-"
 # That of src/daemon/host/boot_files.c.
-CMDLINE = f"console=ttyS0 loglevel=4 panic=-1 reboot=panic_warm pci=off rdinit={agent.PATH}"
+CMDLINE = (
+    "console=ttyS0 loglevel=4 panic=-1 reboot=panic_warm pci=off tsc=nowatchdog "
+    f"sysctl.vm.compaction_proactiveness=0 rdinit={agent.PATH}"
+)
 
 Connect = Callable[[], socket.socket]
 # Runs COMMAND in a new child, and returns its phases.

@@ -73,9 +73,11 @@ static int hand_over_to_init(const char *path, struct error *err)
 	if (pid < 0)
 		return error_errno(err, "cannot create a process in the guest");
 	if (pid > 0) {
+		set_urgent(false);
 		exec_init(path);
 		error_format_errno(err, "cannot run %s as the guest's init", path);
 		kill(pid, SIGKILL);
+		set_urgent(true);
 		return error_result(err);
 	}
 
@@ -83,6 +85,7 @@ static int hand_over_to_init(const char *path, struct error *err)
 	close_fd(&writer);
 	(void)read_full(reader, &byte, 1);
 
+	set_urgent(true);
 	signals_watch();
 	if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
 	    write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "-1000") < 0)

@@ -64,6 +64,7 @@ int main(int argc, char **argv)
 		return 1;
 	}
 
+	set_urgent(true);
 	initramfs_start();
 	loop_init();
 	signals_watch();

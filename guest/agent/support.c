@@ -1,7 +1,9 @@
 #include "support.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <termios.h>
 
@@ -13,6 +15,13 @@ void die(const char *message)
 	dprintf(STDERR_FILENO, "vmfork-agent: %s: %s\n", message, strerror(errno));
 	tcdrain(STDERR_FILENO);
 	_exit(1);
+}
+
+void set_urgent(bool is_urgent)
+{
+	(void)sched_setscheduler(0, SCHED_OTHER | (is_urgent ? SCHED_RESET_ON_FORK : 0),
+				 &(struct sched_param){ 0 });
+	(void)setpriority(PRIO_PROCESS, 0, is_urgent ? PRIO_MIN : 0);
 }
 
 void *allocate(size_t size)

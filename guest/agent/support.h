@@ -20,6 +20,12 @@
 /* Prints "message: strerror" on the console and exits, which in PID 1 makes the kernel panic. */
 _Noreturn void die(const char *message);
 
+/*
+ * Gives this process, but not its children, the highest ordinary priority, or takes that back. With
+ * it, a busy guest delays neither a clone's identity nor the start of a command.
+ */
+void set_urgent(bool is_urgent);
+
 /* These die rather than fail. allocate() zeroes. */
 void *allocate(size_t size);
 void *reallocate(void *memory, size_t size);

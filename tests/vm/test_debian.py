@@ -146,6 +146,8 @@ def test_systemd_boots_takes_a_login_forks_and_stops(store, scratch, debian):
         "systemd",
         "running",
     ]
+    nice = "cut -d' ' -f19 /proc/1/stat /proc/$PPID/stat /proc/self/stat"
+    assert parent.sh(nice).split() == ["0", "-20", "0"]
     parent.sh("systemd-run --unit=witness -p 'ExecStop=touch /var/stopped' sleep infinity")
     parent.sh("systemctl start ssh", deadline=300)
     main_pid = "systemctl show --value -p MainPID witness"

@@ -9,6 +9,10 @@ from harness import LONG, MIB
 pytestmark = pytest.mark.weight(0.2)
 
 
+def test_the_agent_is_urgent_and_its_commands_are_not(guest):
+    assert guest.sh("cut -d' ' -f19 /proc/1/stat /proc/self/stat").split() == ["-20", "0"]
+
+
 def test_stdout_and_stderr_stay_separate(guest):
     result = guest.exec("sh", "-c", "echo out; echo err >&2; printf more")
     assert (result.stdout, result.stderr) == (b"out\nmore", b"err\n")

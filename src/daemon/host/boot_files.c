@@ -9,8 +9,14 @@
 #include "daemon/host/host.h"
 #include "wire/agent_protocol.h"
 
-/* A panic resets the machine at once, and says so by asking for a warm reset. */
-#define BASE_CMDLINE "console=ttyS0 loglevel=4 panic=-1 reboot=panic_warm pci=off"
+/*
+ * A panic resets the machine at once, and says so by asking for a warm reset. The TSC's watchdog
+ * and proactive compaction would each wake an idle guest twice a second. The host watches the TSC,
+ * and moving pages would stop a clone from sharing them.
+ */
+#define BASE_CMDLINE                                                                               \
+	"console=ttyS0 loglevel=4 panic=-1 reboot=panic_warm pci=off tsc=nowatchdog "              \
+	"sysctl.vm.compaction_proactiveness=0"
 
 static int open_own(int dir, const char *name, struct error *err)
 {
