@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rounds import check_count
 from scenarios import BLOCKS_PER_MIB, Plan, Sample, Series, fewer
-from vmfork import Unprepared, Vmfork
+from vmfork import Unconnected, Unprepared, Vmfork
 
 from vmm import Probe, Request, Stopwatch, Vmm, Way, await_idle_host, first_line, touch_free_memory
 
@@ -40,6 +40,17 @@ def branch(parent: Probe, request: Request, mib: int, seed: int) -> tuple[Sample
     return Sample(figures, children.phases | {"step": watch.laps["step"]}), children.probes
 
 
+def watch_stall(parent: Probe, request: Request, plan: Plan) -> tuple[Sample, list[Probe]]:
+    """The parent spins on the TSC, which takes a core, so nothing else is timed."""
+    parent.do("watch")
+    children = request().probes
+    for probe in children:
+        probe.await_ok()
+        probe.number("stall")  # It was born spinning.
+    time.sleep(plan.tail_s)
+    return Sample({"guest_stall_ms": parent.number("stall") / 1000}), children
+
+
 @dataclass(frozen=True)
 class Scenario:
     title: str
@@ -54,6 +65,7 @@ class Scenario:
     makes_nothing_ahead: bool = False
     # vmfork also runs with no spares.
     weighs_spares: bool = False
+    watches_stall: bool = False
 
 
 SCENARIOS = {
@@ -72,6 +84,13 @@ SCENARIOS = {
     "branch-first": Scenario(
         "the first fork of a freshly filled guest", samples=fewer, way=Way.FIRST
     ),
+    "stall-first": Scenario(
+        "as branch-first; the parent times its own stall",
+        samples=fewer,
+        way=Way.FIRST,
+        watches_stall=True,
+    ),
+    "stall-1": Scenario("as branch-1; the parent times its own stall", watches_stall=True),
     "fan-out-cold": Scenario(
         "a default fan-out with nothing made ahead",
         quarters=(2,),
@@ -104,7 +123,11 @@ class Family:
         if scenario.fans_out:
             await_idle_host(plan.settle_s)
         rest(plan, scenario.rest_s(plan))
-        sample, children = branch(parent.probe, request, scenario.step_mib, self._rounds)
+        if scenario.watches_stall:
+            sample, children = watch_stall(parent.probe, request, plan)
+            step([parent.probe], scenario.step_mib, self._rounds)
+        else:
+            sample, children = branch(parent.probe, request, scenario.step_mib, self._rounds)
 
         for child in children:
             check_count(child, self._rounds)
@@ -141,10 +164,11 @@ def measure(
     scenario, results = SCENARIOS[name], {}
     with ExitStack() as stack:
         sides: dict[str, Vmm] = {vmm.name: vmm for vmm in (vmfork, *peers)}
-        if scenario.makes_nothing_ahead or scenario.weighs_spares:
-            sides[Unprepared.name if scenario.weighs_spares else vmfork.name] = Unprepared(
-                work, stack
-            )
+        if scenario.weighs_spares:
+            sides[Unprepared.name] = Unprepared(work, stack)
+        if scenario.makes_nothing_ahead:
+            sides[vmfork.name] = unprepared = Unprepared(work, stack)
+            sides[Unconnected.name] = Unconnected(unprepared)
 
         for side, vmm in sides.items():
             print(f"{name}: {scenario.samples(plan)} rounds with {side}", file=sys.stderr)

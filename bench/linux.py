@@ -3,7 +3,7 @@
 import os
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -28,6 +28,9 @@ def build_root(name: str = "busybox") -> Path:
 
 class Linux(ABC):
     """Making one does what may be done ahead of a boot."""
+
+    # Of its last fork, if the VMM reports them.
+    phases: Mapping[str, float] = {}
 
     @abstractmethod
     def boot(self) -> None:
@@ -75,7 +78,8 @@ class VmforkLinux(Linux):
 
     def prepare_fork(self, stack: ExitStack) -> Callable[[], Dial]:
         def fork() -> Dial:
-            (vm,) = self._vmfork.call("vm.fork", vm=self._vm)["children"]
+            report = self._vmfork.call("vm.fork", vm=self._vm)
+            (vm,), self.phases = report["children"], report["phases"]
             self._vmfork.remove_later([vm], stack)
             address = self._vmfork.call("vm.inspect", vm=vm)["ip"]
             return lambda port: socket.create_connection((address, port), DEADLINE_S)

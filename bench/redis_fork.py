@@ -60,7 +60,8 @@ def play(parent: VmforkLinux | FirecrackerLinux, plan: Plan) -> Sample:
             time.sleep(plan.tail_s)
         finally:
             stop.set()
-        return Sample({"first_output_ms": reply_ms, "worst_latency_ms": worst.result()})
+        figures = {"first_output_ms": reply_ms, "worst_latency_ms": worst.result()}
+        return Sample(figures, dict(parent.phases))
 
 
 def measure(vmfork: Vmfork, peers: list[Vmm], plan: Plan, _: Path) -> dict[str, Series]:

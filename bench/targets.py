@@ -98,6 +98,8 @@ THREE_QUARTERS = Fraction(3, 4)
 FORKS = [
     *branching("First fork of a filled guest", "branch-first", Fraction(1, 20), Fraction(1, 10)),
     *branching("Fork, 1 MiB steps", "branch-1", THIRD, THREE_QUARTERS),
+    Target("The parent's stall in a first fork", Figure("stall-first", "guest_stall_ms"), None),
+    Target("The parent's stall in a repeated fork", Figure("stall-1", "guest_stall_ms"), None),
     *branching("Fork, 16 MiB steps", "branch-16", HALF, THREE_QUARTERS),
     *branching("Three parents in turn", "branch-turns", HALF, THREE_QUARTERS),
     *branching("Fork of a VM that is own again", "branch-rested", None, None),
@@ -106,6 +108,12 @@ FORKS = [
     Target("Redis under load: the child's first reply", output(redis_fork.NAME), HALF),
     Target("The parent's worst latency", Figure(redis_fork.NAME, "worst_latency_ms"), ONE),
     beside("A fork, against no spares", output("branch-1"), None, Unprepared.name),
+    beside(
+        "50 children with nothing made ahead, against no network",
+        output("fan-out-cold"),
+        None,
+        Unconnected.name,
+    ),
     beside(
         "256 MiB of unsynced disk writes, against none",
         output(unsynced.NAME, "written"),
