@@ -69,13 +69,12 @@ static int confine_ring(struct disk_io *io)
 		/* Harmless. Recent kernels restrict registrations only if one is listed. */
 		{ .opcode = IORING_RESTRICTION_REGISTER_OP, .register_op = IORING_REGISTER_PROBE },
 	};
-	int ring = io->ring.ring_fd;
+	const struct ring *ring = &io->ring;
 
-	/* Not by liburing's functions: version 2.3 does not export the last two. */
-	return io_uring_register(ring, IORING_REGISTER_EVENTFD, &io->completed_fd, 1) ?:
-	       io_uring_register(ring, IORING_REGISTER_FILES, &io->fd, 1) ?:
-	       io_uring_register(ring, IORING_REGISTER_RESTRICTIONS, allowed, ARRAY_SIZE(allowed)) ?:
-	       io_uring_register(ring, IORING_REGISTER_ENABLE_RINGS, NULL, 0);
+	return ring_register(ring, IORING_REGISTER_EVENTFD, &io->completed_fd, 1) ?:
+	       ring_register(ring, IORING_REGISTER_FILES, &io->fd, 1) ?:
+	       ring_register(ring, IORING_REGISTER_RESTRICTIONS, allowed, ARRAY_SIZE(allowed)) ?:
+	       ring_register(ring, IORING_REGISTER_ENABLE_RINGS, NULL, 0);
 }
 
 int disk_io_init(struct disk_io *io, int fd, struct error *err)
@@ -84,12 +83,10 @@ int disk_io_init(struct disk_io *io, int fd, struct error *err)
 	if (io->completed_fd < 0)
 		return error_errno(err, "creating an eventfd");
 
-	io->has_ring = io_uring_queue_init(DISK_IO_DEPTH, &io->ring, IORING_SETUP_R_DISABLED) == 0;
+	io->has_ring = ring_init(&io->ring, DISK_IO_DEPTH) == 0;
 	if (!io->has_ring)
 		return start_worker(io, err);
-
-	errno = -confine_ring(io);
-	return errno ? error_errno(err, "setting up io_uring") : 0;
+	return confine_ring(io) < 0 ? error_errno(err, "setting up io_uring") : 0;
 }
 
 void disk_io_queue(struct disk_io *io, struct disk_request *request)
@@ -101,30 +98,32 @@ void disk_io_queue(struct disk_io *io, struct disk_request *request)
 		return;
 	}
 
-	struct io_uring_sqe *sqe = io_uring_get_sqe(&io->ring);
-	if (request->op == DISK_READ)
-		io_uring_prep_readv(sqe, FIXED_FILE, request->iov, request->iov_count,
-				    request->offset);
-	else if (request->op == DISK_WRITE)
-		io_uring_prep_writev(sqe, FIXED_FILE, request->iov, request->iov_count,
-				     request->offset);
-	else if (request->op == DISK_WRITE_BACK)
-		io_uring_prep_sync_file_range(sqe, FIXED_FILE, 0, 0, WRITE_AND_WAIT);
-	else
-		io_uring_prep_fsync(sqe, FIXED_FILE, IORING_FSYNC_DATASYNC);
-	io_uring_sqe_set_flags(sqe, IOSQE_FIXED_FILE);
-	io_uring_sqe_set_data(sqe, request);
+	static const uint8_t opcodes[] = {
+		[DISK_READ] = IORING_OP_READV,
+		[DISK_WRITE] = IORING_OP_WRITEV,
+		[DISK_FLUSH] = IORING_OP_FSYNC,
+		[DISK_WRITE_BACK] = IORING_OP_SYNC_FILE_RANGE,
+	};
+	struct io_uring_sqe sqe = { opcodes[request->op], IOSQE_FIXED_FILE, .fd = FIXED_FILE,
+				    .user_data = (uintptr_t)request };
+	if (request->op == DISK_FLUSH) {
+		sqe.fsync_flags = IORING_FSYNC_DATASYNC;
+	} else if (request->op == DISK_WRITE_BACK) {
+		sqe.sync_range_flags = WRITE_AND_WAIT;
+	} else {
+		sqe.addr = (uintptr_t)request->iov;
+		sqe.len = request->iov_count;
+		sqe.off = request->offset;
+	}
+	ring_queue(&io->ring, &sqe);
 }
 
 void disk_io_submit(struct disk_io *io)
 {
-	if (!io->has_ring) {
+	if (io->has_ring)
+		ring_submit(&io->ring);
+	else
 		pthread_cond_broadcast(&io->changed);
-		return;
-	}
-	/* The kernel may take only some, when it is short of memory. */
-	while (io_uring_sq_ready(&io->ring) > 0)
-		io_uring_submit(&io->ring);
 }
 
 static struct disk_request *reap_from_worker(struct disk_io *io, bool wait)
@@ -141,16 +140,13 @@ static struct disk_request *reap_from_worker(struct disk_io *io, bool wait)
 
 static struct disk_request *reap_from_ring(struct disk_io *io, bool wait)
 {
-	struct io_uring_cqe *cqe;
-	while (io_uring_peek_cqe(&io->ring, &cqe) != 0) {
-		if (!wait)
-			return NULL;
-		io_uring_wait_cqe(&io->ring, &cqe);
-	}
+	struct io_uring_cqe cqe;
+	if (!ring_reap(&io->ring, &cqe, wait))
+		return NULL;
 
-	struct disk_request *request = io_uring_cqe_get_data(cqe);
-	request->result = cqe->res;
-	io_uring_cqe_seen(&io->ring, cqe);
+	// NOLINTNEXTLINE(performance-no-int-to-ptr): it is the pointer that was queued.
+	struct disk_request *request = (void *)(uintptr_t)cqe.user_data;
+	request->result = cqe.res;
 	return request;
 }
 

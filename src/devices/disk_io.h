@@ -4,12 +4,13 @@
  */
 #pragma once
 
-#include <liburing.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <sys/queue.h>
+#include <sys/uio.h>
 
 #include "base/error.h"
+#include "devices/ring.h"
 
 #define DISK_IO_DEPTH 128
 
@@ -35,7 +36,7 @@ struct disk_io {
 	int fd;
 	int completed_fd; /* An eventfd, written whenever a request completes. */
 	bool has_ring;
-	struct io_uring ring;
+	struct ring ring;
 
 	/* For the thread that is used when there is no ring. */
 	pthread_mutex_t lock;

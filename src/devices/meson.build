@@ -4,6 +4,7 @@ devices_sources = files(
   'disk_io.c',
   'guest_log.c',
   'net.c',
+  'ring.c',
   'rng.c',
   'serial.c',
   'virtio.c',

@@ -141,14 +141,12 @@ static void writes_dirty_the_disk_and_reads_dirty_ram(void **state)
 
 static int ring_result(struct io_uring_sqe request)
 {
-	struct io_uring_cqe *cqe;
+	struct io_uring_cqe cqe;
 
-	*io_uring_get_sqe(&blk.io.ring) = request;
-	assert_int_equal(io_uring_submit_and_wait(&blk.io.ring, 1), 1);
-	assert_int_equal(io_uring_peek_cqe(&blk.io.ring, &cqe), 0);
-	int result = cqe->res;
-	io_uring_cqe_seen(&blk.io.ring, cqe);
-	return result;
+	ring_queue(&blk.io.ring, &request);
+	ring_submit(&blk.io.ring);
+	assert_true(ring_reap(&blk.io.ring, &cqe, true));
+	return cqe.res;
 }
 
 static void the_ring_does_nothing_but_disk_io_on_the_disk(void **state)
@@ -163,7 +161,8 @@ static void the_ring_does_nothing_but_disk_io_on_the_disk(void **state)
 	assert_int_equal(ring_result(on_disk), 0);
 	assert_int_equal(ring_result(on_descriptor), -EACCES);
 	assert_int_equal(ring_result(other), -EACCES);
-	assert_int_equal(io_uring_unregister_files(&blk.io.ring), -EACCES);
+	assert_int_equal(ring_register(&blk.io.ring, IORING_UNREGISTER_FILES, NULL, 0), -1);
+	assert_int_equal(errno, EACCES);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
