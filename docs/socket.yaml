@@ -104,6 +104,7 @@ components:
         ram: *ram_mode
         becomes_own: {<<: *flag, description: Its borrowed RAM is to become own in the background}
         cpus: *count
+        cpu_model: *text
         memory: *bytes
         disk_size: *bytes
         disks:
@@ -317,6 +318,9 @@ methods:
           type: array
           maxItems: 1024
           items: {type: object, required: [host, guest], properties: {host: *path, guest: *path}}
+      - name: cpu_model
+        description: Which of the CPU's features the guest sees; by default the host's
+        schema: {type: string, enum: [host, x86-64-v2, x86-64-v3]}
       - {name: kernel, schema: *path, description: ELF or bzImage}
       - {name: initrd, schema: *path}
       - {name: append, schema: {type: string, maxLength: 2048}, description: For the kernel}

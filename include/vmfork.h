@@ -248,6 +248,8 @@ struct vmfork_run_options {
 	uint64_t host_memory;
 	uint64_t io_bps;
 	uint64_t io_iops;
+
+	const char *cpu_model; /* "host", "x86-64-v2" or "x86-64-v3" */
 };
 
 /* The result is the VM, with its "id". */

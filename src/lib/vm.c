@@ -82,6 +82,7 @@ static struct params describe_run(const struct vmfork_run_options *options)
 	params_number(&params, "memory", run.memory);
 	params_number(&params, "disk_size", run.disk_size);
 	params_number(&params, "cpus", run.cpus);
+	params_text(&params, "cpu_model", run.cpu_model);
 	params_number(&params, "rows", run.rows);
 	params_number(&params, "cols", run.cols);
 	params_number(&params, "allow_fork", run.allow_fork);

@@ -85,7 +85,8 @@ int machine_boot(struct machine *machine, const struct boot_source *source, stru
 	struct guest_memory *memory = machine->memory;
 	uint64_t entry;
 
-	if (loader_load(memory, source, &entry, err) < 0 ||
+	if (cpu_model_apply(&machine->cpuid, source->cpu_level, err) < 0 ||
+	    loader_load(memory, source, &entry, err) < 0 ||
 	    machine_new_generation(machine, err) < 0)
 		return error_result(err);
 	acpi_write_tables(memory, machine->vcpu_count, source->virtio_slots);

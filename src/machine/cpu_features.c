@@ -1,22 +1,16 @@
-/* Whether this CPU has the features that a saved guest was shown, and their names if not. */
+/* Compares two tables of CPUID leaves, and names the features that one lacks. */
 #include <string.h>
 
 #include "base/util.h"
 #include "machine/internal.h"
 
-enum {
-	EAX,
-	EBX,
-	ECX,
-	EDX
-};
-
 /* The registers whose bits announce instructions or their state. */
 static const struct feature_register {
 	uint32_t function;
 	uint32_t index;
-	int reg;
+	enum cpuid_register reg;
 	const char *names; /* From bit 0 on, mostly as in /proc/cpuinfo; "-" for a bit with none. */
+	uint32_t ignored;
 } feature_registers[] = {
 	{ 0x1, 0, ECX,
 	  "pni pclmulqdq dtes64 monitor ds_cpl vmx smx est tm2 ssse3 cid sdbg fma cx16 xtpr pdcm "
@@ -53,17 +47,14 @@ static const struct feature_register {
 	{ 0x80000001, 0, EDX,
 	  "- - - - - - - - - - - syscall - - - - - - - mp nx - mmxext - - fxsr_opt pdpe1gb rdtscp "
 	  "- lm 3dnowext 3dnow" },
+	{ 0x80000008, 0, EBX,
+	  "- - - - - - - - - - - - amd_ibpb - amd_ibrs amd_stibp - - - - - - - - amd_ssbd",
+	  ~AMD_SPECULATION_CONTROLS },
 };
 
 static uint32_t feature_bits(const struct cpuid *cpuid, const struct feature_register *where)
 {
-	for (uint32_t i = 0; i < cpuid->count; i++) {
-		const struct kvm_cpuid_entry2 *entry = &cpuid->entries[i];
-		if (entry->function == where->function && entry->index == where->index)
-			return (uint32_t[]){ entry->eax, entry->ebx, entry->ecx,
-					     entry->edx }[where->reg];
-	}
-	return 0;
+	return cpuid_read(cpuid, where->function, where->index, where->reg) & ~where->ignored;
 }
 
 static void append_name(char *list, size_t size, const struct feature_register *where, int bit)
@@ -82,19 +73,15 @@ static void append_name(char *list, size_t size, const struct feature_register *
 			       where->function, where->index, 'A' + where->reg, bit);
 }
 
-int cpuid_check_features(const struct cpuid *wanted, const struct cpuid *host, struct error *err)
+struct feature_list cpuid_missing_features(const struct cpuid *wanted, const struct cpuid *host)
 {
-	char list[400] = "";
+	struct feature_list list = { "" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(feature_registers); i++) {
 		const struct feature_register *where = &feature_registers[i];
 		uint32_t missing = feature_bits(wanted, where) & ~feature_bits(host, where);
 		for (; missing; missing &= missing - 1)
-			append_name(list, sizeof(list), where, __builtin_ctz(missing));
+			append_name(list.text, sizeof(list.text), where, __builtin_ctz(missing));
 	}
-	if (list[0])
-		return error_set(err, ENOTSUP,
-				 "it was saved on a CPU with features that this one lacks: %s",
-				 list);
-	return 0;
+	return list;
 }

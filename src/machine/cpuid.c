@@ -5,8 +5,6 @@
 #include "base/util.h"
 #include "machine/internal.h"
 
-#define BIT(n) (1U << (n))
-
 #define LEAF_FEATURES 0x1
 #define LEAF_CACHES 0x4
 #define LEAF_PMU 0xa
@@ -25,6 +23,26 @@
 #define FEATURE_HTT BIT(28)
 #define EXT_FEATURE_SVM BIT(2)
 #define EXT_FEATURE_PERFCTR_CORE BIT(23)
+
+struct kvm_cpuid_entry2 *cpuid_find(struct cpuid *cpuid, uint32_t function, uint32_t index)
+{
+	for (uint32_t i = 0; i < cpuid->count; i++)
+		if (cpuid->entries[i].function == function && cpuid->entries[i].index == index)
+			return &cpuid->entries[i];
+	return NULL;
+}
+
+uint32_t *cpuid_register(struct kvm_cpuid_entry2 *entry, enum cpuid_register reg)
+{
+	return (uint32_t *[]){ &entry->eax, &entry->ebx, &entry->ecx, &entry->edx }[reg];
+}
+
+uint32_t cpuid_read(const struct cpuid *cpuid, uint32_t function, uint32_t index,
+		    enum cpuid_register reg)
+{
+	struct kvm_cpuid_entry2 *entry = cpuid_find((struct cpuid *)cpuid, function, index);
+	return entry ? *cpuid_register(entry, reg) : 0;
+}
 
 static void set_bits(uint32_t *reg, unsigned first, unsigned count, uint32_t value)
 {

@@ -145,6 +145,12 @@ void machine_prefault(struct machine *machine, struct page_run run)
 		.gpa = offset < low_size ? offset : offset - low_size + MEMORY_HOLE_END,
 		.size = run.pages * RAM_PAGE,
 	};
+
+	/* The width of addresses in CPUID decides between page tables of four levels and of five.
+	 */
+	if (!machine->has_prefaulted)
+		cpuid_apply(&machine->cpuid, &machine->vcpus[0], &(struct error){ 0 });
+	machine->has_prefaulted = true;
 	ioctl(machine->vcpus[0].fd, KVM_PRE_FAULT_MEMORY, &range);
 }
 

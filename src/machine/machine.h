@@ -53,6 +53,7 @@ struct machine {
 	struct guest_memory *memory;
 	int fd;
 	bool logs_writes;
+	bool has_prefaulted;
 
 	struct cpuid cpuid; /* The same for every vCPU, except for the APIC id. */
 	uint32_t xsave_size;
@@ -79,6 +80,7 @@ struct boot_source {
 	int kernel;
 	int initrd; /* Or -1. */
 	const char *cmdline;
+	uint32_t cpu_level;
 	uint32_t virtio_slots; /* A bit for each enum virtio_slot that has a device. */
 };
 

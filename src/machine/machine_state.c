@@ -136,8 +136,7 @@ int machine_restore(struct machine *machine, struct state *state, struct error *
 	transfer(state, &saved);
 	state_require(state, saved.cpus == machine->vcpu_count, "another number of CPUs");
 	state_require(state, saved.memory_size == machine->memory->size, "another memory size");
-	if (state_result(state, err) < 0 ||
-	    cpuid_check_features(&saved.cpuid, &machine->cpuid, err) < 0)
+	if (state_result(state, err) < 0 || cpu_model_check(&saved.cpuid, &machine->cpuid, err) < 0)
 		return error_result(err);
 
 	machine->cpuid = saved.cpuid;

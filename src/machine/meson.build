@@ -3,6 +3,7 @@ machine_sources = files(
   'aml.c',
   'boot.c',
   'cpu_features.c',
+  'cpu_model.c',
   'cpuid.c',
   'loader.c',
   'machine.c',

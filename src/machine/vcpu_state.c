@@ -76,7 +76,7 @@ int vcpu_save(const struct vcpu *vcpu, struct state *state, struct error *err)
 	    kvm_call(vcpu->fd, KVM_GET_XCRS, &saved->xcrs, err) < 0 ||
 	    kvm_call(vcpu->fd, KVM_GET_DEBUGREGS, &saved->debugregs, err) < 0 ||
 	    kvm_call(vcpu->fd, KVM_GET_LAPIC, &saved->lapic, err) < 0 ||
-	    msrs_get(vcpu, &saved->msrs, err) < 0 ||
+	    msrs_get_present(vcpu, &saved->msrs, err) < 0 ||
 	    kvm_call(vcpu->fd, KVM_GET_VCPU_EVENTS, &saved->events, err) < 0)
 		return error_result(err);
 
@@ -86,33 +86,34 @@ int vcpu_save(const struct vcpu *vcpu, struct state *state, struct error *err)
 
 /*
  * Writes the MSRs that differ from a new vCPU's: KVM lets some be read that it will not have
- * written, even with the value that they hold.
+ * written, even with the value that they hold. One that this host lacks counts as holding zero.
  */
 static int restore_msrs(const struct vcpu *vcpu, const struct msrs *saved, uint64_t tsc,
 			struct error *err)
 {
-	struct msrs msrs = *saved;
-	if (msrs_get(vcpu, &msrs, err) < 0)
+	struct msrs fresh = *saved, msrs = { 0 };
+	if (msrs_get_present(vcpu, &fresh, err) < 0)
 		return error_result(err);
 
 	uint64_t deadline = 0;
-	uint32_t changed = 0;
-	for (uint32_t i = 0; i < saved->count; i++) {
-		if (saved->entries[i].index == MSR_IA32_TSC_DEADLINE)
-			deadline = saved->entries[i].data;
-		else if (saved->entries[i].data != msrs.entries[i].data)
-			msrs.entries[changed++] = saved->entries[i];
+	for (uint32_t i = 0, found = 0; i < saved->count; i++) {
+		struct kvm_msr_entry entry = saved->entries[i];
+		bool is_present = found < fresh.count && fresh.entries[found].index == entry.index;
+		uint64_t held = is_present ? fresh.entries[found++].data : 0;
+		if (entry.index == MSR_IA32_TSC_DEADLINE)
+			deadline = entry.data;
+		else if (entry.data != held && msrs_is_state(vcpu->machine, entry.index))
+			msrs.entries[msrs.count++] = entry;
 	}
 
 	/*
 	 * A timer that expired while the vCPU was being saved may be neither in the LAPIC nor in
 	 * this register. A spare tick is harmless; a lost one is the last that the vCPU gets.
 	 */
-	msrs.entries[changed++] = (struct kvm_msr_entry){
+	msrs.entries[msrs.count++] = (struct kvm_msr_entry){
 		.index = MSR_IA32_TSC_DEADLINE,
 		.data = deadline ? deadline : tsc,
 	};
-	msrs.count = changed;
 	return msrs_set(vcpu, &msrs, err);
 }
 

@@ -2,8 +2,12 @@
 
 #include <string.h>
 #include <sys/stat.h>
+
+/* The VMM is linked statically, and several distributions have no static xxHash. */
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "base/architecture.h"
 #include "base/io.h"
 #include "base/util.h"
 
@@ -11,6 +15,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 	       "fields are stored as they are in memory");
 
 #define STATE_MAGIC "VMFKSTAT"
+#define ARCHITECTURE_SIZE 16
 
 struct file_header {
 	char magic[8];
@@ -47,8 +52,12 @@ bool state_require(struct state *state, bool holds, const char *what)
 	return !state->problem[0];
 }
 
-int state_write(const struct state *state, int fd, struct error *err)
+int state_write(struct state *state, int fd, struct error *err)
 {
+	char architecture[ARCHITECTURE_SIZE] = ARCHITECTURE;
+
+	state_section(state, "ARCH", 0);
+	state_field(state, architecture);
 	if (state_result(state, err) < 0)
 		return error_result(err);
 
@@ -62,6 +71,16 @@ int state_write(const struct state *state, int fd, struct error *err)
 	    pwrite_full(fd, state->data, state->size, sizeof(header)) < 0)
 		return error_errno(err, "writing the machine's state");
 	return 0;
+}
+
+/* It looks through a copy, so that a missing section is no problem of the original. */
+static int check_architecture(struct state copy, struct error *err)
+{
+	char architecture[ARCHITECTURE_SIZE + 1] = "";
+
+	state_section(&copy, "ARCH", 0);
+	state_bytes(&copy, architecture, ARCHITECTURE_SIZE);
+	return architecture_check(architecture, err);
 }
 
 int state_read(struct state *state, int fd, struct error *err)
@@ -89,7 +108,7 @@ int state_read(struct state *state, int fd, struct error *err)
 		return error_set(err, EBADMSG, "its state file fails its checksum");
 
 	*state = (struct state){ .loading = true, .data = take_ptr(data), .size = header.size };
-	return 0;
+	return check_architecture(*state, err);
 }
 
 static bool append(struct state *state, const void *bytes, size_t size)

@@ -31,10 +31,10 @@ struct state {
 void state_free(struct state *state);
 #define auto_state __attribute__((cleanup(state_free)))
 
-/* A zeroed struct state is ready for saving. */
-int state_write(const struct state *state, int fd, struct error *err);
+/* A zeroed struct state is ready for saving. This adds the section that names the architecture. */
+int state_write(struct state *state, int fd, struct error *err);
 
-/* Reads a file and verifies its version and checksum. */
+/* Reads a file and verifies its version, checksum and architecture. */
 int state_read(struct state *state, int fd, struct error *err);
 
 /* Starts or finds the section with a four-letter `tag`; `index` tells apart vCPUs and devices. */

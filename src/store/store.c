@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include "base/architecture.h"
 #include "base/file_replace.h"
 #include "base/io.h"
 #include "base/name.h"
@@ -60,7 +61,7 @@ static int adopt(int root, struct error *err)
 					 subdirectories[i]);
 
 	char text[32];
-	(void)snprintf(text, sizeof(text), FORMAT_PREFIX "%d", STORE_VERSION);
+	(void)snprintf(text, sizeof(text), FORMAT_PREFIX "%d " ARCHITECTURE, STORE_VERSION);
 	return file_replace(root, FORMAT_FILE, text, true, err);
 }
 
@@ -76,13 +77,15 @@ static int check_format(int root, struct error *err)
 	if (strncmp(text, FORMAT_PREFIX, strlen(FORMAT_PREFIX)) != 0)
 		return error_set(err, EBADMSG, "its file " FORMAT_FILE " is not vmfork's");
 
-	long version = strtol(text + strlen(FORMAT_PREFIX), NULL, 10);
+	char *rest, architecture[32] = "";
+	long version = strtol(text + strlen(FORMAT_PREFIX), &rest, 10);
 	if (version != STORE_VERSION)
 		return error_set(
 			err, ENOTSUP,
 			"it has format %ld, and this vmfork reads format %d; upgrade vmfork",
 			version, STORE_VERSION);
-	return 0;
+	(void)sscanf(rest, "%31s", architecture);
+	return architecture_check(architecture, err);
 }
 
 /* Two empty files are enough to learn this, even on a full file system. */

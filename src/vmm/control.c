@@ -55,8 +55,9 @@ static int do_attach(struct call *call, struct error *err)
 static int do_boot(struct call *call, struct error *err)
 {
 	call->request.cmdline[VM_MAX_CMDLINE - 1] = '\0';
-	return vmm_boot(call->control->vmm, call->fds[VMM_FD_KERNEL], call->fds[VMM_FD_INITRD],
-			call->request.cmdline, err);
+	struct boot_source source = { call->fds[VMM_FD_KERNEL], call->fds[VMM_FD_INITRD],
+				      call->request.cmdline, call->request.cpu_level };
+	return vmm_boot(call->control->vmm, source, err);
 }
 
 static int do_restore(struct call *call, struct error *err)

@@ -182,10 +182,8 @@ int vmm_prefault(struct vmm *vmm, const struct page_runs *runs, bool for_writing
 	return 0;
 }
 
-int vmm_boot(struct vmm *vmm, int kernel, int initrd, const char *cmdline, struct error *err)
+int vmm_boot(struct vmm *vmm, struct boot_source source, struct error *err)
 {
-	struct boot_source source = { .kernel = kernel, .initrd = initrd, .cmdline = cmdline };
-
 	for (uint32_t slot = 0; slot < VIRTIO_SLOT_COUNT; slot++)
 		if (vmm->virtio[slot])
 			source.virtio_slots |= 1U << slot;

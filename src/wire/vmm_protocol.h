@@ -27,6 +27,8 @@
 #define VM_MAX_BOOT_FILE (UINT64_C(2) << 30)
 #define VM_MEMORY_ALIGN (UINT64_C(2) << 20)
 #define VM_MAX_CMDLINE 2048
+#define MIN_CPU_LEVEL 2
+#define MAX_CPU_LEVEL 3
 
 /* The bytes of RAM and of the disk that one bit of a dirty bitmap stands for. */
 #define RAM_PAGE UINT64_C(4096)
@@ -163,6 +165,7 @@ struct vmm_request {
 	};
 	uint32_t for_writing;  /* PREFAULT */
 	uint32_t write_behind; /* ATTACH: keep little of the disks dirty in the page cache. */
+	uint32_t cpu_level;    /* BOOT: the N of x86-64-vN, or 0 for all of the host's features. */
 };
 
 struct vmm_reply {

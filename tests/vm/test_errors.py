@@ -152,3 +152,10 @@ def test_a_store_that_is_a_file_is_named(store, tmp_path):
     (tmp_path / "plain").write_text("precious")
     store.refuses("--store", tmp_path / "plain", "ps", saying=["plain"])
     assert (tmp_path / "plain").read_text() == "precious"
+
+
+def test_a_cpu_model_is_one_of_three_and_is_fixed_by_a_snapshot(store, probe):
+    store.refuses("run", "-d", *probe_options(), "--cpu-model", "v9", saying=["x86-64-v3"])
+    assert probe.inspect()["cpu_model"] == "host"
+    probe.do("snapshot", "point")
+    store.refuses("run", "-d", "--from", "point", "--cpu-model", "host", saying=["cpu_model"])

@@ -101,12 +101,27 @@ def misplace_the_state(plain):
     struct.pack_into("<Q", plain, first_file(plain) + 8, 1 << 62)
 
 
-def claim_more_memory(plain):
+def change_spec(plain, **fields):
     end = first_file(plain)
     origin = json.loads(plain[HEADER.size : end])
-    origin["spec"]["memory"] *= 2
+    origin["spec"] |= fields
     text = json.dumps(origin).encode()
     plain[HEADER.size - 4 : end] = struct.pack("<I", len(text)) + text
+
+
+def claim_more_memory(plain):
+    change_spec(plain, memory=128 * MIB)
+
+
+def claim_arm(plain):
+    change_spec(plain, architecture="arm64")
+
+
+def claim_an_arm_state(plain):
+    name = plain.index(b"ARCH", first_file(plain)) + 12
+    assert plain[name : name + 7] == b"x86-64\0"
+    plain[name : name + 6] = b"arm64\0"
+    sum_the_state(plain)
 
 
 def spoil_the_state(plain):
@@ -125,6 +140,8 @@ DAMAGE = {
     "offset": (lambda path: rewrite(path, misplace_the_state), "misplaced"),
     "size": (lambda path: rewrite(path, claim_more_memory), "its ram cannot have"),
     "state": (lambda path: rewrite(path, spoil_the_state), "checksum"),
+    "arm": (lambda path: rewrite(path, claim_arm), "made on arm64"),
+    "arm state": (lambda path: rewrite(path, claim_an_arm_state), "made on arm64"),
     "missing": (os.unlink, "No such file"),
 }
 
@@ -142,21 +159,42 @@ def xxh3(data):
     return next(int(word[-16:], 16) for word in line.split() if len(word) >= 16)
 
 
-def demand_xop(plain):
-    """AMD's last CPU with XOP is from 2016, and QEMU does not emulate it."""
+def sum_the_state(plain):
     (size,) = struct.unpack_from("<Q", plain, first_file(plain))
     state = first_file(plain) + 8 + 16
-    entry = plain.index(b"MACH", state) + 12 + MACH_FIXED_SIZE + 4
+    struct.pack_into("<Q", plain, state + 16, xxh3(plain[state + 24 : state + size]))
+
+
+def demand_xop(plain):
+    """AMD's last CPU with XOP is from 2016, and QEMU does not emulate it."""
+    entry = plain.index(b"MACH", first_file(plain)) + 12 + MACH_FIXED_SIZE + 4
     while CPUID_ENTRY.unpack_from(plain, entry)[0] != 0x80000001:
         entry += CPUID_ENTRY.size
     plain[entry + 21] |= 1 << 3
-    struct.pack_into("<Q", plain, state + 16, xxh3(plain[state + 24 : state + size]))
+    sum_the_state(plain)
 
 
 def test_a_cpu_that_lacks_a_feature_refuses_it_by_name(store, exported):
     rewrite(exported, demand_xop)
     with store.unchanged():
         store.refuses("import", exported, "copy", saying=["this one lacks: xop"])
+
+
+def test_every_format_names_its_architecture_and_a_store_of_another_is_refused(store, exported):
+    assert b'"architecture":"x86-64"' in run("zstd", "-dc", exported).stdout
+    store.vmctl("fork", "first")
+    for name in (
+        "format",
+        "snapshots/*/snapshot.json",
+        "snapshots/*/state",
+        "vms/*/vm.json",
+        "vms/*/layers",
+    ):
+        assert {b"x86-64" in path.read_bytes() for path in store.path.glob(name)} == {True}, name
+    store.clear()
+    store.vmctl("daemon", "stop")
+    (store.path / "format").write_text("vmfork-store 1 arm64\n")
+    store.refuses("ps", saying=["made on arm64"])
 
 
 def test_an_import_does_not_replace_a_snapshot_but_can_be_retried(store, exported):

@@ -29,6 +29,8 @@ static const struct option options[] = {
 	{ "label", 'l', "K[=V]", "Label the VM", .list = &labels },
 	{ "rm", 0, NULL, "Remove the VM when it stops", .flag = &auto_remove },
 	{ "cpus", 0, "N", "The number of CPUs (1)", .count = &cpus },
+	{ "cpu-model", 0, "host|x86-64-v2|x86-64-v3", "The features that it sees (host)",
+	  .text = &request.cpu_model },
 	{ "memory", 'm', "SIZE", "The size of RAM (512M)", .size = &request.memory },
 	{ "disk-size", 0, "SIZE", "The size of the disk", .size = &request.disk_size },
 	{ "ram", 0, "auto|own|borrowed", "How RAM is kept (auto)", .text = &request.ram },

@@ -13,7 +13,7 @@ static json_t *read_settings(const struct call *call, struct error *err)
 		"append", "init", "workdir", "user", "env", "labels", "command", "stdin", "tty",
 		"allow_fork", "image", "image_id", "restart", "stop_signal", "stop_timeout_ms",
 		"health_command", "health_interval_ms", "health_timeout_ms",
-		"health_start_period_ms", "health_start_interval_ms", "health_retries",
+		"health_start_period_ms", "health_start_interval_ms", "health_retries", "cpu_model",
 		/* clang-format on */
 	};
 	json_t *settings = call_settings(call, err);

@@ -18,8 +18,9 @@ static int check_source(const struct call *call, struct error *err)
 	bool has_root = param(call, "rootfs") || param(call, "image");
 
 	if (param(call, "from")) {
-		name = FIRST_GIVEN(call, "rootfs", "image", "cpus", "memory", "disk_size", "disks",
-				   "volumes", "kernel", "initrd", "append", "init", "no_agent");
+		name = FIRST_GIVEN(call, "rootfs", "image", "cpus", "cpu_model", "memory",
+				   "disk_size", "disks", "volumes", "kernel", "initrd", "append",
+				   "init", "no_agent");
 		return name ? error_set(err, EINVAL,
 					"%s cannot be given with from: the snapshot "
 					"fixes the machine",

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/architecture.h"
 #include "base/signal_name.h"
 #include "store/file_copy.h"
 
@@ -166,6 +167,20 @@ static bool parse_service(struct spec *spec)
 	       parse_health(&spec->health, spec->json);
 }
 
+static bool parse_cpu_model(struct spec *spec)
+{
+	static const char *const models[] = { "host", [2] = "x86-64-v2", [3] = "x86-64-v3" };
+
+	spec->cpu_model = models[0];
+	if (json_unpack(spec->json, "{s?s}", "cpu_model", &spec->cpu_model) < 0)
+		return false;
+	for (spec->cpu_level = 0; spec->cpu_level < ARRAY_SIZE(models); spec->cpu_level++)
+		if (models[spec->cpu_level] &&
+		    strcmp(spec->cpu_model, models[spec->cpu_level]) == 0)
+			return true;
+	return false;
+}
+
 int spec_parse(struct spec *spec, json_t *json, struct error *err)
 {
 	struct spec parsed = { .json = json };
@@ -173,6 +188,8 @@ int spec_parse(struct spec *spec, json_t *json, struct error *err)
 	int agent, own_kernel, own_initrd, stdin_open = 0, tty = 0;
 	json_error_t problem;
 
+	if (architecture_check(json_text(json, "architecture"), err) < 0)
+		return error_result(err);
 	if (json_unpack_ex(json, &problem, 0,
 			   "{sI sI sI sb sb sb s?s s?s s?s s?s s?o s?o s?o s?b s?b s?I s?s}",
 			   "cpus", &cpus, "memory", &memory, "disk_size", &disk_size, "agent",
@@ -191,7 +208,7 @@ int spec_parse(struct spec *spec, json_t *json, struct error *err)
 	    !parse_limits(&parsed.limits, json) || !json_is_texts(parsed.command) ||
 	    !json_is_texts(parsed.env) || (parsed.labels && !json_is_object(parsed.labels)) ||
 	    allow_fork < 0 || allow_fork > MAX_ALLOW_FORK || (allow_fork > 0 && !parsed.family) ||
-	    !parse_network(&parsed, err))
+	    !parse_cpu_model(&parsed) || !parse_network(&parsed, err))
 		return error_set(err, EBADMSG, "its description has an impossible value");
 
 	parsed.agent = agent;

@@ -57,6 +57,8 @@ struct spec {
 	json_t *json; /* As stored. It owns the pointers below. */
 
 	uint32_t cpus;
+	const char *cpu_model;
+	uint32_t cpu_level; /* Which that names, as in struct vmm_request. */
 	uint64_t memory;
 	struct limits limits;
 	struct disk disks[VM_MAX_DISKS]; /* The first is the root. */
@@ -94,7 +96,7 @@ struct spec {
 	uint64_t idle_timeout_ns; /* Or 0. */
 };
 
-/* Takes a reference to `json`, which is untrusted. Fails with EBADMSG. */
+/* Takes a reference to `json`, which is untrusted. Fails with EBADMSG or ENOTSUP. */
 int spec_parse(struct spec *spec, json_t *json, struct error *err);
 
 /* Parses `json` in place of what `spec` holds. A failure leaves `spec` as it was. */

@@ -1,5 +1,6 @@
 #include "daemon/host/spec_edit.h"
 
+#include "base/architecture.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/operation.h"
 
@@ -88,6 +89,7 @@ int spec_edit(struct spec *spec, json_t *base, json_t *settings, struct error *e
 	}
 	json_array_extend(env, json_object_get(settings, "env"));
 	json_object_update(labels, json_object_get(settings, "labels"));
+	json_object_set_new(json, "architecture", json_string(ARCHITECTURE));
 	json_object_set_new(json, "env", env);
 	json_object_set_new(json, "labels", labels);
 

@@ -216,7 +216,8 @@ int launch_restore(struct launch *launch, int state, struct error *err)
 
 static int load_kernel(struct launch *launch, struct error *err)
 {
-	struct vmm_call call = { .request.op = VMM_BOOT };
+	struct vmm_call call = { .request = { .op = VMM_BOOT,
+					      .cpu_level = launch->spec.cpu_level } };
 
 	auto_fd int kernel = boot_open_kernel(&launch->spec, launch->dir, err);
 	if (kernel < 0)

@@ -1,6 +1,7 @@
 #include "daemon/ram/pagemap.h"
 
 #include <fcntl.h>
+#include <linux/kernel-page-flags.h>
 #include <poll.h>
 
 #include "base/bitmap.h"
@@ -13,7 +14,9 @@
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 #define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
 #define PAGEMAP_FILE (UINT64_C(1) << 61)
+#define PAGEMAP_FRAME ((UINT64_C(1) << 55) - 1)
 #define ENTRIES_AT_ONCE 8192
+#define HUGE_PAGE_ENTRIES 512
 
 static int open_pagemap(pid_t pid, struct error *err)
 {
@@ -21,6 +24,33 @@ static int open_pagemap(pid_t pid, struct error *err)
 	(void)snprintf(path, sizeof(path), "/proc/%d/pagemap", pid);
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
 	return fd < 0 ? error_errno(err, "opening %s", path) : fd;
+}
+
+static uint64_t read_entry(int fd, uint64_t index)
+{
+	uint64_t entry;
+	return pread_full(fd, &entry, sizeof(entry), index * sizeof(entry)) < 0 ? 0 : entry;
+}
+
+/*
+ * Before Linux 6.1.103 and 6.10.3, a file's huge page lacks PAGEMAP_FILE and so passes for private.
+ * Only root is told the frame, by which to ask. Without that, a capture copies more than it must.
+ */
+static void mend_huge_page(int pagemap, uint64_t index, uint64_t *entries)
+{
+	uint64_t frame = entries[0] & PAGEMAP_FRAME;
+	if ((entries[0] & (PAGEMAP_PRESENT | PAGEMAP_FILE)) != PAGEMAP_PRESENT || !frame ||
+	    frame % HUGE_PAGE_ENTRIES)
+		return;
+
+	auto_fd int frames = open("/proc/kpageflags", O_RDONLY | O_CLOEXEC);
+	uint64_t flags = read_entry(frames, frame) & (1 << KPF_THP | 1 << KPF_ANON);
+	/* Read again, in case the frame has gone to another use meanwhile. */
+	if (flags != 1 << KPF_THP || read_entry(pagemap, index) != entries[0])
+		return;
+	for (uint64_t i = 0, first = entries[0]; i < HUGE_PAGE_ENTRIES && entries[i] == first + i;
+	     i++)
+		entries[i] |= PAGEMAP_FILE;
 }
 
 static void mark_word(const uint64_t *entries, uint64_t *private, uint64_t *used)
@@ -38,7 +68,7 @@ static void mark_word(const uint64_t *entries, uint64_t *private, uint64_t *used
 	}
 }
 
-/* RAM is a whole number of bitmap words. */
+/* RAM is a whole number of huge pages. */
 static int mark(int pagemap, struct mapping mapping, uint64_t *private, uint64_t *used,
 		struct error *err)
 {
@@ -49,6 +79,8 @@ static int mark(int pagemap, struct mapping mapping, uint64_t *private, uint64_t
 		if (pread_full(pagemap, entries, count * sizeof(entries[0]),
 			       (mapping.address / RAM_PAGE + page) * sizeof(entries[0])) < 0)
 			return error_errno(err, "finding the pages that it has written");
+		for (uint64_t i = 0; i < count; i += HUGE_PAGE_ENTRIES)
+			mend_huge_page(pagemap, mapping.address / RAM_PAGE + page + i, entries + i);
 		for (uint64_t i = 0, word = page / 64; i < count; i += 64, word++)
 			mark_word(entries + i, private + word, used ? used + word : NULL);
 	}

@@ -28,6 +28,7 @@ static json_t *describe_spec(const struct spec *spec)
 		json_incref(spec->allow) ?: json_array(), "idle_timeout_ms",
 		(json_int_t)(spec->idle_timeout_ns / NS_PER_MS), "image", spec->image, "image_id",
 		spec->image_id, "restart", spec->restart.text ?: "no");
+	json_object_set_new(description, "cpu_model", json_string(spec->cpu_model ?: "host"));
 	json_object_update_new(description, spec_describe_limits(spec));
 	return description;
 }

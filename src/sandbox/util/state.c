@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "base/architecture.h"
 #include "base/file_replace.h"
 #include "sandbox/util/bytes.h"
 
@@ -22,8 +23,9 @@ static int make_identity(struct error *err)
 	random_hex(instance, sizeof(instance));
 	random_hex(secret, sizeof(secret));
 
-	auto_json json_t *made = json_pack("{si ss ss}", "version", STATE_VERSION, "instance",
-					   instance, "secret", secret);
+	auto_json json_t *made =
+		json_pack("{si ss ss ss}", "version", STATE_VERSION, "architecture", ARCHITECTURE,
+			  "instance", instance, "secret", secret);
 	return json_write_file(root, FILE_IDENTITY, made, true, err);
 }
 
@@ -42,7 +44,7 @@ static int read_identity(struct error *err)
 	if (strlen(json_text(identity, "instance")) != INSTANCE_LENGTH ||
 	    strlen(state_secret()) != SECRET_LENGTH)
 		return error_set(err, EBADMSG, "its " FILE_IDENTITY " is damaged");
-	return 0;
+	return architecture_check(json_text(identity, "architecture"), err);
 }
 
 static int open_directory(int parent, const char *name)
