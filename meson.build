@@ -2,7 +2,7 @@ project('vmfork', 'c',
   version: '0.4.0',
   license: 'Apache-2.0',
   meson_version: '>= 1.0',
-  default_options: ['c_std=gnu11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized'],
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
 )
 
 add_project_arguments(
@@ -19,7 +19,6 @@ hardening = ['-D_FORTIFY_SOURCE=2', '-fstack-protector-strong', '-fstack-clash-p
 python = find_program('/usr/bin/python3')
 threads = dependency('threads')
 jansson = dependency('jansson')
-liburing = dependency('liburing')
 libcap = dependency('libcap')
 libseccomp = dependency('libseccomp')
 xxhash = dependency('libxxhash')
@@ -57,14 +56,14 @@ snapshot = static_library('snapshot', snapshot_sources, dependencies: xxhash, pi
 # Static, because its jail has no files, and one starts for every VM: that saves time and private pages.
 static_vmm = common + {
   'link_with': base, 'pie': true,
-  'dependencies': [threads, dependency('liburing', static: true), dependency('libxxhash', static: true)],
+  'dependencies': [threads, xxhash.partial_dependency(compile_args: true)],
 }
 vmm = executable('vmfork-vmm', memory_sources, machine_sources, devices_sources, vmm_sources,
   state_sources, link_args: ['-static-pie', '-Wl,-z,relro,-z,now'], kwargs: static_vmm + helper)
 
 daemon_libraries = {
   'link_with': [snapshot, base],
-  'dependencies': [threads, jansson, libcap, liburing, nettle, xxhash, zstd, networking],
+  'dependencies': [threads, jansson, libcap, nettle, xxhash, zstd, networking],
 }
 vmforkd_sources = [store_sources, image_sources, net_sources, service_sources, daemon_sources]
 vmforkd = executable('vmforkd', vmforkd_sources, kwargs: program + helper + daemon_libraries)

@@ -39,7 +39,7 @@ WITH_TAP = "unshare", "--net", "sh", "-ec", f'{ADD_TAP} exec "$@"', "-"
 # That of src/daemon/host/boot_files.c.
 CMDLINE = (
     "console=ttyS0 loglevel=4 panic=-1 reboot=panic_warm pci=off tsc=nowatchdog "
-    f"sysctl.vm.compaction_proactiveness=0 rdinit={agent.PATH}"
+    f"sysctl.vm.compaction_proactiveness=0 initcall_blacklist=pci_arch_init rdinit={agent.PATH}"
 )
 
 Connect = Callable[[], socket.socket]

@@ -22,6 +22,7 @@
 #include "daemon/vm/events.h"
 #include "daemon/vm/network.h"
 #include "daemon/watch/watchers.h"
+#include "net/admission.h"
 #include "net/pool.h"
 #include "wire/daemon_protocol.h"
 
@@ -31,8 +32,9 @@
 	"  --detach       go into the background once the socket is ready\n"                       \
 	"  --verbose      log every event, and every call that changes something\n"                \
 	"  --group NAME   let that group's members use the socket too\n"                           \
-	"  --cgroup DIR   where to make the VMs' cgroups ($VMFORK_CGROUP, or " DEFAULT_CGROUP      \
-	")\n"                                                                                      \
+	"  --cgroup DIR   where to make the VMs' cgroups ($VMFORK_CGROUP)\n"                       \
+	"  --firewall HOW auto opens the host's to VMs, manual does not ($VMFORK_FIREWALL, or "    \
+	"auto)\n"                                                                                  \
 	"  --subnet CIDR  the VMs' addresses ($VMFORK_SUBNET, or " DEFAULT_SUBNET ")\n"            \
 	"  --own-after D  when a quiet branch gets own RAM ($VMFORK_OWN_AFTER, or 10s)\n"          \
 	"  --no-spares    start no VMM and make no network ahead, but for vmctl prewarm\n"
@@ -45,6 +47,7 @@ struct options {
 	const char *group;
 	const char *subnet;
 	const char *cgroup;
+	const char *firewall;
 	const char *own_after;
 	bool detach;
 };
@@ -62,6 +65,7 @@ static struct options parse_options(int argc, char **argv)
 		{ "group", required_argument, NULL, 'g' },
 		{ "subnet", required_argument, NULL, 'n' },
 		{ "cgroup", required_argument, NULL, 'c' },
+		{ "firewall", required_argument, NULL, 'f' },
 		{ "own-after", required_argument, NULL, 'o' },
 		{ "no-spares", no_argument, NULL, 'S' },
 		{ "detach", no_argument, NULL, 'd' },
@@ -73,6 +77,7 @@ static struct options parse_options(int argc, char **argv)
 	struct options options = { .store = getenv("VMFORK_STORE"),
 				   .subnet = getenv("VMFORK_SUBNET"),
 				   .cgroup = getenv("VMFORK_CGROUP"),
+				   .firewall = getenv("VMFORK_FIREWALL"),
 				   .own_after = getenv("VMFORK_OWN_AFTER") };
 
 	for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
@@ -84,6 +89,8 @@ static struct options parse_options(int argc, char **argv)
 			options.subnet = optarg;
 		else if (option == 'c')
 			options.cgroup = optarg;
+		else if (option == 'f')
+			options.firewall = optarg;
 		else if (option == 'o')
 			options.own_after = optarg;
 		else if (option == 'S')
@@ -111,6 +118,17 @@ static int set_own_after(const char *text, struct error *err)
 
 	host.own_after_ns = MIN(ms, MAX_TIMEOUT_MS) * NS_PER_MS;
 	return problem ? error_set(err, EINVAL, "--own-after: \"%.100s\" %s", text, problem) : 0;
+}
+
+static int set_firewall(const char *text, struct error *err)
+{
+	bool is_manual = text && strcmp(text, "manual") == 0;
+
+	if (text && text[0] && !is_manual && strcmp(text, "auto") != 0)
+		return error_set(err, EINVAL, "--firewall: \"%.100s\" is neither auto nor manual",
+				 text);
+	admission_init(is_manual);
+	return 0;
 }
 
 /*
@@ -217,6 +235,11 @@ static int prepare_process(struct error *err)
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 
+	/* After su(1), even root's PATH may lack the firewall's tools. */
+	auto_free char *path = NULL;
+	if (asprintf(&path, "%s:/usr/sbin:/sbin", getenv("PATH") ?: "/usr/bin:/bin") > 0)
+		setenv("PATH", path, true);
+
 	char *program = realpath("/proc/self/exe", NULL);
 	if (!program)
 		return error_errno(err, "finding its own executable");
@@ -241,7 +264,7 @@ static int claim_cgroup(const char *named, struct error *err)
 {
 	if (named && named[0])
 		return cgroup_init(&host.store, named, err);
-	cgroup_init(&host.store, DEFAULT_CGROUP, err);
+	cgroup_init(&host.store, NULL, err);
 	return 0;
 }
 
@@ -269,7 +292,8 @@ static int run(const struct options *options, struct error *err)
 	auto_fd int starting = -1;
 	/* Open until the exit, so that an error is printed before the starter ends. */
 	int ready = -1;
-	if (set_own_after(options->own_after, err) < 0 || prepare_process(err) < 0 ||
+	if (set_own_after(options->own_after, err) < 0 ||
+	    set_firewall(options->firewall, err) < 0 || prepare_process(err) < 0 ||
 	    store_open(&host.store, options->store, err) < 0)
 		return error_result(err);
 

@@ -1,7 +1,7 @@
 daemon_sources = [socket_tables[0]] + files('main.c')
 foreach layer, modules : {
-  'host': ['boot_files', 'cgroup', 'host', 'jail', 'monitor', 'operation', 'parallel', 'privileges',
-    'spec', 'spec_edit', 'vmm_client', 'waiters'],
+  'host': ['boot_files', 'cgroup', 'delegation', 'host', 'jail', 'kernel', 'monitor', 'operation',
+    'parallel', 'privileges', 'spec', 'spec_edit', 'vmm_client', 'waiters'],
   'ram': ['frozen', 'pagemap', 'premap', 'working_set'],
   'vm': ['agent_client', 'capacity', 'change', 'counters', 'describe', 'events', 'identity',
     'images', 'job', 'network', 'record', 'registry', 'stack', 'state', 'visit', 'vm', 'volumes'],

@@ -6,7 +6,6 @@
 #include "base/util.h"
 #include "net/link.h"
 #include "net/netlink.h"
-#include "net/nft.h"
 
 /* A route as wide as this stands in for the default one, as a VPN's two halves do. */
 #define WIDEST_CLASH 8
@@ -47,57 +46,5 @@ int diagnose_subnet(struct range subnet, struct error *err)
 		if (rtnl_route_get_table((void *)each) != RT_TABLE_LOCAL &&
 		    check_route((void *)each, subnet, err) < 0)
 			return error_result(err);
-	return 0;
-}
-
-#define CURE                                                                                       \
-	"guests reach only this host until it accepts what is forwarded from and to the "          \
-	"interfaces " LINK_NAME_PREFIX "*"
-
-/* One table's accept does not overrule another's drop. firewalld's is a rule, not a policy. */
-static int check_chain(const char *table, const char *chain, const char *type, struct error *err)
-{
-	bool is_firewalld = strcmp(table, "inet firewalld") == 0 && strstr(type, "type filter");
-	if (!strstr(type, " hook forward ") || (!strstr(type, "policy drop") && !is_firewalld) ||
-	    (strncmp(table, "ip ", 3) != 0 && strncmp(table, "inet ", 5) != 0))
-		return 0;
-
-	auto_free char *command = NULL, *rules = NULL;
-	if (asprintf(&command, "list table %s", table) < 0)
-		command = NULL;
-	else if (nft_run_here(command, &rules, err) == 0 && rules &&
-		 strstr(rules, "\"" LINK_NAME_PREFIX "*\""))
-		return 0;
-	return error_set(err, EPERM,
-			 "the chain %s of the firewall table %s drops forwarding; " CURE, chain,
-			 table);
-}
-
-/* Returns what is between `keyword` and " {", if that is what the line has. */
-static const char *named(char *line, const char *keyword)
-{
-	char *end = strstr(line, " {");
-	line += strspn(line, "\t");
-	if (!end || strncmp(line, keyword, strlen(keyword)) != 0)
-		return NULL;
-	*end = '\0';
-	return line + strlen(keyword);
-}
-
-int diagnose_forwarding(struct error *err)
-{
-	auto_free char *listing = NULL;
-	if (nft_run_here("list chains", &listing, err) < 0)
-		return error_result(err);
-
-	const char *table = "", *chain = "", *name;
-	for (char *line, *rest = listing; (line = strsep(&rest, "\n"));) {
-		if ((name = named(line, "table ")))
-			table = name;
-		else if ((name = named(line, "chain ")))
-			chain = name;
-		else if (check_chain(table, chain, line, err) < 0)
-			return error_result(err);
-	}
 	return 0;
 }

@@ -5,6 +5,3 @@
 
 /* Fails, naming the route, if one of the host's overlaps `subnet`. */
 int diagnose_subnet(struct range subnet, struct error *err);
-
-/* Fails, naming the chain, if one of the host's would drop VMs' forwarded packets. */
-int diagnose_forwarding(struct error *err);

@@ -243,7 +243,7 @@ void firewall_init(uint32_t group)
 
 	hold(&firewall.lock);
 	firewall.group = group;
-	(void)snprintf(firewall.table, sizeof(firewall.table), "vmfork-%08x", group);
+	(void)snprintf(firewall.table, sizeof(firewall.table), NFT_TABLE_PREFIX "%08x", group);
 	struct nft_ctx *nft = nft_open(&port, &firewall.nft_failure);
 	if (nft && nft_watch_start(firewall.table, port, repair, &firewall.nft_failure) == 0)
 		firewall.nft = nft;

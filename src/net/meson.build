@@ -1,4 +1,5 @@
 net_sources = files(
+  'admission.c',
   'conntrack.c',
   'diagnose.c',
   'dns.c',

@@ -33,7 +33,12 @@ struct nft_watch {
 static bool is_about(struct nlmsghdr *message, const char *table)
 {
 	struct nlattr *name = nlmsg_find_attr(message, sizeof(struct nfgenmsg), NFTA_TABLE_NAME);
-	return name && nla_strcmp(name, table) == 0;
+	int type = NFNL_MSG_TYPE(message->nlmsg_type);
+
+	if (table)
+		return name && nla_strcmp(name, table) == 0;
+	return name && type <= NFT_MSG_DELRULE &&
+	       !starts_with(nla_get_string(name), NFT_TABLE_PREFIX);
 }
 
 /* Returns once a transaction that touched the table has ended, or notifications were lost. */

@@ -7,6 +7,7 @@
 #include "base/give_way.h"
 #include "base/thread.h"
 #include "base/util.h"
+#include "net/admission.h"
 #include "net/conntrack.h"
 #include "net/firewall.h"
 
@@ -263,7 +264,9 @@ struct link *pool_take(uint32_t wanted, struct error *err)
 {
 	count_users(1);
 	struct link *link = obtain(wanted, err);
-	if (!link)
+	if (link)
+		admission_need();
+	else
 		count_users(-1);
 	return link;
 }
@@ -271,6 +274,7 @@ struct link *pool_take(uint32_t wanted, struct error *err)
 struct link *pool_adopt(int tap, uint32_t address, struct error *err)
 {
 	count_users(1);
+	admission_need();
 	auto_link struct link *link = link_adopt(tap, err);
 	if (link && firewall_install(err) == 0 && claim(link, address, err) == 0)
 		return take_ptr(link);

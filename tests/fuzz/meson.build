@@ -14,7 +14,7 @@ instruments = sanitizers + ['-fprofile-instr-generate=/dev/null', '-fcoverage-ma
 instrumented = {
   'include_directories': includes,
   'c_args': instruments + '-fsanitize=fuzzer-no-link',
-  'dependencies': [cmocka, threads, jansson, libcap, liburing, nettle, xxhash, zstd, networking],
+  'dependencies': [cmocka, threads, jansson, libcap, nettle, xxhash, zstd, networking],
   'build_by_default': false,
 }
 

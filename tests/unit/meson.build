@@ -4,7 +4,7 @@ sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all', '-fno
 sanitized = {
   'include_directories': [includes, include_directories('../../tools', '../../tools/vmctl')],
   'c_args': sanitizers,
-  'dependencies': [cmocka, threads, jansson, liburing, xxhash, yaml],
+  'dependencies': [cmocka, threads, jansson, xxhash, yaml],
   'build_by_default': false,
 }
 sanitized_base = static_library('sanitized_base', base_sources, wire_sources, kwargs: sanitized)
@@ -19,7 +19,9 @@ unit_tests = {
   'compose': files(
     vmctl_dir + 'env.c', vmctl_dir + 'options.c', vmctl_dir + 'output.c',
   ) + compose_file_sources,
+  'cpu': machine_sources + memory_sources + snapshot_sources,
   'file_tree': [],
+  'host_kernel': files('../../src/daemon/host/kernel.c', '../../src/daemon/ram/pagemap.c'),
   'image_ref': [],
   'guest_memory': device_test_sources,
   'layer_map': snapshot_sources,
@@ -38,6 +40,7 @@ unit_tests = {
     vmctl_dir + 'output.c',
   ),
 }
+wrapped = {'cpu': '-Wl,--wrap=ioctl', 'host_kernel': '-Wl,--wrap=open64'}
 
 if get_option('sandbox')
   sanitized_sandbox = static_library('sanitized_sandbox', sandbox_parser_sources, service_sources,
@@ -50,7 +53,8 @@ endif
 
 foreach name, sources : unit_tests
   test(name, executable('test_' + name, 'test_' + name + '.c', sources,
-    link_with: [sanitized_lib, sanitized_base], link_args: sanitizers, kwargs: sanitized), timeout: 120)
+    link_with: [sanitized_lib, sanitized_base], link_args: sanitizers + wrapped.get(name, []),
+    kwargs: sanitized), timeout: 120)
 endforeach
 
 test('check_calls', python, args: ['-B', files('test_check_calls.py')])

@@ -119,6 +119,19 @@ class Neighbour(contextlib.ExitStack):
             return self.enter_context(listen(self.address, handler))
 
 
+@contextlib.contextmanager
+def another_host():
+    """This thread, and what it starts, get a network namespace with nothing in it."""
+    libc = ctypes.CDLL(None)
+    with open("/proc/thread-self/ns/net") as home:
+        assert libc.unshare(CLONE_NEWNET) == 0
+        try:
+            run("ip", "link", "set", "lo", "up")
+            yield
+        finally:
+            assert libc.setns(home.fileno(), CLONE_NEWNET) == 0
+
+
 def ruleset():
     return run("nft", "list", "ruleset").out
 

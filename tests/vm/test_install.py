@@ -2,10 +2,11 @@
 
 import os
 import re
+from pathlib import Path
 
 import pytest
 from clients import Client
-from harness import run, wait_for
+from harness import MIB, run, wait_for
 from probe import start_probe
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin"
@@ -123,6 +124,7 @@ def cgroup(tmp_path):
     run("mount", "-t", "cgroup2", "cgroup2", tmp_path)
     path = tmp_path / f"vmfork-test-{os.urandom(4).hex()}"
     path.mkdir()
+    (tmp_path / "cgroup.subtree_control").write_text("+cpu +io +memory +pids")
     yield path
     (path / "cgroup.kill").write_text("1")
     wait_for(lambda: "populated 0" in (path / "cgroup.events").read_text(), "an empty group")
@@ -130,45 +132,69 @@ def cgroup(tmp_path):
     run("umount", tmp_path)
 
 
+# As PID 1 of namespaces of its own, with none of this machine's units.
+SYSTEMD = """
+    mkdir -p /run/systemd
+    mount -t tmpfs tmpfs /run/systemd
+    mount -t tmpfs tmpfs /var/lib
+    mount -t tmpfs tmpfs /sys/fs
+    mkdir /sys/fs/cgroup
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    exec /lib/systemd/systemd --system --unit vmforkd.service --log-level warning
+"""
+
+
+def start_systemd(store, cgroup, units):
+    """Returns the words that run a command beside it."""
+    for target in ("sysinit", "basic", "sockets", "shutdown"):
+        (units / f"{target}.target").write_text("[Unit]\nDefaultDependencies=no\n")
+    env = {"container": "test", "SYSTEMD_UNIT_PATH": f"/run/systemd/transient:{units}"}
+    env |= {"PATH": SYSTEM_PATH, "SYSTEMD_GENERATOR_PATH": "/dev/null"}
+    unshare = "unshare --mount --cgroup --ipc --uts --pid --kill-child --mount-proc"
+    enter = f'echo $$ >{cgroup}/cgroup.procs; exec {unshare} sh -ec "$0"'
+    outer = store.clients.enter_context(Client(["sh", "-ec", enter, SYSTEMD], env)).process.pid
+    wait_for(store.socket.exists, "systemd to listen")
+    (pid,) = Path(f"/proc/{outer}/task/{outer}/children").read_text().split()
+    # A cgroup that hands its controllers down can hold no process itself.
+    (cgroup / "init.scope/cgroup.procs").write_text(str(outer))
+    return ["nsenter", "--target", pid, "--mount", "--pid"]
+
+
 @pytest.mark.weight(8)
-def test_systemd_restarts_spare_vms_and_shutdowns_hibernate_them(
+def test_systemd_delegates_to_vms_which_outlive_a_restart_and_hibernate_at_shutdown(
     cgroup, store, scratch, prefix, service
 ):
-    """The installed units run under a user's manager, with the test's store and root's group."""
+    """The installed units run with the test's store and root's group."""
     for unit in prefix.glob("lib/systemd/system/*"):
         text = unit.read_text().replace("/var/lib/vmfork", str(store.path))
         text = re.sub("(User|SupplementaryGroups|ProtectSystem)=.*", "", text)
         text = text.replace("/etc/vmfork/tokens", str(service.token_file))
         (scratch / unit.name).write_text(text.replace("--group vmfork", "--group root"))
-    env = store.env | {"XDG_RUNTIME_DIR": str(scratch), "SYSTEMD_UNIT_PATH": f"{scratch}:"}
-    env["XDG_CONFIG_HOME"] = env["XDG_STATE_HOME"] = str(scratch)
-    manager = """
-        mkdir -p /run/systemd
-        mount -t tmpfs tmpfs /run/systemd
-        mkdir /run/systemd/system
-        mount -t tmpfs tmpfs /sys/fs
-        mkdir /sys/fs/cgroup
-        mount -t cgroup2 cgroup2 /sys/fs/cgroup
-        exec /lib/systemd/systemd --user --unit vmforkd.service
-    """
-    enter = f'echo $$ >{cgroup}/cgroup.procs; exec unshare --mount --cgroup sh -ec "$0"'
-    command = ["sh", "-ec", enter, manager]
-    systemd = store.clients.enter_context(Client(command, env))
-    wait_for(store.socket.exists, "systemd to listen")
+    beside = start_systemd(store, cgroup, scratch)
 
-    probe = start_probe(store)
+    def systemctl(*words):
+        return run(*beside, "systemctl", *words).out
+
+    probe = start_probe(store, "--host-memory", "300M")
+    (group,) = cgroup.glob("machine.slice/vmfork-*.service")
+    assert systemctl("show", "--value", "-pDelegate", group.name) == "yes"
+    assert not list(cgroup.glob("vmfork-*"))
+
     before = (store.daemon_pid(), probe.pid, probe.count())
-    run("systemctl", "--user", "restart", "vmforkd", env=env)
-    main_pid = run("systemctl", "--user", "show", "--value", "-pMainPID", "vmforkd", env=env).out
-    assert store.daemon_pid() == int(main_pid) != before[0]
+    systemctl("daemon-reload")
+    systemctl("restart", "vmforkd")
+    assert (
+        store.daemon_pid() == int(systemctl("show", "--value", "-pMainPID", "vmforkd")) != before[0]
+    )
     assert (probe.pid, probe.count()) == (before[1], before[2] + 1)
+    assert f"{300 * MIB}\n" in [limit.read_text() for limit in group.glob("*/*/memory.max")]
 
     service.address = "127.0.0.1:7070"
     for verb in ("start", "reload", "stop"):
-        run("systemctl", "--user", verb, "vmfork-sandboxd.service", env=env)
+        systemctl(verb, "vmfork-sandboxd.service")
         assert service.ids() == []
 
-    systemd.process.terminate()
-    assert systemd.wait() == 0
+    systemctl("start", "shutdown.target")
     assert not store.processes()
+    assert not group.exists()
     assert (probe.state, probe.count()) == ("hibernated", before[2] + 2)

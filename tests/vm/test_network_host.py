@@ -190,13 +190,15 @@ def test_doctor_names_a_clash_of_subnets(store):
     assert "10.213.5.0/24 (office)" in found["detail"]
 
 
-def test_doctor_names_a_firewall_that_drops_forwarding(store):
+def test_doctor_and_run_name_a_firewall_that_drops_forwarding(store):
     start_probe(store, *NAT)
     assert store.doctor_check("firewall")["status"] == "ok"
     chain = "chain FORWARD { type filter hook forward priority filter; policy drop; }"
     run("nft", f"table ip strict {{ {chain}; }}")
     try:
         assert "FORWARD of the firewall table ip strict" in store.doctor_check("firewall")["detail"]
+        start = ("run", "-d", *probe_options(), *NAT)
+        wait_for(lambda: "/etc/nftables.conf" in store.vmctl(*start).err, "`run` to warn")
         run("nft", 'add rule ip strict FORWARD iifname "vmf*" accept')
         assert store.doctor_check("firewall")["status"] == "ok"
     finally:

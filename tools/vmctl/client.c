@@ -14,6 +14,17 @@ void outcome_free(struct outcome *outcome)
 	*outcome = (struct outcome){ 0 };
 }
 
+/* Each service of a stack may get the same. */
+static void warn_once(const char *warning)
+{
+	static json_t *shown;
+
+	shown = shown ?: allocated(json_object());
+	if (!json_object_get(shown, warning))
+		report("warning: %s", warning);
+	json_object_set_new(shown, warning, json_true());
+}
+
 int outcome_check(const struct outcome *outcome, int status)
 {
 	if (status < 0) {
@@ -28,7 +39,7 @@ int outcome_check(const struct outcome *outcome, int status)
 	const char *warning;
 	for (size_t i = 0; outcome->result && (warning = vmfork_result_warning(outcome->result, i));
 	     i++)
-		report("warning: %s", warning);
+		warn_once(warning);
 	return 0;
 }
 

@@ -1,14 +1,17 @@
 /* Methods about the daemon and its host. */
-#include <liburing.h>
+#include <linux/io_uring.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <xxhash.h>
 
 #include "daemon/api/call.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/host.h"
 #include "daemon/host/jail.h"
+#include "daemon/host/kernel.h"
 #include "daemon/ops/ops.h"
 #include "image/fetch.h"
+#include "net/admission.h"
 #include "net/diagnose.h"
 #include "net/firewall.h"
 #include "net/pool.h"
@@ -83,6 +86,15 @@ static const char *check_kvm(json_t *report)
 	return kvm < 0 ? "none" : "software";
 }
 
+static void check_kernel(json_t *report)
+{
+	struct error err;
+	struct host_kernel kernel = kernel_describe();
+
+	add_check(report, "kernel", kernel.release, "warning",
+		  kernel_check(&kernel, &err) < 0 ? err.message : NULL);
+}
+
 static bool has_program(const char *name, struct error *err)
 {
 	auto_fd int fd = host_open_program(name, err);
@@ -105,13 +117,10 @@ static void check_vmm(json_t *report)
 
 static bool check_io_uring(json_t *report)
 {
-	struct io_uring ring;
-	bool allowed = io_uring_queue_init(1, &ring, 0) == 0;
+	auto_fd int ring = (int)syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){ 0 });
 
-	if (allowed)
-		io_uring_queue_exit(&ring);
 	return add_check(report, "io_uring", "disks use io_uring", "warning",
-			 allowed ? NULL : "io_uring is forbidden here, so disks use plain I/O");
+			 ring >= 0 ? NULL : "io_uring is forbidden here, so disks use plain I/O");
 }
 
 static uint64_t check_store(json_t *report)
@@ -143,9 +152,9 @@ static void check_network(json_t *report)
 	if (!has_rights)
 		return;
 	bool is_broken = firewall_check(&err) < 0;
-	add_check(report, "firewall", "no nftables chain drops forwarding",
+	add_check(report, "firewall", "the host's firewall lets VMs' traffic pass",
 		  is_broken ? "error" : "warning",
-		  is_broken || diagnose_forwarding(&err) < 0 ? err.message : NULL);
+		  is_broken || admission_diagnose(&err) < 0 ? err.message : NULL);
 }
 
 static void check_images(json_t *report, const struct peer *peer)
@@ -169,6 +178,7 @@ int method_doctor(struct call *call, struct error *err)
 		return error_set(err, EINVAL, "the store's path is not UTF-8");
 
 	json_object_set_new(report, "kvm", json_string(check_kvm(report)));
+	check_kernel(report);
 	check_vmm(report);
 	json_object_set_new(report, "io_uring", json_boolean(check_io_uring(report)));
 	json_object_set_new(report, "free_bytes", json_integer((json_int_t)check_store(report)));

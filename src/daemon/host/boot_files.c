@@ -12,11 +12,12 @@
 /*
  * A panic resets the machine at once, and says so by asking for a warm reset. The TSC's watchdog
  * and proactive compaction would each wake an idle guest twice a second. The host watches the TSC,
- * and moving pages would stop a clone from sharing them.
+ * and moving pages would stop a clone from sharing them. Even with pci=off, pci_arch_init() would
+ * log the lack of a bus as "Fatal".
  */
 #define BASE_CMDLINE                                                                               \
 	"console=ttyS0 loglevel=4 panic=-1 reboot=panic_warm pci=off tsc=nowatchdog "              \
-	"sysctl.vm.compaction_proactiveness=0"
+	"sysctl.vm.compaction_proactiveness=0 initcall_blacklist=pci_arch_init"
 
 static int open_own(int dir, const char *name, struct error *err)
 {

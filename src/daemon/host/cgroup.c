@@ -13,6 +13,7 @@
 #include "base/io.h"
 #include "base/name.h"
 #include "base/process.h"
+#include "daemon/host/delegation.h"
 #include "daemon/host/host.h"
 #include "store/block_device.h"
 
@@ -109,8 +110,30 @@ static int give_up(const struct error *err)
 	return error_result(err);
 }
 
+/* VMs that release 0.3.0 started are in the root, and cannot take their charges elsewhere. */
+static const char *default_parent(const char *name, struct error *err)
+{
+	struct statfs status;
+	auto_fd int root = open(CGROUP_ROOT, O_PATH | O_CLOEXEC);
+
+	if (!delegation_is_needed() || fstatfs(root, &status) < 0 ||
+	    status.f_type != CGROUP2_SUPER_MAGIC || faccessat(root, name, F_OK, 0) == 0)
+		return CGROUP_ROOT;
+	return delegation_begin(name, err);
+}
+
 static int make_group(const struct store *store, const char *parent_path, struct error *err)
 {
+	/* Not by its path, which a store in another mount namespace may have too. */
+	struct name name;
+	struct stat root;
+	if (fstat(store->root, &root) < 0)
+		return error_errno(err, "examining the store");
+	(void)snprintf(name.text, sizeof(name.text), "vmfork-%jx-%jx", (uintmax_t)root.st_dev,
+		       (uintmax_t)root.st_ino);
+	if (!parent_path && !(parent_path = default_parent(name.text, err)))
+		return error_result(err);
+
 	struct statfs status;
 	auto_fd int parent = open(parent_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (parent < 0 || fstatfs(parent, &status) < 0)
@@ -118,12 +141,8 @@ static int make_group(const struct store *store, const char *parent_path, struct
 	if (status.f_type != CGROUP2_SUPER_MAGIC)
 		return error_set(err, ENOTSUP, "%s is not a cgroup of version 2", parent_path);
 
-	/* Not by its path, which a store in another mount namespace may have too. */
-	struct stat root;
 	auto_free char *absolute = realpath(parent_path, NULL);
-	if (!absolute || fstat(store->root, &root) < 0 ||
-	    asprintf(&group.path, "%s/vmfork-%jx-%jx", absolute, (uintmax_t)root.st_dev,
-		     (uintmax_t)root.st_ino) < 0 ||
+	if (!absolute || asprintf(&group.path, "%s/%s", absolute, name.text) < 0 ||
 	    (mkdir(group.path, 0755) < 0 && errno != EEXIST) ||
 	    (group.dir = open(group.path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
 		return error_errno(err, "making a cgroup in %s", parent_path);
@@ -153,8 +172,8 @@ int cgroup_init(const struct store *store, const char *parent, struct error *err
 
 void cgroup_shut_down(void)
 {
-	if (group.dir >= 0)
-		rmdir(group.path);
+	if (group.dir >= 0 && rmdir(group.path) == 0)
+		delegation_end();
 }
 
 int cgroup_need(enum cgroup_controller controller, struct error *err)

@@ -7,8 +7,6 @@
 #include "daemon/host/spec.h"
 #include "store/store.h"
 
-#define DEFAULT_CGROUP "/sys/fs/cgroup"
-
 enum cgroup_controller {
 	CGROUP_CPU,
 	CGROUP_MEMORY,
@@ -17,7 +15,10 @@ enum cgroup_controller {
 	CGROUP_CONTROLLERS
 };
 
-/* Makes the store's cgroup in the directory `parent`. If this fails, VMMs go without. */
+/*
+ * Makes the store's cgroup in the directory `parent`; for NULL, in one that systemd delegates, or
+ * else in the root. If this fails, VMMs go without.
+ */
 int cgroup_init(const struct store *store, const char *parent, struct error *err);
 
 /* Removes the store's cgroup, unless a VMM lives on. */

@@ -19,9 +19,10 @@ static const cap_value_t kept[] = {
 	/* Ending a VMM, which is another user's, and reading its page map. */
 	CAP_KILL,
 	CAP_SYS_PTRACE,
-	/* Networks and published ports. */
+	/* Networks, published ports, and iptables-legacy. */
 	CAP_NET_ADMIN,
 	CAP_NET_BIND_SERVICE,
+	CAP_NET_RAW,
 	/* A file system's reserve, and any number of descriptors in flight. */
 	CAP_SYS_RESOURCE,
 };

@@ -9,6 +9,7 @@
 #include "daemon/vm/registry.h"
 #include "daemon/vm/stack.h"
 #include "daemon/vm/volumes.h"
+#include "net/admission.h"
 
 static int check_restore(const struct snapshot *snapshot, const struct run_options *options,
 			 struct error *err)
@@ -90,6 +91,9 @@ static int start_guest(struct launch *launch, const struct snapshot *snapshot,
 		launch->source = spare_source(host.store.snapshots, options->from);
 	if (launch_connect(launch, err) < 0)
 		return error_result(err);
+	if (launch->spec.has_network &&
+	    admission_check(json_array_size(launch->spec.allow) > 0, err) < 0)
+		operation_warn(err->message);
 	return options->from ? restore(launch, snapshot, options, err)
 			     : boot_new(launch, options, err);
 }
