@@ -1,5 +1,8 @@
 """Kernels, sizes and devices, each booted and then forked."""
 
+import os
+import re
+
 import pytest
 from checks import (
     assert_clock_is_right,
@@ -8,7 +11,7 @@ from checks import (
     assert_loads_go_on,
     start_loads,
 )
-from harness import GIB, KIB, MIB, program, run
+from harness import GIB, KIB, MIB, immutable, program, run
 
 pytestmark = pytest.mark.weight(3)
 
@@ -70,6 +73,22 @@ def test_virtio_rng_gives_each_vm_its_own_bytes(store, busybox):
     ]
     assert all(len(set(draw)) > 128 for draw in draws)
     assert draws[0] != draws[1]
+
+
+def test_the_selftest_passes_and_leaves_nothing(store):
+    with store.unchanged():
+        report = store.json("doctor", "--selftest")
+    checks = {check["name"]: check for check in report["checks"]}
+    steps = ("boot", "fork-own", "fork-borrowed", "hibernate", "apart")
+    assert [checks[name]["status"] for name in steps] == ["ok"] * 5
+    assert os.uname().release in checks["host"]["detail"]
+
+
+def test_the_selftest_names_the_step_that_fails(store):
+    store.vmctl("daemon", "start")
+    with immutable(store.path / "tmp"):
+        result = store.vmctl("doctor", "--selftest", status=1)
+    assert re.search(r"^boot +error +.*not permitted", result.out.splitlines()[-1])
 
 
 def disk_sizes(vm):

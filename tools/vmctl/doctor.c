@@ -5,7 +5,11 @@
 #include "base/util.h"
 #include "client.h"
 #include "command.h"
+#include "selftest.h"
 #include "table.h"
+#include "terminal.h"
+
+static bool selftest;
 
 /* A path, and so a message that names one, need not be UTF-8. */
 static json_t *lossy_string(const char *text)
@@ -15,21 +19,15 @@ static json_t *lossy_string(const char *text)
 	return string ? string : json_string(safe);
 }
 
-static json_t *check(const char *name, bool ok, const char *detail)
-{
-	return json_pack("{ss ss so}", "name", name, "status", ok ? "ok" : "error", "detail",
-			 lossy_string(detail));
-}
-
 static json_t *check_kvm(void)
 {
 	auto_fd int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
 	if (kvm >= 0)
-		return check("kvm", true, "/dev/kvm can be opened");
+		return selftest_check("kvm", true, "/dev/kvm can be opened");
 	const char *cure = errno == EACCES ? "join the group that owns it"
 					   : "enable virtualization, and load kvm_intel or kvm_amd";
 	auto_free char *detail = format_text("/dev/kvm: %s: %s", strerror(errno), cure);
-	return check("kvm", false, detail);
+	return selftest_check("kvm", false, detail);
 }
 
 /* What can be said when the daemon, which knows the rest, does not answer. */
@@ -38,7 +36,7 @@ static json_t *diagnose_alone(const struct vmfork_store *store, const struct vmf
 	return allocated(json_pack(
 		"{so sn so sb s[oo]}", "socket", lossy_string(vmfork_store_socket(store)),
 		"daemon_pid", "store", lossy_string(vmfork_store_dir(store)), "ok", false, "checks",
-		check("daemon", false, vmfork_error_message(error)), check_kvm()));
+		selftest_check("daemon", false, vmfork_error_message(error)), check_kvm()));
 }
 
 static void print_checks(const json_t *diagnosis)
@@ -66,6 +64,13 @@ static int doctor(char **operands)
 	int status = vmfork_call(store, "host.doctor", NULL, &outcome.result, &outcome.error);
 	auto_json json_t *diagnosis =
 		status < 0 ? diagnose_alone(store, outcome.error) : outcome_json(&outcome);
+	if (selftest && status == 0) {
+		if (signals_catch() < 0)
+			return FAILED;
+		if (!selftest_run(store, json_object_get(diagnosis, "checks")))
+			json_object_set(diagnosis, "ok", json_false());
+		signals_die_if_interrupted();
+	}
 	if (globals.json)
 		print_json(diagnosis);
 	else
@@ -73,8 +78,15 @@ static int doctor(char **operands)
 	return json_is_true(json_object_get(diagnosis, "ok")) ? 0 : EXIT_FAILURE;
 }
 
+static const struct option options[] = {
+	{ "selftest", 0, NULL, "Also boot, fork, hibernate and verify a small guest",
+	  .flag = &selftest },
+	{ 0 },
+};
+
 const struct command command_doctor = {
 	.name = "doctor",
 	.summary = "Check that this host and store can run and fork VMs",
+	.options = options,
 	.run = doctor,
 };

@@ -24,6 +24,7 @@ vmctl_sources = files(
   'ps.c',
   'pull.c',
   'run.c',
+  'selftest.c',
   'session.c',
   'snapshot.c',
   'stats.c',
