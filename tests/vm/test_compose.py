@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 from harness import Stack, wait_for
-from images import buildah_environment
 from networks import address_of, ask, published
 
 # `app` holds one connection to `db`, on which it asks for the next count whenever it is told to.
@@ -90,7 +89,7 @@ def test_a_stack_comes_up_forks_with_its_connections_and_goes_down(store, scratc
 
 
 @pytest.mark.weight(7)
-def test_a_service_waits_for_another_to_succeed(store, scratch, tmp_path, stack):
+def test_a_service_waits_for_another_to_succeed(store, scratch, stack):
     (scratch / "compose.yaml").write_text("""
         services:
           migrate: {build: {args: [STATUS]}, mem_limit: 128m}
@@ -104,7 +103,6 @@ def test_a_service_waits_for_another_to_succeed(store, scratch, tmp_path, stack)
         "FROM scratch\nCOPY busybox /bin/sh\nARG STATUS=1\nENV STATUS=$STATUS\nCMD exit $STATUS\n"
     )
     shutil.copy("/bin/busybox", scratch)
-    store.env |= buildah_environment(tmp_path)
     assert "web: it waits for migrate, which has failed" in stack.do("up", status=1).err
     assert list(stack.vms()) == ["migrate"]
 

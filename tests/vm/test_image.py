@@ -3,7 +3,7 @@
 import pitfalls
 import pytest
 from harness import GIB, Vm, run, wait_for
-from images import buildah_environment, file, layer, parse_listing, publish, registry
+from images import file, layer, parse_listing, publish, registry
 
 SMALL = ("-m", "128M", "--append", "norandmaps")
 SECOND_NS = 10**9
@@ -101,7 +101,7 @@ def test_a_dockerfile_is_built_into_an_image(store, scratch):
         b"FROM scratch\r\nARG WORD\r\nCOPY busybox /\r\nENV WORD=$WORD\r\n"
         b'RUN ["/busybox", "touch", "/made"]\r\nHEALTHCHECK CMD ["true"]\r\n'
     )
-    store.env |= buildah_environment(scratch)
+    store.env["TMPDIR"] = str(scratch)
     options = ("-t", "built", "-f", context / "Other", "--build-arg", "WORD=a b;$c")
     image = store.json("build", *options, context)
     assert image["names"] == ["built:latest"]

@@ -2,18 +2,20 @@
 # shellcheck disable=SC2034 # The lists are for the scripts that source this file.
 # What the project needs from Debian, and how to get it. Needs common.sh.
 
+# For a build with -Dimages=false -Dsandbox=false.
+CORE_PACKAGES=(
+	gcc libc6-dev meson ninja-build pkg-config python3-yaml libcap-dev libjansson-dev libxxhash-dev
+	libzstd-dev libnl-route-3-dev libnl-nf-3-dev libnftables-dev libseccomp-dev nettle-dev
+)
 BUILD_PACKAGES=(
-	gcc ccache libc6-dev make meson ninja-build pkg-config python3-yaml
-	liburing-dev libcap-dev libjansson-dev libxxhash-dev libzstd-dev libcmocka-dev
-	libnl-route-3-dev libnl-nf-3-dev libnftables-dev
-	libarchive-dev libext2fs-dev comerr-dev libseccomp-dev libyaml-dev nettle-dev
-	libmicrohttpd-dev libhttp-parser-dev
+	"${CORE_PACKAGES[@]}" ccache make libcmocka-dev libarchive-dev libext2fs-dev comerr-dev
+	libyaml-dev libmicrohttpd-dev libhttp-parser-dev
 	linux-source-6.12 flex bison bc libelf-dev xz-utils lz4
 )
-RUN_PACKAGES=(
-	e2fsprogs xfsprogs btrfs-progs iproute2 procps skopeo buildah ca-certificates
-	qemu-system-x86 busybox-static binutils cpio kmod python3 xz-utils zstd
-)
+LAB_PACKAGES=(e2fsprogs xfsprogs procps busybox-static mount)
+KERNEL_PACKAGES=(cpio kmod xz-utils)
+EMULATOR_PACKAGES=("${KERNEL_PACKAGES[@]}" qemu-system-x86 binutils python3 zstd)
+RUN_PACKAGES=(btrfs-progs iproute2 skopeo buildah ca-certificates)
 LINT_PACKAGES=(clang clang-format clang-tidy shellcheck git python3-venv)
 FUZZ_PACKAGES=(clang libclang-rt-dev llvm)
 PACKAGING_PACKAGES=(build-essential debhelper git)
@@ -43,7 +45,7 @@ update_package_lists() {
 install_packages() {
 	local installed name missing=()
 	command -v dpkg-query >/dev/null ||
-		die "this script needs Debian 12; elsewhere, see docs/development.md"
+		die "this script needs Debian; elsewhere, see docs/development.md"
 	installed=$(dpkg-query -Wf '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null) || true
 	for name; do
 		[[ $installed$'\n' == *"installed $name"$'\n'* &&
@@ -55,18 +57,59 @@ install_packages() {
 	update_package_lists
 	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
 		install --no-install-recommends "${missing[@]}" >&2 </dev/null ||
-		die "apt-get could not install ${missing[*]}: it needs Debian 12's main and security sources"
+		die "apt-get could not install ${missing[*]}: it needs Debian's main and security sources"
 }
 
-# unpack_kernel META-PACKAGE DIR: unpacks, without installing it, the kernel that the meta-package
-# stands for, as DIR/boot/vmlinuz-VERSION and DIR/lib/modules/VERSION. Prints VERSION.
-unpack_kernel() {
-	local package
-	update_package_lists
-	package=$(LC_ALL=C apt-cache depends "$1" | sed -n 's/^ *Depends: \(linux-image-.*\)/\1/p')
-	[[ -n $package ]] || die "apt does not know $1: it needs Debian 12's security source"
-	(cd "$2" && apt-get -qq -o APT::Sandbox::User=root download "$package" >&2)
-	dpkg-deb -x "$2"/linux-image-*.deb "$2"
-	rm -r "$2"/linux-image-*.deb "${2:?}/usr"
-	ls "$2/lib/modules"
+# Whether this machine's own KVM can run Linux.
+has_hardware_kvm() { [[ -c /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
+
+# debian_sources RELEASE: prints apt's sources for any release, at the mirrors that this machine uses.
+debian_sources() {
+	local label suite mirror
+	for label in Debian Debian-Security; do
+		for _ in first again; do
+			# shellcheck disable=SC2016 # apt expands it.
+			mirror=$(apt-get indextargets --format '$(REPO_URI)' "Label: $label" | sed -n 1p)
+			[[ -n $mirror ]] || update_package_lists
+		done
+		[[ -n $mirror ]] || die "apt has no source with the label $label"
+		suite=$1${label#Debian}
+		echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror ${suite,,} main"
+	done
 }
+
+# use_release RELEASE DIR: has this shell's apt see that release with nothing installed, and keep its
+# state in DIR. Call it in a subshell.
+use_release() {
+	mkdir -p "$2"/{lists,archives}/partial
+	debian_sources "$1" >"$2/sources.list"
+	printf '%s "%s";\n' Dir::State "$2" Dir::State::status /dev/null Dir::Cache "$2" \
+		Dir::Etc::SourceList "$2/sources.list" Dir::Etc::SourceParts /dev/null \
+		APT::Sandbox::User root Acquire::Languages none >"$2/apt.conf"
+	export APT_CONFIG=$2/apt.conf
+	apt-get -qq update >&2 </dev/null
+}
+
+# unpack_release RELEASE DIR PACKAGE...: unpacks packages and all that they need, without installing.
+unpack_release() (
+	local package
+	use_release "$1" "$2/apt"
+	apt-get -qq --download-only --no-install-recommends install "${@:3}" >&2 </dev/null
+	for package in "$2"/apt/archives/*.deb; do
+		dpkg-deb -x "$package" "$2"
+	done
+	rm -r "${2:?}/apt"
+)
+
+# unpack_kernel META-PACKAGE DIR: unpacks, without installing it, the kernel that the meta-package
+# stands for in Debian 12, as DIR/boot/vmlinuz-VERSION and DIR/lib/modules/VERSION. Prints VERSION.
+unpack_kernel() (
+	local package
+	use_release bookworm "$2/apt"
+	package=$(LC_ALL=C apt-cache depends "$1" | sed -n 's/^ *Depends: \(linux-image-.*\)/\1/p')
+	[[ -n $package ]] || die "Debian 12 has no $1"
+	(cd "$2/apt" && apt-get -qq download "$package" >&2)
+	dpkg-deb -x "$2"/apt/linux-image-*.deb "$2"
+	rm -r "${2:?}"/{apt,usr}
+	ls "$2/lib/modules"
+)

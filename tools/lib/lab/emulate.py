@@ -1,9 +1,10 @@
-"""Runs the emulated host's QEMU, carries the session's streams, and watches the heartbeat.
+"""Runs the emulator, carries the session's streams, and watches the heartbeat.
 
-Usage: emulate.py WORK-DIRECTORY TERMINAL QEMU-COMMAND...
+Usage: emulate.py WORK-DIRECTORY TERMINAL ADDRESS COMMAND...
 
-Each stream has a virtio-serial port. On a fourth, host-emulated sends the lines `time`, `alive`,
-`stdout BYTES`, `stderr BYTES` and `exit STATUS`. Exits with the session's status.
+Each stream has a virtio-serial port of QEMU's, or with an ADDRESS, a TCP connection to that. On a
+fourth, host-emulated sends the lines `time`, `alive`, `stdout BYTES`, `stderr BYTES` and
+`exit STATUS`. Exits with the session's status.
 """
 
 import contextlib
@@ -21,9 +22,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LAB_FAILED = 99
-BOOT_SECONDS = 120
+PORTS = {"control": 7000, "stdin": 7001, "stdout": 7002, "stderr": 7003}
+BOOT_SECONDS = 300
 SILENCE_SECONDS = 30
 CHUNK = 1 << 16
+
+Ports = dict[str, socket.socket]
 
 
 class LabError(Exception):
@@ -111,7 +115,7 @@ def messages(control: socket.socket) -> Iterator[str]:
         yield from (line.decode() for line in lines)
 
 
-def supervise(ports: dict[str, socket.socket], work: Path) -> int:
+def supervise(ports: Ports, work: Path) -> int:
     outputs = {"stdout": Output(ports["stdout"], 1), "stderr": Output(ports["stderr"], 2)}
     for output in outputs.values():
         output.start()
@@ -122,7 +126,7 @@ def supervise(ports: dict[str, socket.socket], work: Path) -> int:
         match message.split():
             case ["time"]:
                 ports["control"].sendall(f"{time.time():.6f}\n".encode(), socket.MSG_NOSIGNAL)
-                # QEMU has it open by now, so its space comes back however the lab ends.
+                # The emulator has it open by now, so its space comes back however the lab ends.
                 (work / "disk").unlink()
             case [name, value]:
                 results[name] = int(value)
@@ -133,19 +137,9 @@ def supervise(ports: dict[str, socket.socket], work: Path) -> int:
     return results["exit"]
 
 
-def start_qemu(
-    command: list[str], log: Path
-) -> tuple[subprocess.Popen[bytes], dict[str, socket.socket]]:
-    ports = {}
-    fds = []
-    command = [*command, "-serial", "stdio", "-device", "virtio-serial-pci"]
-    for name in ("control", "stdin", "stdout", "stderr"):
-        ports[name], theirs = socket.socketpair()
-        fds.append(theirs.detach())
-        command += ["-chardev", f"socket,id={name},fd={fds[-1]}"]
-        command += ["-device", f"virtserialport,chardev={name},name={name}"]
-    with log.open("wb") as console:
-        qemu = subprocess.Popen(
+def start(command: list[str], log: Path, fds: list[int]) -> subprocess.Popen[bytes]:
+    with log.open("ab") as console:
+        return subprocess.Popen(
             ["setpriv", "--pdeathsig", "KILL", *command],
             stdin=subprocess.DEVNULL,
             stdout=console,
@@ -153,30 +147,57 @@ def start_qemu(
             pass_fds=fds,
             start_new_session=True,
         )
+
+
+def start_qemu(command: list[str], log: Path) -> tuple[subprocess.Popen[bytes], Ports]:
+    ports = {}
+    fds = []
+    command = [*command, "-serial", "stdio", "-device", "virtio-serial-pci"]
+    for name in PORTS:
+        ports[name], theirs = socket.socketpair()
+        fds.append(theirs.detach())
+        command += ["-chardev", f"socket,id={name},fd={fds[-1]}"]
+        command += ["-device", f"virtserialport,chardev={name},name={name}"]
+    qemu = start(command, log, fds)
     for fd in fds:
         os.close(fd)
     return qemu, ports
 
 
+def accept_ports(address: str, emulator: subprocess.Popen[bytes]) -> Ports:
+    listeners = {name: socket.create_server((address, port)) for name, port in PORTS.items()}
+    ended = os.pidfd_open(emulator.pid)
+    ports = {}
+    for name, listener in listeners.items():
+        if (
+            listener.fileno()
+            not in select.select([listener.fileno(), ended], [], [], BOOT_SECONDS)[0]
+        ):
+            raise LabError("did not boot")
+        ports[name] = listener.accept()[0]
+    return ports
+
+
 def main() -> int:
-    work, terminal, command = Path(sys.argv[1]), sys.argv[2], sys.argv[3:]
+    work, terminal, address, command = Path(sys.argv[1]), sys.argv[2], sys.argv[3], sys.argv[4:]
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     if terminal:
         tty.setraw(0, termios.TCSANOW)  # tools/lab restores it.
 
-    qemu, ports = start_qemu(command, work / "console")
+    log = work / "console"
+    emulator, ports = (start(command, log, []), {}) if address else start_qemu(command, log)
     try:
-        return supervise(ports, work)
+        return supervise(ports or accept_ports(address, emulator), work)
     except (LabError, ConnectionError) as error:
         reason = error if isinstance(error, LabError) else "crashed"
-        lines = (work / "console").read_text(errors="replace").splitlines()[-60:]
+        lines = log.read_text(errors="replace").splitlines()[-60:]
         lines.append(f"lab: the emulated host {reason}; above is the end of its console")
         print(*lines, sep="\r\n" if terminal else "\n", file=sys.stderr)
         return LAB_FAILED
     finally:
-        qemu.kill()
-        qemu.wait()
+        emulator.kill()
+        emulator.wait()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # The emulated host's kernel, modules and initramfs. Needs common.sh and packages.sh.
 
-LAB_BOOT_MODULES=(9pnet_virtio 9p virtio_blk overlay kvm_amd)
+LAB_QEMU_MODULES=(9pnet_virtio 9p virtio_pci virtio_blk overlay kvm_amd)
+LAB_BOCHS_MODULES=(e1000 9pnet_fd 9p ata_piix sd_mod overlay kvm_intel)
 LAB_COMMON_MODULES=(
 	xfs btrfs ext4 crc32c_generic loop tun veth nf_tables nft_chain_nat nft_nat nft_masq nft_ct
 	nft_fib_ipv4 nft_reject_ipv4 nf_conntrack_netlink
@@ -16,38 +17,51 @@ module_files() {
 # Decompression, signature checks and BTF parsing each take seconds under emulation, so the kernel
 # and the modules in common use are stored bare. QEMU boots the ELF kernel by its PVH entry point.
 build_lab_kernel() {
-	local version module setup offset length
-	say "Fetching the emulated host's kernel, once"
-	version=$(unpack_kernel linux-image-6.12-amd64 "$1")
+	local version module setup offset length package=linux-image-6.12-amd64 unpack=zstd
+	[[ $series != 6.1 ]] || package=linux-image-amd64 unpack=xz
+	say "Fetching the emulated host's Linux $series, once"
+	version=$(unpack_kernel $package "$1")
 
 	# The payload's place is in the x86 boot header. It ends with four bytes of size.
-	local image=$1/boot/vmlinuz-$version
+	local image=$1/vmlinuz
+	mv "$1/boot/vmlinuz-$version" "$image"
 	setup=$(od -An -tu1 -j $((0x1f1)) -N1 "$image")
 	read -r offset length < <(od -An -tu4 -j $((0x248)) -N8 "$image")
 	dd if="$image" bs=1M iflag=skip_bytes,count_bytes status=none \
-		skip=$(((setup + 1) * 512 + offset)) count=$((length - 4)) | zstd -dq >"$1/vmlinux"
+		skip=$(((setup + 1) * 512 + offset)) count=$((length - 4)) | $unpack -dq >"$1/vmlinux"
 	rm -r "${1:?}/boot"
 
+	# Only these kinds can be of use, and indexing the rest would take most of the time.
+	find "$1/lib/modules/$version/kernel/drivers" -mindepth 1 -maxdepth 1 \
+		-regextype egrep ! -regex '.*/(ata|block|char|crypto|md|net|scsi|vhost|virtio)' -exec rm -r {} +
+	rm -r "$1/lib/modules/$version/kernel"/{sound,drivers/net/wireless}
 	depmod -b "$1" "$version"
-	module_files "$1" "$version" "${LAB_BOOT_MODULES[@]}" "${LAB_COMMON_MODULES[@]}" |
-		while read -r module; do
-			unxz "$module"
-			objcopy --remove-section=.BTF "${module%.xz}"
-		done
+	module_files "$1" "$version" "${LAB_QEMU_MODULES[@]}" "${LAB_BOCHS_MODULES[@]}" \
+		"${LAB_COMMON_MODULES[@]}" | while read -r module; do
+		[[ $module != *.xz ]] || unxz "$module"
+		objcopy --remove-section=.BTF "${module%.xz}"
+	done
 	depmod -b "$1" "$version"
 
-	local tree=$1/initramfs count=10
+	make_initrd "$1" "$version" qemu "${LAB_QEMU_MODULES[@]}"
+	make_initrd "$1" "$version" bochs "${LAB_BOCHS_MODULES[@]}"
+}
+
+# make_initrd DIR VERSION EMULATOR MODULE...
+make_initrd() {
+	local tree=$1/initramfs count=10 module
 	mkdir -p "$tree"/{bin,modules,host}
 	cp /bin/busybox "$tree/bin"
 	install -m755 "$ROOT/tools/lib/lab/initramfs-init" "$tree/init"
-	module_files "$1" "$version" "${LAB_BOOT_MODULES[@]}" | while read -r module; do
+	module_files "$1" "$2" "${@:4}" | while read -r module; do
 		cp "$module" "$tree/modules/$((count++))-${module##*/}"
 	done
-	(cd "$tree" && find . | cpio --quiet -o -H newc -R 0:0) >"$1/initrd"
+	(cd "$tree" && find . | cpio --quiet -o -H newc -R 0:0) >"$1/initrd-$3"
 	rm -r "$tree"
 }
 
-# Prints the directory that holds vmlinux, initrd and lib/modules.
+# lab_kernel SERIES: prints the directory that holds vmlinux, vmlinuz, initrd-* and lib/modules.
 lab_kernel() {
-	cached "lab-$(cat "$ROOT"/tools/lib/lab/{kernel.sh,initramfs-init} | digest)" build_lab_kernel
+	local series=$1
+	cached "lab-$1-$(cat "$ROOT"/tools/lib/lab/{kernel.sh,initramfs-init} | digest)" build_lab_kernel
 }
