@@ -79,6 +79,10 @@ void cpu_setup(void)
 		const void *base;
 	} __attribute__((packed)) idt_pointer = { sizeof(idt) - 1, idt };
 
+	/* Before interrupts are on, or the one that a restore raises would find no handler. */
+	outb(PIC_MASTER_MASK, 0xff);
+	outb(PIC_SLAVE_MASK, 0xff);
+
 	set_gate(VECTOR_SERIAL, serial_handler);
 	set_gate(VECTOR_TICK, tick_handler);
 	set_gate(VECTOR_SPURIOUS, spurious_handler);
@@ -98,9 +102,6 @@ void cpu_setup(void)
 
 void cpu_route_interrupts(void)
 {
-	outb(PIC_MASTER_MASK, 0xff);
-	outb(PIC_SLAVE_MASK, 0xff);
-
 	mmio_write(LAPIC_BASE + LAPIC_SPURIOUS, LAPIC_ENABLED | VECTOR_SPURIOUS);
 	mmio_write(LAPIC_BASE + LAPIC_TIMER_DIVIDE, LAPIC_DIVIDE_BY_1);
 	mmio_write(LAPIC_BASE + LAPIC_TIMER, LAPIC_PERIODIC | VECTOR_TICK);
