@@ -18,8 +18,15 @@
 	"map members { type ipv4_addr : ipv4_addr; }\n"                                            \
 	"map tags { type ipv4_addr : ipv4_addr; }\n"
 
-/* The frame's destination is the host's end of the link, whose MAC ends with the VM's address. */
-#define UNSEAL " ip saddr set @ll,16,32 "
+/*
+ * Sets the source to the VM's address, with which the frame's destination MAC ends. nftables 1.1
+ * will not assign those raw bits to `ip saddr`, and a raw write leaves the checksums alone. So the
+ * checksums are first made those of source 0. Replacing the address's complement with 0 then adds
+ * the address to them, and a last raw write puts it in place.
+ */
+#define UNSEAL                                                                                     \
+	" ip saddr set 0.0.0.0 @nh,96,32 set @ll,16,32 ^ 0xffffffff"                               \
+	" ip saddr set 0.0.0.0 @nh,96,32 set @ll,16,32 "
 
 /*
  * Runs before conntrack and the host's own rules, so that those see real addresses. It unseals
