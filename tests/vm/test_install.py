@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from clients import Client
 from harness import MIB, run, wait_for
-from probe import start_probe
+from probe import Probe, probe_options, start_probe
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin"
 
@@ -132,7 +132,9 @@ def cgroup(tmp_path):
     run("umount", tmp_path)
 
 
-# As PID 1 of namespaces of its own, with none of this machine's units.
+# As PID 1 of namespaces of its own, with none of this machine's units. Nothing else may ever be in
+# its cgroup, which could then not hand down its controllers.
+ENTER = 'echo 0 >"$1"/cgroup.procs; exec unshare --cgroup sh -ec "$0"'
 SYSTEMD = """
     mkdir -p /run/systemd
     mount -t tmpfs tmpfs /run/systemd
@@ -144,34 +146,31 @@ SYSTEMD = """
 """
 
 
-def start_systemd(store, cgroup, units):
-    """Returns the words that run a command beside it."""
-    for target in ("sysinit", "basic", "sockets", "shutdown"):
-        (units / f"{target}.target").write_text("[Unit]\nDefaultDependencies=no\n")
-    env = {"container": "test", "SYSTEMD_UNIT_PATH": f"/run/systemd/transient:{units}"}
-    env |= {"PATH": SYSTEM_PATH, "SYSTEMD_GENERATOR_PATH": "/dev/null"}
-    unshare = "unshare --mount --cgroup --ipc --uts --pid --kill-child --mount-proc"
-    enter = f'echo $$ >{cgroup}/cgroup.procs; exec {unshare} sh -ec "$0"'
-    outer = store.clients.enter_context(Client(["sh", "-ec", enter, SYSTEMD], env)).process.pid
-    wait_for(store.socket.exists, "systemd to listen")
-    (pid,) = Path(f"/proc/{outer}/task/{outer}/children").read_text().split()
-    # A cgroup that hands its controllers down can hold no process itself.
-    (cgroup / "init.scope/cgroup.procs").write_text(str(outer))
-    return ["nsenter", "--target", pid, "--mount", "--pid"]
-
-
-@pytest.mark.weight(8)
-def test_systemd_delegates_to_vms_which_outlive_a_restart_and_hibernate_at_shutdown(
-    cgroup, store, scratch, prefix, service
-):
-    """The installed units run with the test's store and root's group."""
+@pytest.fixture
+def beside(cgroup, store, scratch, prefix, service):
+    """The words that run a command beside systemd, which runs the installed units with the test's
+    store and root's group."""
     for unit in prefix.glob("lib/systemd/system/*"):
         text = unit.read_text().replace("/var/lib/vmfork", str(store.path))
         text = re.sub("(User|SupplementaryGroups|ProtectSystem)=.*", "", text)
         text = text.replace("/etc/vmfork/tokens", str(service.token_file))
         (scratch / unit.name).write_text(text.replace("--group vmfork", "--group root"))
-    beside = start_systemd(store, cgroup, scratch)
+    for target in ("sysinit", "basic", "sockets", "shutdown"):
+        (scratch / f"{target}.target").write_text("[Unit]\nDefaultDependencies=no\n")
+    env = {"container": "test", "SYSTEMD_UNIT_PATH": f"/run/systemd/transient:{scratch}"}
+    env |= {"PATH": SYSTEM_PATH, "SYSTEMD_GENERATOR_PATH": "/dev/null"}
+    unshare = ["unshare", "--mount", "--ipc", "--uts", "--pid", "--kill-child", "--mount-proc"]
+    client = Client([*unshare, "sh", "-ec", ENTER, SYSTEMD, cgroup], env)
+    outer = store.clients.enter_context(client).process.pid
+    wait_for(store.socket.exists, "systemd to listen")
+    (pid,) = Path(f"/proc/{outer}/task/{outer}/children").read_text().split()
+    return ["nsenter", "--target", pid, "--mount", "--pid"]
 
+
+@pytest.mark.weight(8)
+def test_systemd_delegates_to_vms_which_outlive_a_restart_and_hibernate_at_shutdown(
+    cgroup, store, beside, service
+):
     def systemctl(*words):
         return run(*beside, "systemctl", *words).out
 
@@ -198,3 +197,27 @@ def test_systemd_delegates_to_vms_which_outlive_a_restart_and_hibernate_at_shutd
     assert not store.processes()
     assert not group.exists()
     assert (probe.state, probe.count()) == ("hibernated", before[2] + 2)
+
+
+@pytest.mark.weight(5)
+def test_under_systemd_the_running_vms_of_0_3_0_keep_their_cgroups(
+    cgroup, store, beside, installed
+):
+    def old(*arguments):
+        return run(*beside, installed / "releases/0.3.0/vmctl", *arguments, env=store.env).out
+
+    store.call("version")
+    run(*beside, "systemctl", "stop", "vmforkd.socket", "vmforkd.service")
+    probe = Probe(store, old("run", "-d", *probe_options(), "--host-memory", "300M"))
+    old("daemon", "stop")
+    run(*beside, "systemctl", "start", "vmforkd.socket")
+
+    probe.do("update", "--host-memory", "400M")
+    assert f"{400 * MIB}\n" in [limit.read_text() for limit in cgroup.glob("vmfork-*/*/memory.max")]
+    assert probe.fork().count() == probe.count()
+
+    store.clear()
+    run(*beside, "systemctl", "restart", "vmforkd")
+    store.call("version")
+    assert not list(cgroup.glob("vmfork-*"))
+    assert list(cgroup.glob("machine.slice/vmfork-*.service"))
