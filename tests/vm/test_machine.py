@@ -115,3 +115,18 @@ def test_an_ext4_file_grows_to_the_chosen_size_and_is_itself_untouched(store, bu
     vm.sh("touch /written; sync")
     assert (busybox.stat().st_size, busybox.stat().st_mtime) == (before.st_size, before.st_mtime)
     assert "written" not in run("debugfs", "-R", "ls /", busybox).out
+
+
+# Reads the 32-bit clock, and exits with that call's result plus 42.
+I386_PROGRAM = b"""
+    .globl _start
+    _start: mov $265, %eax; xor %ebx, %ebx; lea -8(%esp), %ecx; int $0x80
+    lea 42(%eax), %ebx; mov $1, %eax; int $0x80
+"""
+
+
+def test_a_32_bit_program_runs(guest, scratch):
+    run("as", "--32", "-o", scratch / "a.o", stdin=I386_PROGRAM)
+    run("ld", "-m", "elf_i386", "-o", scratch / "a", scratch / "a.o")
+    guest.store.vmctl("cp", scratch / "a", f"{guest}:/run/a")
+    guest.exec("/run/a", status=42)
