@@ -53,7 +53,7 @@ def echo(client, generator):
 
 
 def test_disk_and_network_load_on_two_cpus_survive_forks(store, busybox_directory):
-    assert os.cpu_count() == 2
+    assert len(os.sched_getaffinity(0)) == 2
     rtc = Path("/sys/class/rtc/rtc0/since_epoch")
     loads, generator = ("timers", "depth-1", "depth-64"), random.Random(1)
     vm = boot(store, busybox_directory)

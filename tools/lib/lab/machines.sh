@@ -24,7 +24,7 @@ find_emulators() {
 kernel_options() {
 	echo console=ttyS0,115200 loglevel=4 panic=-1 oops=panic mitigations=off init_on_alloc=0 audit=0 \
 		tsc=reliable "tsc_early_khz=$1" no_timer_check nowatchdog cryptomgr.notests lsm=landlock \
-		norandmaps "LAB_WORK=$work"
+		norandmaps "LAB_WORK=$work" "${isolation:-}"
 }
 
 # qemu_machine PROGRAM...: its TSC is this machine's, which ticks at half the BogoMIPS.
@@ -52,10 +52,13 @@ QEMU_CPU=max,la57=off,erms=off
 # can leave garbage in RFLAGS after CMPXCHG16B, and then an interrupt is fatal.
 amd_machine() { qemu_machine qemu-system-x86_64 -cpu $QEMU_CPU,cx16=off -smp 1; }
 
+# Two CPUs run programs, and CPU 0 none. Whenever any CPU loads its FPU state, QEMU rewrites a word of
+# CPU 0's flags without a lock (cpu_clear_ignne), which can undo that CPU's entry to or exit from a guest.
 amd_smp_machine() {
+	local isolation=isolcpus=0
 	find_emulators
 	qemu_machine "${loader[@]}" "$emulators/usr/bin/qemu-system-x86_64" \
-		-L "$emulators/usr/share/qemu" -L "$emulators/usr/share/seabios" -cpu $QEMU_CPU -smp 2
+		-L "$emulators/usr/share/qemu" -L "$emulators/usr/share/seabios" -cpu $QEMU_CPU -smp 3
 }
 
 # Bochs's clock follows its instructions, at this many a second, and so does its TSC.
