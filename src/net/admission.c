@@ -14,6 +14,8 @@
 #define IPTABLES_LINKS "vmf+"
 #define NFT_LINKS "\"vmf*\""
 #define TRUST_IN_FIREWALLD "--zone=trusted --add-interface=" IPTABLES_LINKS
+/* ufw keeps its users' rules two jumps from a base chain. */
+#define JUMPS 3
 
 enum hook {
 	FORWARD,
@@ -59,14 +61,31 @@ static bool opens_later(const struct survey *survey)
 	       !__atomic_load_n(&admission.is_followed, __ATOMIC_ACQUIRE);
 }
 
-static bool names_links(const char *table)
+/* Whether `chain`, or one within `jumps` of it, mentions VMs' links in a table's `rules`. */
+static bool mentions_links(const char *rules, const char *chain, int jumps)
+{
+	char opening[300];
+	(void)snprintf(opening, sizeof(opening), "\tchain %s {", chain);
+	const char *start = strstr(rules, opening), *end = start ? strstr(start, "\n\t}") : NULL;
+	auto_free char *body = end ? strndup(start, (size_t)(end - start)) : NULL;
+
+	const char *last = "";
+	for (char *word, *rest = body; (word = strsep(&rest, " \t\n,")); last = word)
+		if (strcmp(word, NFT_LINKS) == 0 ||
+		    (jumps && (strcmp(last, "jump") == 0 || strcmp(last, "goto") == 0) &&
+		     mentions_links(rules, word, jumps - 1)))
+			return true;
+	return false;
+}
+
+static bool names_links(const char *table, const char *chain)
 {
 	char command[300];
 	auto_free char *rules = NULL;
 
 	(void)snprintf(command, sizeof(command), "list table %s", table);
 	return nft_run_here(command, &rules, &(struct error){ 0 }) == 0 && rules &&
-	       strstr(rules, NFT_LINKS);
+	       mentions_links(rules, chain, JUMPS);
 }
 
 static int iptables_accept(const char *program, enum hook hook, const char *direction,
@@ -88,7 +107,7 @@ static void pass_iptables(struct survey *survey, const char *program, enum hook 
 	if (survey->may_open && iptables_accept(program, hook, "-i", &err) == 0 &&
 	    (hook == INPUT || iptables_accept(program, hook, "-o", &err) == 0))
 		return;
-	if (drops && !opens_later(survey) && !names_links("ip filter"))
+	if (drops && !opens_later(survey) && !names_links("ip filter", hooks[hook].chain))
 		error_format(
 			&survey->problems[hook], EPERM,
 			"%s: the host's iptables chain %s drops their packets%s%.200s; have it "
@@ -97,13 +116,13 @@ static void pass_iptables(struct survey *survey, const char *program, enum hook 
 			hooks[hook].ufw);
 }
 
-static void pass_firewalld(struct survey *survey, const char *table)
+static void pass_firewalld(struct survey *survey, const char *table, const char *chain)
 {
 	struct error err;
 	const char *argv[] = { "firewall-cmd", "--zone=trusted",
 			       ("--add-interface=" IPTABLES_LINKS), NULL };
 
-	if (opens_later(survey) || names_links(table) ||
+	if (opens_later(survey) || names_links(table, chain) ||
 	    (survey->may_open && tool_run(NULL, &(struct tool){ argv }, &err) == 0))
 		return;
 	error_format(&survey->problems[FORWARD], EPERM,
@@ -118,9 +137,9 @@ static void pass_chain(struct survey *survey, const char *table, const char *cha
 	if (strcmp(table, "ip filter") == 0 && strcmp(chain, hooks[hook].chain) == 0)
 		pass_iptables(survey, "iptables-nft", hook, drops);
 	else if (strcmp(table, "inet firewalld") == 0 && strcmp(chain, "filter_FORWARD") == 0)
-		pass_firewalld(survey, table);
+		pass_firewalld(survey, table, chain);
 	else if (drops && (starts_with(table, "ip ") || starts_with(table, "inet ")) &&
-		 !names_links(table))
+		 !names_links(table, chain))
 		error_format(&survey->problems[hook], EPERM,
 			     "%s: the chain %s of the firewall table %s drops their packets; add "
 			     "`iifname " NFT_LINKS

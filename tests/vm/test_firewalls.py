@@ -86,4 +86,8 @@ def test_left_alone_it_gets_a_warning_whose_cure_lasts(host):
     host.cure(result.err)
     host.reload()
     assert reaches(vm, host.greeter)
+    if isinstance(host, Ufw):
+        detail = store.doctor_check("firewall")["detail"]
+        assert "chain INPUT" in detail
+        host.cure(detail)
     assert store.doctor_check("firewall")["status"] == "ok"
