@@ -13,6 +13,10 @@ add_project_arguments(
   language: 'c',
 )
 
+# Tags and magic numbers fill their fields.
+add_project_arguments(meson.get_compiler('c').get_supported_arguments('-Wno-unterminated-string-initialization'),
+  language: 'c')
+
 includes = include_directories('include', 'src')
 hardening = ['-D_FORTIFY_SOURCE=2', '-fstack-protector-strong', '-fstack-clash-protection']
 # The system's, which is the one that has PyYAML.

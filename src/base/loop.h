@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 
-#define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#define container_of(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
 
 struct watch {
 	int fd;

@@ -41,10 +41,7 @@ struct generic_address {
 	uint64_t address;
 } __attribute__((packed));
 
-#define BYTE_PORT(port)                                                                            \
-	{                                                                                          \
-		.space = 1, .bit_width = 8, .access_size = 1, .address = (port)                    \
-	}
+#define BYTE_PORT(port) { .space = 1, .bit_width = 8, .access_size = 1, .address = (port) }
 
 /* After the header. What is unused describes hardware that a reduced machine does not have. */
 struct fadt {

@@ -9,10 +9,7 @@ static const struct {
 	int number;
 	const char *name;
 } required_capabilities[] = {
-#define CAPABILITY(name)                                                                           \
-	{                                                                                          \
-		name, #name                                                                        \
-	}
+#define CAPABILITY(name) { name, #name }
 	CAPABILITY(KVM_CAP_IRQCHIP),	     CAPABILITY(KVM_CAP_IOEVENTFD),
 	CAPABILITY(KVM_CAP_IMMEDIATE_EXIT),  CAPABILITY(KVM_CAP_TSC_DEADLINE_TIMER),
 	CAPABILITY(KVM_CAP_VCPU_ATTRIBUTES), CAPABILITY(KVM_CAP_XSAVE2),

@@ -24,10 +24,7 @@ struct rule {
 	struct scmp_arg_cmp argument; /* Unless its `op` is 0. */
 };
 
-#define ANY(call)                                                                                  \
-	{                                                                                          \
-		SCMP_SYS(call)                                                                     \
-	}
+#define ANY(call) { SCMP_SYS(call) }
 #define WITH(call, index, value)                                                                   \
 	{                                                                                          \
 		SCMP_SYS(call),                                                                    \

@@ -9,10 +9,7 @@
 #include <cmocka.h>
 
 #define INTEL 0x756e6547, 0x6c65746e, 0x49656e69
-#define LEAF(function, index, ...)                                                                 \
-	{                                                                                          \
-		function, index, 0, __VA_ARGS__                                                    \
-	}
+#define LEAF(function, index, ...) { function, index, 0, __VA_ARGS__ }
 #define MSR_PERF_COUNTER 0xc1
 #define MSR_UMWAIT_CONTROL 0xe1
 #define MSR_PERF_GLOBAL_CTRL 0x38f

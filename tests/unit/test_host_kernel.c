@@ -62,6 +62,7 @@ static void the_cgroup_lock_is_named_where_no_cure_is_in_place(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(well); i++)
 		assert_int_equal(kernel_check(&well[i], &err), 0);
 
+	assert_true(kernel_check(&(struct host_kernel){ "6.12.4", true }, &err) < 0);
 	assert_true(kernel_check(&(struct host_kernel){ "6.8.0-60-generic", true }, &err) < 0);
 	assert_true(kernel_check(&(struct host_kernel){ "6.1.0-47-amd64", true }, &err) < 0);
 	assert_non_null(strstr(err.message, "favordynmods"));

@@ -7,7 +7,7 @@
 #define RX 0
 #define TX 1
 #define BUFFERS UINT64_C(0x100000)
-#define BUFFER(index) (BUFFERS + (index)*RAM_PAGE)
+#define BUFFER(index) (BUFFERS + (index) * RAM_PAGE)
 #define MERGING (1U << VIRTIO_NET_F_MRG_RXBUF)
 
 static struct guest_memory memory;

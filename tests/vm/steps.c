@@ -24,7 +24,7 @@ static struct {
 	atomic_uint finished;
 	atomic_uint hold_at; /* From 1, or 0 for none. */
 	char thread[16];     /* Unless it is empty, only threads of this name take steps. */
-} * steps;
+} *steps;
 
 __attribute__((constructor)) static void share(void)
 {

@@ -16,12 +16,13 @@ LAB_PACKAGES=(e2fsprogs xfsprogs procps busybox-static mount)
 KERNEL_PACKAGES=(cpio kmod xz-utils)
 EMULATOR_PACKAGES=("${KERNEL_PACKAGES[@]}" qemu-system-x86 binutils python3 zstd)
 RUN_PACKAGES=(btrfs-progs iproute2 skopeo buildah ca-certificates)
-LINT_PACKAGES=(clang clang-format clang-tidy shellcheck git python3-venv)
+# Both Debian 12 and 13 have this version.
+LINT_PACKAGES=(clang-19 clang-format-19 clang-tidy-19 shellcheck git python3-venv)
 FUZZ_PACKAGES=(clang libclang-rt-dev llvm)
 PACKAGING_PACKAGES=(build-essential debhelper git)
 TEST_PACKAGES=(
 	mmdebstrap conntrack curl docker-registry nftables openssh-client socat xxhash
-	abigail-tools g++ man-db systemd zsh
+	abigail-tools g++ liburing-dev man-db systemd zsh
 	python3-pytest python3-pytest-timeout python3-jsonschema python3-prometheus-client python3-pip flit
 )
 

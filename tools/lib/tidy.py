@@ -43,7 +43,7 @@ def digest(path: Path) -> str:
 def check(file: str) -> bool:
     source = Path(file).resolve()
     options = flags.get(source, DEFAULT_FLAGS)
-    listing = run("clang", "-M", "-w", *options, source)
+    listing = run("clang-19", "-M", "-w", *options, source)
     if listing.returncode:
         print(listing.stdout, end="")
         return False
@@ -55,7 +55,7 @@ def check(file: str) -> bool:
         return True
 
     lenient = "-Wno-unknown-warning-option", "-Qunused-arguments"
-    result = run("clang-tidy", "--quiet", source, "--", *options, *lenient)
+    result = run("clang-tidy-19", "--quiet", source, "--", *options, *lenient)
     if result.returncode:
         lines = result.stdout.splitlines(keepends=True)
         print("".join(line for line in lines if not line.endswith(" generated.\n")), end="")
@@ -65,7 +65,7 @@ def check(file: str) -> bool:
 
 
 flags = read_flags()
-version = run("clang-tidy", "--version").stdout
+version = run("clang-tidy-19", "--version").stdout
 linter = version + digest(Path(".clang-tidy")) + digest(Path(__file__))
 passed.mkdir(parents=True, exist_ok=True)
 with ThreadPoolExecutor(jobs) as pool:

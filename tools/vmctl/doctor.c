@@ -5,38 +5,31 @@
 #include "base/util.h"
 #include "client.h"
 #include "command.h"
+#include "doctor_check.h"
 #include "selftest.h"
 #include "table.h"
 #include "terminal.h"
 
 static bool selftest;
 
-/* A path, and so a message that names one, need not be UTF-8. */
-static json_t *lossy_string(const char *text)
-{
-	json_t *string = json_string(text);
-	auto_free char *safe = string ? NULL : printable(text, NULL);
-	return string ? string : json_string(safe);
-}
-
 static json_t *check_kvm(void)
 {
 	auto_fd int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
 	if (kvm >= 0)
-		return selftest_check("kvm", true, "/dev/kvm can be opened");
+		return doctor_check("kvm", true, "/dev/kvm can be opened");
 	const char *cure = errno == EACCES ? "join the group that owns it"
 					   : "enable virtualization, and load kvm_intel or kvm_amd";
 	auto_free char *detail = format_text("/dev/kvm: %s: %s", strerror(errno), cure);
-	return selftest_check("kvm", false, detail);
+	return doctor_check("kvm", false, detail);
 }
 
 /* What can be said when the daemon, which knows the rest, does not answer. */
 static json_t *diagnose_alone(const struct vmfork_store *store, const struct vmfork_error *error)
 {
 	return allocated(json_pack(
-		"{so sn so sb s[oo]}", "socket", lossy_string(vmfork_store_socket(store)),
-		"daemon_pid", "store", lossy_string(vmfork_store_dir(store)), "ok", false, "checks",
-		selftest_check("daemon", false, vmfork_error_message(error)), check_kvm()));
+		"{so sn so sb s[oo]}", "socket", json_printable(vmfork_store_socket(store)),
+		"daemon_pid", "store", json_printable(vmfork_store_dir(store)), "ok", false,
+		"checks", doctor_check("daemon", false, vmfork_error_message(error)), check_kvm()));
 }
 
 static void print_checks(const json_t *diagnosis)

@@ -6,6 +6,7 @@
 
 #include "base/util.h"
 #include "client.h"
+#include "doctor_check.h"
 #include "terminal.h"
 
 #define PATTERN_WORDS (MIB / sizeof(uint64_t))
@@ -29,12 +30,6 @@ struct test {
 	struct outcome outcome;
 	const char *mismatch; /* The path of a file that is wrong. */
 };
-
-json_t *selftest_check(const char *name, bool ok, const char *detail)
-{
-	return json_pack("{ss ss so}", "name", name, "status", ok ? "ok" : "error", "detail",
-			 json_printable(detail));
-}
 
 static struct outcome *next_outcome(struct test *test)
 {
@@ -163,7 +158,7 @@ static bool conclude(struct test *test, json_t *checks, const char *name, int st
 			? format_text("the guest's %s is not what was written", test->mismatch)
 			: format_text("%s", vmfork_error_message(test->outcome.error));
 
-	json_array_append_new(checks, selftest_check(name, status == 0, detail));
+	json_array_append_new(checks, doctor_check(name, status == 0, detail));
 	return status == 0 && !signals_interruption();
 }
 
@@ -187,7 +182,7 @@ static void describe_host(json_t *checks)
 	auto_free char *detail =
 		format_text("vmfork %s; Linux %s %s; %ld of %s", vmfork_version(), system.release,
 			    system.version, sysconf(_SC_NPROCESSORS_ONLN), cpu);
-	json_array_append_new(checks, selftest_check("host", true, detail));
+	json_array_append_new(checks, doctor_check("host", true, detail));
 }
 
 bool selftest_run(struct vmfork_store *store, json_t *checks)
@@ -207,7 +202,7 @@ bool selftest_run(struct vmfork_store *store, json_t *checks)
 	describe_host(checks);
 	if (!mkdtemp(root)) {
 		auto_free char *detail = format_text("cannot make %s: %s", root, strerror(errno));
-		json_array_append_new(checks, selftest_check("boot", false, detail));
+		json_array_append_new(checks, doctor_check("boot", false, detail));
 		return false;
 	}
 

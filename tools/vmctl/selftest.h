@@ -5,9 +5,6 @@
 #include <stdbool.h>
 #include <vmfork.h>
 
-/* A check, as host.doctor reports them. Its `detail` need not be UTF-8. */
-json_t *selftest_check(const char *name, bool ok, const char *detail);
-
 /* Appends a check for each step to `checks`, up to the first that fails. Returns whether none did.
  */
 bool selftest_run(struct vmfork_store *store, json_t *checks);

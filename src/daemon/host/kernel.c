@@ -42,13 +42,13 @@ struct host_kernel kernel_describe(void)
  */
 int kernel_check(const struct host_kernel *kernel, struct error *err)
 {
-	if (strverscmp(kernel->release, "6.0") < 0 || strverscmp(kernel->release, "6.12") >= 0 ||
+	if (strverscmp(kernel->release, "6.0") < 0 || strverscmp(kernel->release, "6.12.5") >= 0 ||
 	    !kernel->has_nx_worker || kernel->favors_dynmods)
 		return 0;
 	return error_set(
 		err, ENOTSUP,
 		"under Linux %s each new VM waits for the cgroup lock; run `mount -o "
-		"remount,favordynmods /sys/fs/cgroup` at every boot, or use Linux 6.12. On a "
+		"remount,favordynmods /sys/fs/cgroup` at every boot, or use Linux 6.12.5. On a "
 		"CPU that itlb_multihit does not affect, kvm.nx_huge_pages=never cures it too",
 		kernel->release);
 }

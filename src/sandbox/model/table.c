@@ -52,7 +52,8 @@ static void *insert(struct table *table, const char *key, json_t *json)
 		return NULL;
 
 	hold(&table->lock);
-	auto_record void *old = record_at(json_object_get(table->index, key));
+	auto_record __attribute__((unused)) void *old =
+		record_at(json_object_get(table->index, key));
 	json_object_set_new_nocheck(table->index, key, json_integer((intptr_t)record_ref(record)));
 	return take_ptr(record);
 }
@@ -116,7 +117,8 @@ int table_remove(struct table *table, const char *key, bool durable, struct erro
 	if (state_remove(table->dir, key, durable, err) < 0)
 		return error_result(err);
 	hold(&table->lock);
-	auto_record void *old = record_at(json_object_get(table->index, key));
+	auto_record __attribute__((unused)) void *old =
+		record_at(json_object_get(table->index, key));
 	json_object_del(table->index, key);
 	return 0;
 }
