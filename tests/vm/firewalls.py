@@ -102,5 +102,6 @@ class Docker(Firewall):
 
 class LegacyUfw(Ufw):
     def start(self):
+        run("modprobe", "-a", "ip_tables", "iptable_filter")  # It cannot, from its own root.
         self.sh("update-alternatives --set iptables /usr/sbin/iptables-legacy")
         super().start()
