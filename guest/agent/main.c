@@ -47,7 +47,7 @@ static void dispatch(struct connection *connection, const struct frame *request)
 	else if (kind->needs_root && !boot_done())
 		connection_fail(connection, STATUS_REFUSED, "the guest has not booted");
 	else if (kind->starts_process && shutdown_begun())
-		connection_fail(connection, STATUS_REFUSED, "the guest is shutting down");
+		connection_fail(connection, STATUS_REFUSED, AGENT_SHUTTING_DOWN);
 	else
 		kind->handle(connection, request);
 }

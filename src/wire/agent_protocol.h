@@ -50,6 +50,9 @@ struct agent_frame_header {
 	uint32_t size;
 };
 
+/* The whole message of an AGENT_ERROR, to a request that would start a process. */
+#define AGENT_SHUTTING_DOWN "the guest is shutting down"
+
 #define AGENT_MAX_REQUEST (2U << 20)
 #define AGENT_MAX_PAYLOAD (64U << 10) /* The limit for every frame but a request. */
 

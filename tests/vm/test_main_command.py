@@ -118,6 +118,18 @@ def test_stop_ends_a_paused_vm_whose_command_ignores_sigterm(store, busybox):
     assert "ready" in run("debugfs", "-R", "ls /var", vm.directory / "disk").out
 
 
+def test_a_guest_that_is_shutting_down_is_in_the_wrong_state_for_a_command(store, busybox):
+    script = "trap 'echo asked' TERM; echo ready; while :; do sleep inf & wait; done"
+    vm = store.boot(busybox, "--", "sh", "-c", script)
+    logs = store.spawn("logs", "-f", vm)
+    logs.expect("ready")
+    store.spawn("stop", "-t", "1h", vm)
+    logs.expect("asked")
+    connection = store.connect()
+    connection.send("vm.exec", vm=vm.id, command=["true"])
+    assert connection.receive()["error"]["code"] == 3
+
+
 @pytest.mark.weight(2)
 def test_a_rollback_returns_ram_and_disk_even_to_a_stopped_vm(store, busybox):
     vm = store.boot(busybox, "--name", "db")

@@ -60,7 +60,11 @@ static int ask_agent(struct call *call, const struct visit *visit, const struct 
 		     struct error *err)
 {
 	call->result_fd = agent_request(visit->vmm, request, &call->exit_status, err);
-	return call->result_fd < 0 ? error_wrap(err, "%s", visit->vm->name) : 0;
+	if (call->result_fd >= 0)
+		return 0;
+	if (strcmp(err->message, AGENT_SHUTTING_DOWN) == 0)
+		err->code = EBUSY;
+	return error_wrap(err, "%s", visit->vm->name);
 }
 
 static struct exec_options read_options(const struct call *call)
