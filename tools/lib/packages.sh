@@ -15,14 +15,14 @@ BUILD_PACKAGES=(
 LAB_PACKAGES=(e2fsprogs xfsprogs procps busybox-static mount)
 KERNEL_PACKAGES=(cpio kmod xz-utils)
 EMULATOR_PACKAGES=("${KERNEL_PACKAGES[@]}" qemu-system-x86 binutils python3 zstd)
-RUN_PACKAGES=(btrfs-progs iproute2 skopeo buildah ca-certificates)
+RUN_PACKAGES=(btrfs-progs iproute2 skopeo buildah netavark ca-certificates)
 # Both Debian 12 and 13 have this version.
 LINT_PACKAGES=(clang-19 clang-format-19 clang-tidy-19 shellcheck git python3-venv)
 FUZZ_PACKAGES=(clang libclang-rt-dev llvm)
 PACKAGING_PACKAGES=(build-essential debhelper git)
 TEST_PACKAGES=(
 	mmdebstrap conntrack curl docker-registry nftables openssh-client socat xxhash
-	abigail-tools g++ liburing-dev man-db systemd zsh
+	abigail-tools g++ liburing-dev man-db systemd util-linux-extra zsh
 	python3-pytest python3-pytest-timeout python3-jsonschema python3-prometheus-client python3-pip flit
 )
 
@@ -86,7 +86,7 @@ use_release() {
 	debian_sources "$1" >"$2/sources.list"
 	printf '%s "%s";\n' Dir::State "$2" Dir::State::status /dev/null Dir::Cache "$2" \
 		Dir::Etc::SourceList "$2/sources.list" Dir::Etc::SourceParts /dev/null \
-		APT::Sandbox::User root Acquire::Languages none >"$2/apt.conf"
+		APT::Sandbox::User root Debug::NoLocking true Acquire::Languages none >"$2/apt.conf"
 	export APT_CONFIG=$2/apt.conf
 	apt-get -qq update >&2 </dev/null
 }
