@@ -46,7 +46,8 @@ qemu_machine() {
 }
 
 # Without ERMS the kernel copies by words, where QEMU would step through `rep movsb` byte by byte.
-QEMU_CPU=max,la57=off,erms=off
+# FSRM must go with it, or the memmove() of Linux 6.1 runs past its end.
+QEMU_CPU=max,la57=off,erms=off,fsrm=off
 
 # One CPU, because nested guests crash or hang QEMU 7.2's emulation of two. Without CX16, because it
 # can leave garbage in RFLAGS after CMPXCHG16B, and then an interrupt is fatal.
