@@ -22,11 +22,12 @@
  * Sets the source to the VM's address, with which the frame's destination MAC ends. nftables 1.1
  * will not assign those raw bits to `ip saddr`, and a raw write leaves the checksums alone. So the
  * checksums are first made those of source 0. Replacing the address's complement with 0 then adds
- * the address to them, and a last raw write puts it in place.
+ * the address to them, and a last raw write puts it in place. The writes are in halves, because nft
+ * lists a whole one as `ip saddr set`, and then cannot load a ruleset that was saved.
  */
-#define UNSEAL                                                                                     \
-	" ip saddr set 0.0.0.0 @nh,96,32 set @ll,16,32 ^ 0xffffffff"                               \
-	" ip saddr set 0.0.0.0 @nh,96,32 set @ll,16,32 "
+#define UNSEAL \
+	" ip saddr set 0.0.0.0 @nh,96,16 set @ll,16,16 ^ 0xffff @nh,112,16 set @ll,32,16 ^ 0xffff" \
+	" ip saddr set 0.0.0.0 @nh,96,16 set @ll,16,16 @nh,112,16 set @ll,32,16 "
 
 /*
  * Runs before conntrack and the host's own rules, so that those see real addresses. It unseals
