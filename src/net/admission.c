@@ -118,7 +118,7 @@ static void pass_iptables(struct survey *survey, const char *program, enum hook 
 
 static void pass_firewalld(struct survey *survey, const char *table, const char *chain)
 {
-	struct error err;
+	struct error err = { 0 };
 	const char *argv[] = { "firewall-cmd", "--zone=trusted",
 			       ("--add-interface=" IPTABLES_LINKS), NULL };
 
@@ -126,9 +126,9 @@ static void pass_firewalld(struct survey *survey, const char *table, const char 
 	    (survey->may_open && tool_run(NULL, &(struct tool){ argv }, &err) == 0))
 		return;
 	error_format(&survey->problems[FORWARD], EPERM,
-		     "%s: firewalld drops their packets; run `firewall-cmd "
+		     "%s: firewalld drops their packets%s%.200s; run `firewall-cmd "
 		     "--permanent " TRUST_IN_FIREWALLD " && firewall-cmd --reload`",
-		     hooks[FORWARD].loss);
+		     hooks[FORWARD].loss, err.code ? ", and firewall-cmd says: " : "", err.message);
 }
 
 static void pass_chain(struct survey *survey, const char *table, const char *chain, enum hook hook,
