@@ -117,11 +117,11 @@ if get_option('tests')
   executable('example-fork', 'examples/fork.c', link_with: libvmfork, kwargs: common)
   foreach name, source : {'example-fork-server': 'examples/fork-server.c', 'test-manners': 'tests/vm/manners.c'}
     executable(name, source, link_with: [sanitized_lib, sanitized_base], link_args: sanitizers,
-      kwargs: sanitized + {'build_by_default': true})
+      kwargs: sanitized)
   endforeach
   if get_option('sandbox')
     executable('sanitized-sandboxd', sandbox_service_sources, link_with: [sanitized_sandbox, sanitized_lib, sanitized_base],
-      link_args: sanitizers, kwargs: sanitized + {'build_by_default': true, 'dependencies': sandbox_libraries})
+      link_args: sanitizers, kwargs: sanitized + {'dependencies': sandbox_libraries})
   endif
   # With the sanitizers' libraries linked in, UBSan obeys log_path, and test-steps can be preloaded.
   executable('sanitized-vmforkd', 'tests/sanitized/daemon.c', vmforkd_sources, snapshot_sources,

@@ -5,7 +5,6 @@ sanitized = {
   'include_directories': [includes, include_directories('../../tools', '../../tools/vmctl')],
   'c_args': sanitizers,
   'dependencies': [cmocka, threads, jansson, xxhash, yaml],
-  'build_by_default': false,
 }
 sanitized_base = static_library('sanitized_base', base_sources, wire_sources, kwargs: sanitized)
 sanitized_lib = static_library('sanitized_lib', lib_sources, kwargs: sanitized)

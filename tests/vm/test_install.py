@@ -18,6 +18,7 @@ WITH_PACKAGE = """
         mount -t overlay -o lowerdir=/$top,upperdir=$SCRATCH/$top/upper,workdir=$SCRATCH/$top/work \
             overlay /$top
     done
+    rm -f /etc/shadow /etc/gshadow  # A lab that an ordinary user has started cannot read them.
     dpkg --no-triggers --install $PACKAGE >&2
     getent group vmfork >&2
     getent passwd vmfork-sandbox >&2
