@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -57,12 +58,24 @@ static void add_option(struct list *argv, const char *name, const char *value)
 	list_add(argv, value);
 }
 
+/* Unless it is told otherwise, buildah raises limits, which root may not do in a container. */
+static char *describe_limit(const char *name, int resource)
+{
+	struct rlimit limit = { 0 };
+	getrlimit(resource, &limit);
+	return format_text("%s=%jd", name, (intmax_t)limit.rlim_max);
+}
+
 static int build_in_buildah(const struct build *build, const char *id_file)
 {
+	auto_free char *files = describe_limit("nofile", RLIMIT_NOFILE);
+	auto_free char *processes = describe_limit("nproc", RLIMIT_NPROC);
 	struct list argv = { 0 };
 	add_option(&argv, "buildah", "bud");
 	list_add(&argv, "--layers");
 	list_add(&argv, "--force-rm");
+	add_option(&argv, "--ulimit", files);
+	add_option(&argv, "--ulimit", processes);
 	/* The OCI format has no place for a health check. */
 	add_option(&argv, "--format", "docker");
 	add_option(&argv, "--iidfile", id_file);
