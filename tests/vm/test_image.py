@@ -113,6 +113,10 @@ def test_a_dockerfile_is_built_into_an_image(store, scratch):
     (context / "Dockerfile").write_text("FROM scratch\nCOPY absent /\n")
     assert "absent" in store.vmctl("build", "-t", "failed", context, status=1).err
     assert len(store.json("images")) == 1
+
+    (context / "Dockerfile").write_text("FROM scratch\nCOPY Other /\nARG N=0\nENV N=$N\n")
+    for number, given in enumerate([(), ("--build-arg", "N=1"), ("--build-arg", "N=2")]):
+        assert f"N={number}" in store.json("build", "-t", "n", *given, context)["config"]["Env"]
     assert not list(scratch.glob("vmctl-build-*"))
 
 

@@ -72,7 +72,8 @@ static int build_in_buildah(const struct build *build, const char *id_file)
 	auto_free char *processes = describe_limit("nproc", RLIMIT_NPROC);
 	struct list argv = { 0 };
 	add_option(&argv, "buildah", "bud");
-	list_add(&argv, "--layers");
+	/* buildah takes a step such as ENV A=$A from its cache, whatever the argument now is. */
+	list_add(&argv, build->arguments.count ? "--layers=false" : "--layers");
 	list_add(&argv, "--force-rm");
 	add_option(&argv, "--ulimit", files);
 	add_option(&argv, "--ulimit", processes);
