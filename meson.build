@@ -38,7 +38,7 @@ endforeach
 # side: they find one another beside their own executable.
 foreach folder : [
   'src/base', 'src/wire', 'src/memory', 'src/snapshot', 'src/machine', 'src/devices', 'src/vmm',
-  'src/store', 'src/convert', 'src/image', 'src/net', 'src/service', 'src/daemon', 'src/lib', 'tools/vmctl',
+  'src/store', 'src/convert', 'src/folder', 'src/image', 'src/net', 'src/service', 'src/daemon', 'src/lib', 'tools/vmctl',
   'guest/agent', 'guest/probe',
 ]
   subdir(folder)
@@ -71,6 +71,9 @@ daemon_libraries = {
 }
 vmforkd_sources = [store_sources, image_sources, net_sources, service_sources, daemon_sources]
 vmforkd = executable('vmforkd', vmforkd_sources, kwargs: program + helper + daemon_libraries)
+
+executable('vmfork-folder', folder_sources, link_with: base, dependencies: [libcap, libseccomp],
+  kwargs: program + helper)
 
 vmctl_dependencies = [threads, jansson]
 if get_option('images')
@@ -115,7 +118,8 @@ if get_option('tests')
   executable('bench-call', 'bench/call.c', link_with: libvmfork, kwargs: common)
   executable('bench-floor', 'bench/floor.c', kwargs: common)
   executable('example-fork', 'examples/fork.c', link_with: libvmfork, kwargs: common)
-  foreach name, source : {'example-fork-server': 'examples/fork-server.c', 'test-manners': 'tests/vm/manners.c'}
+  foreach name, source : {'example-fork-server': 'examples/fork-server.c', 'test-manners': 'tests/vm/manners.c',
+      'test-caller': 'tests/vm/caller.c'}
     executable(name, source, link_with: [sanitized_lib, sanitized_base], link_args: sanitizers,
       kwargs: sanitized)
   endforeach

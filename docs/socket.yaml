@@ -58,7 +58,7 @@ components:
     - &time {type: string, format: date-time}
     - &state {type: string, enum: [running, paused, hibernated, stopped, failed]}
     - &ram_mode {type: string, enum: [own, borrowed]}
-    - &network_mode {type: string, enum: [nat, none]}
+    - &network_mode {type: string, enum: [nat, restricted, none]}
     - &pid {type: [integer, "null"], description: The VMM's process}
     - &capture
       clone: {type: string, enum: [reflink, copy], description: How disks and own RAM are made}
@@ -73,6 +73,7 @@ components:
       cpus: *count
       memory: *bytes
       disk_size: *bytes
+      stopped: {<<: *flag, description: "It is of a stopped VM, and a restore boots it"}
       error: {<<: *text_or_null, description: Why its description cannot be read}
     - &image_fields
       id: *text
@@ -100,6 +101,7 @@ components:
         image_id: *text_or_null
         stack: *text_or_null
         service: *text_or_null
+        replica: *count
         labels: *labels
         ram: *ram_mode
         becomes_own: {<<: *flag, description: Its borrowed RAM is to become own in the background}
@@ -119,6 +121,25 @@ components:
               volumes:
                 type: [array, "null"]
                 items: {type: object, properties: {name: *text, path: *text}}
+        mounts:
+          type: array
+          items:
+            type: object
+            properties:
+              type: &mount_type {type: string, enum: [bind, volume, image, tmpfs, text]}
+              source: *text_or_null
+              path: *text
+              read_only: *flag
+              overlay: *flag
+              home:
+                description: >-
+                  Whose files a bind or a volume has: the host's, a copy that goes with the VM, the
+                  stack's volume or copy, or a volume of no stack
+                type: [string, "null"]
+                enum: [host, vm, stack, store, null]
+              block: {<<: *flag, description: A volume that is a disk}
+        hostname: {<<: *text_or_null, description: If it is not the VM's name}
+        read_only: *flag
         cpu_quota: {<<: *count, description: "This and the next three are 0 unless they were set"}
         host_memory: *bytes
         io_bps: *bytes
@@ -174,6 +195,7 @@ components:
   x-parameters:
     - &vm {name: vm, required: true, schema: *short, description: "A name, an id or a prefix of one"}
     - &key {name: idempotency_key, schema: *short}
+    - &owner {name: owner, schema: *short, description: "From `owner`: what is made goes with that connection"}
     - &ram {name: ram, schema: {type: string, enum: [auto, own, borrowed]}}
     - &reflink {name: require_reflink, schema: *flag, description: Fail rather than copy}
     - &ready
@@ -224,6 +246,11 @@ components:
   x-results:
     - &the_vm {name: vm, schema: {$ref: "#/components/schemas/VM"}}
     - &nothing {name: nothing, schema: {type: object, properties: {}}}
+    - &promoted
+      name: names
+      schema:
+        type: object
+        properties: {name: *text, old: {<<: *text, description: What had that name has this one}}
     - &streams {<<: *nothing, x-descriptor: The command's streams}
     - &copy {<<: *nothing, x-descriptor: A file copy}
 
@@ -289,6 +316,13 @@ methods:
     params: [{name: hibernate, schema: *flag, description: Hibernate them all first}]
     result: {name: daemon, schema: {type: object, properties: {pid: *count}}}
 
+  - name: owner
+    description: >-
+      A token for this connection. A VM that is made with it, on any connection, is removed when this
+      one closes. A daemon that exits closes it.
+    params: []
+    result: {name: owner, schema: {type: object, properties: {owner: *text}}}
+
   - name: vm.run
     description: >-
       Makes a VM from `image`, `rootfs`, `from`, or `kernel` with `no_agent`, and returns once it
@@ -318,6 +352,48 @@ methods:
           type: array
           maxItems: 1024
           items: {type: object, required: [host, guest], properties: {host: *path, guest: *path}}
+      - name: mounts
+        description: See folders.md. A bind's folder is shared with the caller's rights.
+        schema:
+          type: array
+          maxItems: 256
+          items:
+            type: object
+            required: [type, path]
+            properties:
+              type: {<<: *mount_type, description: "`image` is the root disk's own directory"}
+              path: {<<: *path, description: In the guest}
+              source: {<<: *long, description: "A bind's absolute path, or a volume's name"}
+              read_only: *flag
+              overlay: {<<: *flag, description: A bind's writes go to the VM's disk}
+              shared: {<<: *flag, description: "A volume is a folder, which other VMs can use too"}
+              external: {<<: *flag, description: A volume belongs to no stack}
+              no_copy: {<<: *flag, description: A new volume starts empty}
+              copy_if_used: {<<: *flag, description: "If a volume is another VM's disk, take a copy"}
+              options: {<<: *short, description: Of a tmpfs}
+              text: {type: string, maxLength: 1048576, description: The content of a text's file}
+              mode: {type: integer, minimum: 0, maximum: 511}
+              uid: &id {type: integer, minimum: 0, maximum: 4294967294}
+              gid: *id
+      - {name: read_only, schema: *flag, description: The root disk is mounted so}
+      - {name: hostname, schema: {type: string, format: hostname, maxLength: 63}, description: Clones keep it}
+      - name: extra_hosts
+        description: Each is NAME=ADDRESS, for /etc/hosts. The address `host-gateway` is the host's.
+        schema: {type: array, maxItems: 1024, items: {type: string, format: host}}
+      - name: dns
+        description: Name servers to ask instead of the host's, for all but the stack's names
+        schema: {type: array, maxItems: 2, items: {type: string, format: address}}
+      - {name: dns_search, schema: {type: array, maxItems: 6, items: {type: string, format: hostname}}}
+      - {name: sysctls, schema: *env, description: "Each is KEY=VALUE, for the guest's kernel"}
+      - name: ulimits
+        description: Each is NAME=SOFT[:HARD], for the main command and every exec
+        schema: {type: array, maxItems: 16, items: {type: string, format: ulimit}}
+      - {name: publish_all, schema: *flag, description: Also publish the ports that the image exposes}
+      - name: replaces
+        description: >-
+          A VM that is stopped first, and removed once the new one runs. That takes its volumes and the
+          host ports that were picked for it, and may take its name. On failure it is booted again.
+        schema: *short
       - name: cpu_model
         description: Which of the CPU's features the guest sees; by default the host's
         schema: {type: string, enum: [host, x86-64-v2, x86-64-v3]}
@@ -357,8 +433,12 @@ methods:
       - {name: stack, schema: *name, description: A stack exists while it has a member}
       - {name: service, schema: *name, description: Its name in the stack}
       - {name: aliases, schema: *texts}
+      - {name: networks, schema: {type: array, maxItems: 256, items: *short}, description: It reaches the members that share one}
+      - name: replica
+        description: Its number in its service. With 0, the stack neither knows it by that name nor forks it.
+        schema: {type: integer, minimum: 0, maximum: 250, default: 1}
       - name: volumes
-        description: For a member of a stack. Together they take one of the four disks.
+        description: As `mounts`, but if another service has the volume, this one gets NAME-SERVICE.
         schema:
           type: array
           maxItems: 256
@@ -375,6 +455,7 @@ methods:
       - *reflink
       - *ready
       - *key
+      - *owner
     result: {<<: *the_vm, x-descriptor: "With `attach`, the main command's streams"}
 
   - name: vm.fork
@@ -385,6 +466,8 @@ methods:
         schema: {type: integer, minimum: 1, maximum: 1024}
       - {name: name, schema: *name}
       - {name: paused, schema: *flag}
+      - &share {name: share_volumes, schema: *flag, description: "Write the host's folders, not copies"}
+      - *owner
       - *network
       - *allow
       - *ports
@@ -492,6 +575,50 @@ methods:
     params: [*vm, {name: force, schema: *flag, description: "Even if it is live or busy"}]
     result: {name: removed, schema: {type: object, properties: {id: *text}}}
 
+  - name: vm.kill
+    description: >-
+      Signals the main command. With SIGKILL it returns once the VM has stopped, and a VM that has
+      no main command is switched off.
+    params: [*vm, {name: signal, schema: {type: string, format: signal, default: SIGKILL}}]
+    result: *the_vm
+
+  - {name: vm.rename, params: [*vm, *the_name], result: *the_vm}
+
+  - name: vm.diff
+    description: The files that differ from those of `other`, or else have changed since the fork.
+    params: [*vm, {name: other, schema: *short}]
+    result:
+      name: diff
+      schema:
+        type: object
+        properties:
+          changes:
+            type: array
+            items: {type: object, properties: {kind: {type: string, enum: [A, C, D]}, path: *text}}
+
+  - name: vm.promote
+    description: The VM takes another's name and published ports, and that one is hibernated.
+    params: [*vm, {name: over, schema: *short, description: By default its parent}]
+    result: *promoted
+
+  - name: vm.commit
+    description: Makes an image of its root disk.
+    params: [*vm, {name: tag, required: true, schema: *long}]
+    result: {name: image, schema: {type: object, properties: *image_fields}}
+
+  - name: vm.top
+    params: [*vm]
+    result:
+      name: list
+      schema:
+        type: object
+        properties:
+          processes:
+            type: array
+            items:
+              type: object
+              properties: {pid: *count, parent: *count, uid: *count, cpu_ms: *count, command: *text}
+
   - name: vm.snapshot
     description: Returns once the snapshot is durable.
     params: [*vm, *the_name, *reflink, *key]
@@ -548,7 +675,12 @@ methods:
   - {name: vm.get, params: [*vm, *guest_file], result: *copy}
 
   - name: vm.logs
-    params: [*vm, {name: follow, schema: *flag, description: Until it stops and is not to restart}]
+    params:
+      - *vm
+      - {name: follow, schema: *flag, description: Until it stops and is not to restart}
+      - {name: tail, schema: *limit, description: Begin this many lines from the end}
+      - {name: since_ms, schema: {type: integer, minimum: 0, maximum: 9007199254740}, description: After 1970}
+      - {name: timestamps, schema: *flag, description: Begin each line with its time}
     result: {<<: *nothing, x-descriptor: The log's plain bytes}
 
   - name: vm.console
@@ -631,10 +763,46 @@ methods:
       name: removed
       schema:
         type: object
-        properties: {images: *texts, volumes: {<<: *texts, description: Their stacks}}
+        properties: {images: *texts, volumes: {<<: *texts, description: "Their stacks, or else their names"}}
+
+  - name: store.usage
+    description: Blocks that files share are counted for each of them.
+    params: []
+    result:
+      name: usage
+      schema:
+        type: object
+        properties:
+          total_bytes: *bytes
+          free_bytes: *bytes
+          kinds: {type: array, items: {type: object, properties: {kind: *text, count: *count, bytes: *bytes}}}
+
+  - name: volume.list
+    params: []
+    result:
+      name: list
+      schema:
+        type: object
+        properties:
+          volumes:
+            type: array
+            items:
+              type: object
+              properties:
+                {name: *text, stack: *text_or_null, block: *flag, vms: {<<: *texts, description: Their names}}
+
+  - name: volume.remove
+    description: It must be one that no VM has.
+    params: [*the_name, {<<: *stack, required: false}]
+    result: *nothing
+
+  - name: stack.promote
+    description: As vm.promote, for each member and the same service of `over`, and for their volumes.
+    params: [*stack, {name: over, required: true, schema: *name}]
+    result: *promoted
 
   - name: stack.fork
-    params: [*stack, *the_name, *ram, *reflink, *ready, *key]
+    params: [*stack, *the_name, *share, *ram, *reflink, *ready, *key]
     result:
       name: fork
       schema: {type: object, properties: {<<: *capture, stack: *text, children: *texts}}

@@ -104,6 +104,14 @@ const char *vmfork_result_string(const struct vmfork_result *result, const char 
 int vmfork_result_number(const struct vmfork_result *result, const char *field, int64_t *value);
 /* An item of a field that is an array of strings, such as "children"; NULL past its end. */
 const char *vmfork_result_item(const struct vmfork_result *result, const char *field, size_t index);
+/* How many items a field that is an array has; else 0. */
+size_t vmfork_result_count(const struct vmfork_result *result, const char *field);
+/*
+ * An item of a field that is an array of objects, such as "vms" or "ports", as a result of its own
+ * to free. A field that is an object, such as "labels", is its own item 0. Else -ENOENT.
+ */
+int vmfork_result_object(const struct vmfork_result *result, const char *field, size_t index,
+			 struct vmfork_result **item, struct vmfork_error **error);
 /* A sentence to show to the user; NULL past the last. */
 const char *vmfork_result_warning(const struct vmfork_result *result, size_t index);
 /* Hands over the descriptor that came with the result, or returns -EBADF. */
@@ -198,6 +206,13 @@ void vmfork_events_close(struct vmfork_events *events);
 #define VMFORK_RUN_DENY_FORK (1U << 6) /* Whatever `allow_fork` and the snapshot say. */
 #define VMFORK_RUN_NO_HEALTH_CHECK (1U << 7)
 #define VMFORK_RUN_INSECURE (1U << 8) /* The registry needs no valid certificate. */
+/*
+ * The VM is removed when the store is closed, the caller dies or the daemon exits. The call first
+ * blocks for one round trip, even in the form that otherwise does not.
+ */
+#define VMFORK_RUN_OWNED (1U << 9)
+#define VMFORK_RUN_PUBLISH_ALL (1U << 10) /* The ports that the image exposes. */
+#define VMFORK_RUN_READ_ONLY (1U << 11)
 
 struct vmfork_run_options {
 	uint32_t size;
@@ -222,7 +237,7 @@ struct vmfork_run_options {
 	uint16_t rows;
 	uint16_t cols;
 	uint64_t allow_fork;	  /* How many VMs the guest and its descendants may make. */
-	const char *network;	  /* "nat" or "none" */
+	const char *network;	  /* "nat", "restricted" or "none" */
 	const char *const *allow; /* "CIDR[:PORT[/udp]]" */
 	const char *const *ports; /* "[IP:]HOST:GUEST[/udp]" */
 	uint64_t idle_timeout_ms;
@@ -250,6 +265,15 @@ struct vmfork_run_options {
 	uint64_t io_iops;
 
 	const char *cpu_model; /* "host", "x86-64-v2" or "x86-64-v3" */
+
+	const char *const *volumes; /* "[HOST|NAME:]/GUEST[:OPTION,...]", as for `vmctl run -v` */
+	const char *const *tmpfs;   /* "/GUEST[:OPTION,...]" */
+	const char *hostname;
+	const char *const *extra_hosts; /* "NAME=ADDRESS" or "NAME:ADDRESS" */
+	const char *const *dns;
+	const char *const *dns_search;
+	const char *const *sysctls; /* "KEY=VALUE" */
+	const char *const *ulimits; /* "NAME=SOFT[:HARD]" */
 };
 
 /* The result is the VM, with its "id". */
@@ -258,6 +282,8 @@ int vmfork_run(struct vmfork_store *store, const struct vmfork_run_options *opti
 
 #define VMFORK_FORK_PAUSED (1U << 0)
 #define VMFORK_FORK_REQUIRE_REFLINK (1U << 1)
+#define VMFORK_FORK_OWNED (1U << 2)	    /* As VMFORK_RUN_OWNED. */
+#define VMFORK_FORK_SHARE_VOLUMES (1U << 3) /* Children write the host's folders, not copies. */
 
 struct vmfork_fork_options {
 	uint32_t size;
@@ -266,7 +292,7 @@ struct vmfork_fork_options {
 	const char *ram;
 	const char *idempotency_key;
 	uint64_t count;		  /* Children named NAME-1, NAME-2, ... Default: one, named NAME. */
-	const char *network;	  /* "nat" or "none" */
+	const char *network;	  /* "nat", "restricted" or "none" */
 	const char *const *allow; /* "CIDR[:PORT[/udp]]" */
 	const char *const *ports; /* "[IP:]HOST:GUEST[/udp]" */
 	uint64_t idle_timeout_ms;
@@ -288,6 +314,17 @@ int vmfork_fork(struct vmfork_store *store, const char *vm,
 int vmfork_prewarm(struct vmfork_store *store, const char *source, uint64_t count,
 		   struct vmfork_result **result, struct vmfork_error **error);
 
+#define VMFORK_LIST_ALL (1U << 0) /* Those that have stopped too. */
+
+struct vmfork_list_options {
+	uint32_t size;
+	uint32_t flags;
+};
+
+/* The result has the "vms", for vmfork_result_object(). */
+int vmfork_list(struct vmfork_store *store, const struct vmfork_list_options *options,
+		struct vmfork_result **result, struct vmfork_error **error);
+
 int vmfork_pause(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
 		 struct vmfork_error **error);
 int vmfork_resume(struct vmfork_store *store, const char *vm, struct vmfork_result **result,
@@ -303,7 +340,7 @@ struct vmfork_update_options {
 	uint32_t size;
 	uint32_t flags;
 	const char *ram;
-	const char *network;	  /* "nat" or "none" */
+	const char *network;	  /* "nat", "restricted" or "none" */
 	const char *const *allow; /* "CIDR[:PORT[/udp]]" */
 	uint64_t idle_timeout_ms;
 	uint64_t cpu_quota;
@@ -361,6 +398,26 @@ int vmfork_exec(struct vmfork_store *store, const char *vm, const char *const *c
 		const struct vmfork_exec_options *options, struct vmfork_result **result,
 		struct vmfork_error **error);
 
+/* What a command has done. The library allocates it, and a later version may add fields. */
+struct vmfork_output {
+	int exit_status; /* Its own, or 128 + its signal. */
+	bool timed_out;
+	bool truncated; /* A stream had over VMFORK_OUTPUT_LIMIT bytes, and the rest was dropped. */
+	char *out, *err; /* Each has a NUL after its bytes. */
+	size_t out_size, err_size;
+};
+
+#define VMFORK_OUTPUT_LIMIT (64U << 20)
+
+/*
+ * Runs a command to its end, with `input_size` bytes of input. A command that fails is no failure
+ * of the call. A guest that outstays the options' `timeout_ms` by 10 seconds is ETIMEDOUT.
+ */
+int vmfork_exec_wait(struct vmfork_store *store, const char *vm, const char *const *command,
+		     const struct vmfork_exec_options *options, const void *input,
+		     size_t input_size, struct vmfork_output **output, struct vmfork_error **error);
+void vmfork_output_free(struct vmfork_output *output);
+
 /* The forms of those calls that do not block: each gives a request, as vmfork_request_start(). */
 int vmfork_begin_run(struct vmfork_store *store, const struct vmfork_run_options *options,
 		     struct vmfork_request **request, struct vmfork_error **error);
@@ -401,6 +458,7 @@ struct vmfork_copy_options {
 	 * a signal handler of the copying thread may call shutdown(*socket, SHUT_RDWR).
 	 */
 	volatile int *socket;
+	const char *user; /* Who is to own what is copied in: "USER[:GROUP]". Default: root. */
 };
 
 /*

@@ -10,13 +10,15 @@
 #include "base/io.h"
 #include "base/util.h"
 #include "cgroup.h"
+#include "folders.h"
 #include "forks.h"
+#include "hostname.h"
 #include "identity.h"
+#include "mounts.h"
 #include "network.h"
 #include "root.h"
 #include "signals.h"
 #include "support.h"
-#include "volumes.h"
 
 static bool booted;
 
@@ -31,6 +33,20 @@ static int raise_limits(struct error *err)
 	const struct rlimit files = { .rlim_cur = 65536, .rlim_max = 1048576 };
 	if (setrlimit(RLIMIT_NOFILE, &files) < 0)
 		return error_errno(err, "cannot raise the guest's limit on open files");
+	return 0;
+}
+
+static int set_sysctls(const struct frame *request, struct error *err)
+{
+	for (const char *pair = NULL; (pair = frame_next(request, "sysctl", pair));) {
+		char path[256];
+		int length = (int)strcspn(pair, "=");
+		(void)snprintf(path, sizeof(path), "/proc/sys/%.*s", length, pair);
+		for (char *dot = path; (dot = strchr(dot, '.'));)
+			*dot = '/';
+		if (write_setting(AT_FDCWD, path, pair + length + (pair[length] == '=')) < 0)
+			return error_errno(err, "cannot set the sysctl %s", pair);
+	}
 	return 0;
 }
 
@@ -100,10 +116,15 @@ static int boot(const struct frame *request, struct error *err)
 
 	/* While the initramfs can still be reached. */
 	auto_fd int program = open_tree(AT_FDCWD, AGENT_PATH, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-	if (root_mount(request_flag(request, "keep_run"), err) < 0 ||
-	    volumes_mount(request, err) < 0 || cgroups_init(err) < 0 || raise_limits(err) < 0 ||
-	    network_start(err) < 0 || identity_take(request, err) < 0)
+	hostname_add_hosts(request);
+	if (root_mount(request_flag(request, "keep_run"), err) < 0 || cgroups_init(err) < 0 ||
+	    raise_limits(err) < 0 || network_start(request, err) < 0 ||
+	    set_sysctls(request, err) < 0 || identity_take(request, err) < 0 ||
+	    folders_start(request, err) < 0)
 		return error_result(err);
+	/* The image may have been committed from a VM that had mounts. */
+	if (request_flag(request, "new"))
+		mounts_discard_own();
 	forks_install(program);
 	forks_take_identity(request);
 

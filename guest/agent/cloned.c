@@ -5,6 +5,7 @@
 #include "hooks.h"
 #include "identity.h"
 #include "support.h"
+#include "survey.h"
 
 /* The request that the hooks are running for. */
 static struct connection *waiting;
@@ -25,7 +26,10 @@ void cloned_handle(struct connection *connection, const struct frame *request)
 {
 	/* The identity first, so that a command which reads end of file can find out why. */
 	struct error err;
-	int result = identity_take(request, &err);
+	uint64_t before_ns = clock_ns(CLOCK_REALTIME_COARSE), after_ns = 0;
+	int result =
+		request_number(request, "time_ns", &after_ns, &err) ?: identity_take(request, &err);
+	survey_note_fork(before_ns, after_ns);
 	forks_take_identity(request);
 	connections_close_before(connection);
 	if (result < 0) {

@@ -9,8 +9,6 @@
 #include "support.h"
 
 #define QUEUE_HIGH_WATER (128 * KIB)
-/* vsock allocates a packet in one piece, which past 32 KiB can fail on fragmented memory. */
-#define MAX_PACKET (31 * KIB)
 #define CONNECT_TIMEOUT_S 60
 #define ACCEPT_RETRY_MS 100
 
@@ -35,7 +33,7 @@ static void flush(struct connection *connection)
 	int fd = connection->watch.fd;
 
 	while (queue->size > 0) {
-		ssize_t sent = send(fd, buffer_bytes(queue), MIN(queue->size, MAX_PACKET),
+		ssize_t sent = send(fd, buffer_bytes(queue), MIN(queue->size, VSOCK_MAX_PACKET),
 				    MSG_DONTWAIT | MSG_NOSIGNAL);
 		if (sent < 0 && errno == EAGAIN)
 			break;
@@ -198,13 +196,16 @@ void listener_start(struct listener *listener, int fd, void (*on_accept)(struct 
 	resume_accepting(listener);
 }
 
-/* On a kernel with vsock loopback, any user of the guest can connect too. */
-static void await_request(struct connection *connection)
+bool is_from_host(int socket)
 {
 	struct sockaddr_vm peer = { 0 };
-	socklen_t size = sizeof(peer);
-	if (getpeername(connection->watch.fd, (void *)&peer, &size) < 0 ||
-	    peer.svm_cid != VMADDR_CID_HOST) {
+	return getpeername(socket, (void *)&peer, &(socklen_t){ sizeof(peer) }) == 0 &&
+	       peer.svm_cid == VMADDR_CID_HOST;
+}
+
+static void await_request(struct connection *connection)
+{
+	if (!is_from_host(connection->watch.fd)) {
 		connection_close(connection);
 		return;
 	}
@@ -212,16 +213,24 @@ static void await_request(struct connection *connection)
 	connection->requested = false;
 }
 
-void connections_listen(request_handler *handler)
+int listen_on_vsock(unsigned int port)
 {
-	static struct listener listener;
 	struct sockaddr_vm address = {
 		.svm_family = AF_VSOCK,
 		.svm_cid = VMADDR_CID_ANY,
-		.svm_port = AGENT_PORT,
+		.svm_port = port,
 	};
-	int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	auto_fd int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (fd < 0 || bind(fd, (void *)&address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0)
+		return -1;
+	return take_fd(&fd);
+}
+
+void connections_listen(request_handler *handler)
+{
+	static struct listener listener;
+	int fd = listen_on_vsock(AGENT_PORT);
+	if (fd < 0)
 		die("cannot listen on vsock; a modular kernel needs kernel/modules-initrd");
 
 	handle_request = handler;

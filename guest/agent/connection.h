@@ -9,6 +9,9 @@
 #include "loop.h"
 #include "wire/frame.h"
 
+/* vsock allocates a packet in one piece, which past 32 KiB can fail on fragmented memory. */
+#define VSOCK_MAX_PACKET ((size_t)31 << 10)
+
 enum connection_state {
 	CONNECTION_OPEN,
 	CONNECTION_CLOSING,   /* To be closed once its queue is sent. */
@@ -50,6 +53,11 @@ void connections_listen(request_handler *handler);
 void connections_close_before(const struct connection *first_kept);
 /* Whether all that was sent has left, and every lingering connection has closed. */
 bool connections_flushed(void);
+
+/* A listening socket that does not block, or -1 with errno set. */
+int listen_on_vsock(unsigned int port);
+/* On a kernel with vsock loopback, any user of the guest can connect too. */
+bool is_from_host(int socket);
 
 /* A blocking socket connected to the host's `port`, or -1 with errno set. */
 int connect_to_host(unsigned int port);

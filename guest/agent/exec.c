@@ -341,6 +341,20 @@ bool exec_stop_main(void)
 	return false;
 }
 
+void exec_signal_main(struct connection *connection, const struct frame *request)
+{
+	const struct exec *exec;
+	uint64_t number = 0;
+
+	parse_number(request_text(request, "signal"), NSIG, &number);
+	LIST_FOREACH (exec, &execs, link)
+		if (exec->main && kill(exec->command.child.pid, (int)number) == 0) {
+			connection_succeed(connection);
+			return;
+		}
+	connection_fail(connection, STATUS_REFUSED, "its main command has ended");
+}
+
 int exec_main_status(void)
 {
 	return main_status;

@@ -35,6 +35,8 @@ void execs_hang_up(void);
 /* Sends the main command its stop signal. Returns false if it has none. */
 bool exec_stop_main(void);
 
+request_handler exec_signal_main;
+
 /* The main command's exit status, or -1 if it has none. */
 int exec_main_status(void);
 

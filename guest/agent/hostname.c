@@ -13,9 +13,20 @@
 #define MARK "# set by vmfork"
 #define MAX_FILE_SIZE (64 * MIB)
 
+/* The lines that the host has asked for. */
+static struct buffer extra_hosts;
+
 static void append(struct buffer *buffer, const char *text)
 {
 	buffer_append(buffer, text, strlen(text));
+}
+
+void hostname_add_hosts(const struct frame *request)
+{
+	for (const char *line = NULL; (line = frame_next(request, "host", line));) {
+		append(&extra_hosts, line);
+		append(&extra_hosts, "\t" MARK "\n");
+	}
 }
 
 /* Whether a line of /etc/hosts gives an address to "localhost". */
@@ -32,7 +43,7 @@ static bool names_localhost(const char *line)
 	return false;
 }
 
-/* The user's lines, then the one line that is the agent's. */
+/* The user's lines, then the agent's. */
 static void compose_hosts(struct buffer *text, const char *old, const char *name)
 {
 	bool have_localhost = false;
@@ -49,6 +60,8 @@ static void compose_hosts(struct buffer *text, const char *old, const char *name
 
 	if (!have_localhost)
 		append(text, "127.0.0.1\tlocalhost\n::1\tlocalhost\n");
+	if (extra_hosts.size)
+		buffer_append(text, buffer_bytes(&extra_hosts), extra_hosts.size);
 	append(text, "127.0.1.1\t");
 	append(text, name);
 	append(text, "\t" MARK "\n");
@@ -68,8 +81,12 @@ static void compose_hostname(struct buffer *text, const char *old, const char *n
 static int update_file(const char *path, int flags, const char *name,
 		       void (*compose)(struct buffer *text, const char *old, const char *name))
 {
+	/* One that the user has mounted is theirs, and may be the host's. */
+	struct stat file, root;
+	if (stat(path, &file) == 0 && stat("/", &root) == 0 && file.st_dev != root.st_dev)
+		return 0;
+
 	auto_fd int fd = open(path, flags | O_RDWR | O_NONBLOCK | O_NOATIME | O_CLOEXEC, 0644);
-	struct stat file;
 	if (fd < 0 || fstat(fd, &file) < 0)
 		return -1;
 	if (!S_ISREG(file.st_mode) || (uint64_t)file.st_size > MAX_FILE_SIZE) {

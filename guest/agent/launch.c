@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/io.h"
@@ -35,6 +36,20 @@ static int become_user(const struct user *user, const int stdio[3], struct error
 	if (setgroups(user->group_count, user->groups) < 0 || setgid(user->gid) < 0 ||
 	    setuid(user->uid) < 0)
 		return error_errno(err, "cannot become user %u:%u", user->uid, user->gid);
+	return 0;
+}
+
+static int set_limits(const struct frame *request, struct error *err)
+{
+	for (const char *text = NULL; (text = frame_next(request, "rlimit", text));) {
+		char *rest;
+		struct rlimit limit;
+		int resource = (int)strtol(text, &rest, 10);
+		limit.rlim_cur = strtoull(rest, &rest, 10);
+		limit.rlim_max = strtoull(rest, &rest, 10);
+		if (setrlimit(resource, &limit) < 0)
+			return error_errno(err, "cannot set the ulimit%s", rest);
+	}
 	return 0;
 }
 
@@ -79,7 +94,8 @@ static int prepare(const struct frame *request, const int stdio[3], int report, 
 
 	struct user user;
 	if (user_resolve(request_text(request, "user"), &user, err) < 0 ||
-	    become_user(&user, stdio, err) < 0 || set_environment(request, &user, tty, err) < 0)
+	    set_limits(request, err) < 0 || become_user(&user, stdio, err) < 0 ||
+	    set_environment(request, &user, tty, err) < 0)
 		return error_result(err);
 
 	const char *cwd = request_text(request, "cwd");

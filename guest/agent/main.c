@@ -11,28 +11,36 @@
 #include "forks.h"
 #include "initramfs.h"
 #include "log.h"
+#include "mounts.h"
 #include "output.h"
 #include "session.h"
 #include "shutdown.h"
 #include "signals.h"
 #include "support.h"
+#include "survey.h"
 
 static const struct request_kind {
 	request_handler *handle;
 	bool needs_root;
 	bool starts_process;
+	errand_fn *errand; /* Instead of `handle`. */
 } request_kinds[] = {
 	[AGENT_BOOT] = { boot_handle },
 	[AGENT_CLONED] = { cloned_handle, .needs_root = true },
 	[AGENT_EXEC] = { exec_handle, .needs_root = true, .starts_process = true },
-	[AGENT_PUT] = { copy_handle, .needs_root = true, .starts_process = true },
-	[AGENT_GET] = { copy_handle, .needs_root = true, .starts_process = true },
+	[AGENT_PUT] = { .errand = copy_run, .needs_root = true, .starts_process = true },
+	[AGENT_GET] = { .errand = copy_run, .needs_root = true, .starts_process = true },
 	[AGENT_SHUTDOWN] = { shutdown_handle },
 	[AGENT_SESSION] = { session_handle, .needs_root = true, .starts_process = true },
 	[AGENT_ATTACH] = { attach_handle, .needs_root = true },
 	[AGENT_SERVE_FORKS] = { forks_handle, .needs_root = true },
 	[AGENT_WOKEN] = { woken_handle, .needs_root = true },
 	[AGENT_START_INIT] = { init_handle, .needs_root = true, .starts_process = true },
+	[AGENT_MOUNT] = { mount_handle, .needs_root = true },
+	[AGENT_LIST_FILES] = { .errand = survey_files, .needs_root = true },
+	[AGENT_LIST_PROCESSES] = { .errand = survey_processes, .needs_root = true },
+	[AGENT_FREEZE] = { .errand = survey_freeze, .needs_root = true, .starts_process = true },
+	[AGENT_SIGNAL_MAIN] = { exec_signal_main, .needs_root = true },
 };
 
 static void dispatch(struct connection *connection, const struct frame *request)
@@ -40,7 +48,7 @@ static void dispatch(struct connection *connection, const struct frame *request)
 	const struct request_kind *kind =
 		request->type < ARRAY_SIZE(request_kinds) ? &request_kinds[request->type] : NULL;
 
-	if (!kind || !kind->handle)
+	if (!kind || !(kind->handle || kind->errand))
 		connection_fail(connection, STATUS_REFUSED,
 				"the guest's agent is too old for this request: stop and start the "
 				"VM to update it");
@@ -48,6 +56,8 @@ static void dispatch(struct connection *connection, const struct frame *request)
 		connection_fail(connection, STATUS_REFUSED, "the guest has not booted");
 	else if (kind->starts_process && shutdown_begun())
 		connection_fail(connection, STATUS_REFUSED, AGENT_SHUTTING_DOWN);
+	else if (kind->errand)
+		errand_start(connection, request, kind->errand);
 	else
 		kind->handle(connection, request);
 }

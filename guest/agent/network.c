@@ -15,7 +15,6 @@
 
 #define INTERFACE "eth0"
 #define RESOLV_CONF "/etc/resolv.conf"
-#define RESOLV_TEXT "# Set by vmfork at each boot.\nnameserver " GUEST_GATEWAY "\n"
 
 static struct sockaddr address_of(const char *text)
 {
@@ -56,14 +55,18 @@ static int start_interface(int fd)
 }
 
 /* An image's own is that of the machine that built it, or a link to a file that is not there. */
-static int replace_resolv_conf(void)
+static int replace_resolv_conf(const struct frame *request)
 {
 	(void)unlink(RESOLV_CONF);
 	auto_fd int fd = open(RESOLV_CONF, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-	return fd < 0 ? -1 : write_full(fd, RESOLV_TEXT, strlen(RESOLV_TEXT));
+	int result = dprintf(fd, "# Set by vmfork at each boot.\nnameserver " GUEST_GATEWAY "\n");
+
+	for (const char *line = NULL; result > 0 && (line = frame_next(request, "resolver", line));)
+		result = dprintf(fd, "%s\n", line);
+	return result;
 }
 
-int network_start(struct error *err)
+int network_start(const struct frame *request, struct error *err)
 {
 	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
 	auto_fd int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -74,7 +77,7 @@ int network_start(struct error *err)
 	if (start_interface(fd) < 0)
 		log_line("cannot set up " INTERFACE ", which needs virtio_net: %s",
 			 strerror(errno));
-	else if (replace_resolv_conf() < 0)
+	else if (replace_resolv_conf(request) < 0)
 		log_line("cannot write " RESOLV_CONF ": %s", strerror(errno));
 	return 0;
 }

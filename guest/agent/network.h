@@ -1,6 +1,6 @@
 /* The guest's interfaces, set up once: wire/guest_network.h is the same in every clone. */
 #pragma once
 
-#include "base/error.h"
+#include "wire/frame.h"
 
-int network_start(struct error *err);
+int network_start(const struct frame *request, struct error *err);

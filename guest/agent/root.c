@@ -32,9 +32,8 @@ static const struct {
 	const char *path;
 	unsigned int mode;
 } directories[] = {
-	{ "/etc", 0755 },
-	{ "/tmp", 01777 },
-	{ "/run/lock", 01777 },
+	{ "/etc", 0755 },  { "/tmp", 01777 },	 { "/run/lock", 01777 },
+	{ RUN_DIR, 0755 }, { MOUNTS_DIR, 0700 },
 };
 
 static const struct {

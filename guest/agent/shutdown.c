@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/mount.h>
 #include <sys/pidfd.h>
 #include <sys/reboot.h>
 
@@ -13,8 +12,9 @@
 #include "cgroup.h"
 #include "child.h"
 #include "exec.h"
+#include "folders.h"
+#include "mounts.h"
 #include "support.h"
-#include "volumes.h"
 
 #define SYSTEMD_POWER_OFF (SIGRTMIN + 4)
 
@@ -54,7 +54,7 @@ static void find_stranger(void)
 	for (const struct dirent *entry; proc && stranger.fd < 0 && (entry = readdir(proc));) {
 		uint64_t pid;
 		if (!parse_number(entry->d_name, INT_MAX, &pid) || pid == 1 ||
-		    (pid_t)pid == getpid())
+		    (pid_t)pid == getpid() || folders_have_process((pid_t)pid))
 			continue;
 
 		/* Kernel threads and zombies have no executable. */
@@ -105,10 +105,9 @@ static _Noreturn void finish(void)
 	if (init_powers_off)
 		_exit(0);
 
+	folders_flush();
 	sync();
-	/* Leaves the journal clean. If something still holds a file open, the sync has to do. */
-	(void)mount(NULL, "/", NULL, MS_REMOUNT | MS_RDONLY, NULL);
-	(void)mount(NULL, VOLUMES_DIR, NULL, MS_REMOUNT | MS_RDONLY, NULL);
+	mounts_finish();
 	reboot(RB_POWER_OFF);
 	die("cannot power off");
 }
@@ -130,6 +129,7 @@ static void on_deadline(void *unused)
 		return;
 	}
 	phase = KILLING;
+	folders_flush();
 	signal_everything(SIGKILL);
 	timer_start(&deadline, KILL_WAIT_MS);
 }

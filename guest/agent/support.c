@@ -63,6 +63,24 @@ int ensure_directories(const char *path)
 	return ensure_directory(path, 0755);
 }
 
+int ensure_mount_point(const char *path, bool is_directory)
+{
+	if (is_directory)
+		return ensure_directories(path);
+	if (access(path, F_OK) == 0)
+		return 0;
+
+	auto_free char *parent = strndup(path, (size_t)(strrchr(path, '/') - path) + 1);
+	return !parent || ensure_directories(parent) < 0 ? -1 : mknod(path, S_IFREG | 0644, 0);
+}
+
+struct mount_path mount_path(const char *kind, uint64_t number)
+{
+	struct mount_path path;
+	(void)snprintf(path.text, sizeof(path.text), MOUNTS_DIR "/%s-%ju", kind, (uintmax_t)number);
+	return path;
+}
+
 bool parse_number(const char *text, uint64_t max, uint64_t *value)
 {
 	if (text[0] == '\0' || text[strspn(text, "0123456789")] != '\0')

@@ -9,6 +9,9 @@
 
 #define RUN_DIR "/run/vmfork"
 #define COMMAND_DIR RUN_DIR "/bin"
+/* Where mounts are made before they are put in place, and what they keep on the root disk. */
+#define MOUNTS_DIR RUN_DIR "/mounts"
+#define OWN_MOUNTS "/.vmfork-mounts"
 #define DEFAULT_PATH AGENT_USUAL_PATH ":" COMMAND_DIR
 
 /* Exit statuses, as Docker's. */
@@ -38,6 +41,16 @@ int ensure_directory(const char *path, unsigned int mode);
 
 /* The same for a directory and those above it, with mode 755. */
 int ensure_directories(const char *path);
+
+/* The same for a directory, or else for an empty file and the directories above it. */
+int ensure_mount_point(const char *path, bool is_directory);
+
+struct mount_path {
+	char text[64];
+};
+
+/* In MOUNTS_DIR. */
+struct mount_path mount_path(const char *kind, uint64_t number);
 
 /* Accepts nothing but decimal digits, up to `max`. */
 bool parse_number(const char *text, uint64_t max, uint64_t *value);

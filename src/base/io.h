@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#define IO_MAX_FDS 16
+#define IO_MAX_FDS 32
 #define NO_DEADLINE UINT64_MAX
 
 /* These return 0. Input that ends early is ENODATA. */

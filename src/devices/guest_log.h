@@ -8,12 +8,12 @@
 #include <stdint.h>
 
 struct guest_log {
-	int fd;
-	uint64_t size;
+	int fd, times;
+	uint64_t size, last_time;
 };
 
-/* Takes ownership of `fd`, which is open for appending. */
-void guest_log_open(struct guest_log *log, int fd);
+/* Takes both descriptors, which are open for appending. `times` gets struct log_time. */
+void guest_log_open(struct guest_log *log, int fd, int times);
 
 /* Text that cannot be written is dropped: a full store must not stop the guest's console. */
 void guest_log_write(struct guest_log *log, const void *text, size_t size);

@@ -28,8 +28,23 @@ int image_disk_convert(const char *converter, const struct fetch *fetch, int dis
 	return error_result(err);
 }
 
+static const struct peer *least_user(void)
+{
+	static const struct peer nobody = { NOBODY, NOBODY }, self;
+	return geteuid() == 0 ? &nobody : &self;
+}
+
 int image_disk_grow(int disk, uint64_t size, struct error *err)
 {
-	const struct peer nobody = { NOBODY, NOBODY }, self = { geteuid() };
-	return rootfs_grow(geteuid() == 0 ? &nobody : &self, disk, size, err);
+	return rootfs_grow(least_user(), disk, size, err);
+}
+
+int image_disk_check(int disk, struct error *err)
+{
+	return rootfs_check(least_user(), disk, err);
+}
+
+char *image_disk_list(int disk, const char *directory, struct error *err)
+{
+	return rootfs_list(least_user(), disk, directory, err);
 }

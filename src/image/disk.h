@@ -11,3 +11,7 @@ int image_disk_convert(const char *converter, const struct fetch *fetch, int dis
 
 /* Grows `disk`, a copy of a converted disk, to `size` bytes. */
 int image_disk_grow(int disk, uint64_t size, struct error *err);
+
+/* As rootfs_check() and rootfs_list(), with no rights. */
+int image_disk_check(int disk, struct error *err);
+char *image_disk_list(int disk, const char *directory, struct error *err);

@@ -1,6 +1,7 @@
 #include "image/rootfs.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/io.h"
@@ -30,11 +31,15 @@ struct superblock {
 
 /* A tool opens the disk anew, so it has to be the client's for that long. */
 static int run_on_disk(const struct peer *peer, const char *const argv[], int disk, int source,
-		       int worst_status, struct error *err)
+		       const int *output, int worst_status, struct error *err)
 {
 	/* What is added to a disk is all hole, and needs no zeroing. */
 	static const char *const env[] = { "RESIZE2FS_FORCE_LAZY_ITABLE_INIT=1", NULL };
-	struct tool tool = { argv, env, (int[]){ disk, source }, source < 0 ? 1 : 2,
+	struct tool tool = { argv,
+			     env,
+			     (int[]){ disk, source },
+			     source < 0 ? 1 : 2,
+			     output,
 			     .worst_status = worst_status };
 
 	if (peer_is_other(peer) && fchown(disk, peer->uid, (gid_t)-1) < 0)
@@ -50,12 +55,40 @@ uint64_t rootfs_default_size(uint64_t content)
 	return MIN(MAX(DEFAULT_DISK_SIZE, roundup(2 * content, GIB)), VM_MAX_DISK);
 }
 
+int rootfs_check(const struct peer *peer, int disk, struct error *err)
+{
+	const char *const argv[] = { "/sbin/e2fsck", "-fp", DISK, NULL };
+	return run_on_disk(peer, argv, disk, -1, NULL, E2FSCK_CORRECTED, err);
+}
+
+/* debugfs prints /INODE/MODE/UID/GID/NAME/SIZE/ for each. */
+char *rootfs_list(const struct peer *peer, int disk, const char *directory, struct error *err)
+{
+	char request[64], text[64 * KIB] = "";
+	const char *const argv[] = { "/sbin/debugfs", "-R", request, DISK, NULL };
+	auto_fd int output = memfd_create("listing", MFD_CLOEXEC);
+
+	(void)snprintf(request, sizeof(request), "ls -p %s", directory);
+	if (rootfs_check(peer, disk, err) < 0 ||
+	    run_on_disk(peer, argv, disk, -1, &output, 0, err) < 0)
+		return NULL;
+	pread_text(output, text, sizeof(text));
+
+	char *names = calloc(1, sizeof(text)), *end = names, name[NAME_MAX + 1];
+	for (char *line, *rest = text; names && (line = strsep(&rest, "\n"));)
+		if (sscanf(line, "/%*u/%*o/%*u/%*u/%255[^/]", name) == 1)
+			end += sprintf(end, "%s\n", name);
+	if (!names)
+		error_format_errno(err, "listing a disk");
+	return names;
+}
+
 int rootfs_grow(const struct peer *peer, int disk, uint64_t size, struct error *err)
 {
 	const char *const argv[] = { "/sbin/resize2fs", DISK, NULL };
 	if (ftruncate(disk, (off_t)size) < 0)
 		return error_errno(err, "growing the disk");
-	if (run_on_disk(peer, argv, disk, -1, 0, err) < 0)
+	if (run_on_disk(peer, argv, disk, -1, NULL, 0, err) < 0)
 		return error_wrap(err, "growing the disk");
 
 	/* resize2fs cuts the file down to the blocks that it could use. */
@@ -77,7 +110,7 @@ static int from_directory(const struct peer *peer, int source, int dir, const ch
 		"4096",		"-m",	"0",  "-E",   "assume_storage_prezeroed=1,nodiscard",
 		"-d",		SOURCE, DISK, NULL,
 	};
-	if (run_on_disk(peer, argv, disk, source, 0, err) < 0)
+	if (run_on_disk(peer, argv, disk, source, NULL, 0, err) < 0)
 		return error_wrap(err, "making a disk of %ju MiB (see --disk-size)",
 				  (uintmax_t)(*size / MIB));
 	return 0;
@@ -114,8 +147,7 @@ static int from_file(const struct peer *peer, int source, uint64_t file_size, in
 	if (*size == file_size)
 		return 0;
 
-	const char *const check[] = { "/sbin/e2fsck", "-fp", DISK, NULL };
-	if (run_on_disk(peer, check, disk, -1, E2FSCK_CORRECTED, err) < 0)
+	if (rootfs_check(peer, disk, err) < 0)
 		return error_wrap(err, "growing the disk");
 	return rootfs_grow(peer, disk, *size, err);
 }

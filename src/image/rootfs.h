@@ -15,5 +15,11 @@ int rootfs_make_disk(const struct peer *peer, const char *path, int dir, const c
 /* The default size of a disk whose files take `content` bytes. */
 uint64_t rootfs_default_size(uint64_t content);
 
+/* Has e2fsck repair what it safely can, as it must before a disk that was in use is grown. */
+int rootfs_check(const struct peer *peer, int disk, struct error *err);
+
+/* The names in a directory of the disk, a line each, allocated; or NULL. */
+char *rootfs_list(const struct peer *peer, int disk, const char *directory, struct error *err);
+
 /* Grows the file `disk` and its ext4 file system, which must be clean. */
 int rootfs_grow(const struct peer *peer, int disk, uint64_t size, struct error *err);

@@ -33,6 +33,7 @@ static int copy(struct vmfork_store *store, bool is_inward, const char *vm, cons
 	params_import_options(&params, &ours, sizeof(ours), options, 0);
 	params_text(&params, "vm", vm);
 	params_text(&params, "path", guest_path);
+	params_text(&params, "user", is_inward ? ours.user : NULL);
 	auto_fd int socket =
 		copy_connect(&params, store, is_inward ? "vm.put" : "vm.get", ours.stall_ms, error);
 	if (socket < 0)

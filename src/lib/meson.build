@@ -4,6 +4,7 @@ lib_sources = [socket_tables[0]] + files(
   'copy.c',
   'events.c',
   'file.c',
+  'output.c',
   'params.c',
   'request.c',
   'result.c',

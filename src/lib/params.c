@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "base/image_ref.h"
+#include "base/mount_mode.h"
 #include "base/util.h"
 #include "lib/request.h"
+#include "lib/store.h"
 
 #define NOT_UTF8 "is not UTF-8, the only text that vmforkd takes: convert it"
 
@@ -140,10 +142,58 @@ static void describe_disk(struct params *disk, char *text)
 	params_flag(disk, "read_only", read_only);
 }
 
+static void describe_volume(struct params *mount, char *text)
+{
+	char *modes = text, *first = strsep(&modes, ":"), *second = strsep(&modes, ":");
+	bool is_anonymous = !second || (second[0] != '/' && first[0] == '/' && !modes);
+	bool is_bind = !is_anonymous && (first[0] == '.' || strchr(first, '/')), is_block = false;
+	const char *path = is_anonymous ? first : second;
+
+	if (path[0] != '/' || !first[0] || (modes && strchr(modes, ':'))) {
+		fail(mount, EINVAL,
+		     "cannot mount \"%.200s\": write HOST:GUEST[:ro] or NAME:GUEST, with GUEST "
+		     "from /",
+		     first);
+		return;
+	}
+	params_text(mount, "type", is_anonymous ? "image" : is_bind ? "bind" : "volume");
+	params_text(mount, "path", path);
+	if (is_bind)
+		params_host_path(mount, "source", first);
+	else if (!is_anonymous)
+		params_text(mount, "source", first);
+
+	modes = is_anonymous ? second : modes;
+	for (const char *mode; (mode = strsep(&modes, ","));)
+		if (strcmp(mode, "ro") == 0)
+			params_flag(mount, "read_only", true);
+		else if (strcmp(mode, "O") == 0 && is_bind)
+			params_flag(mount, "overlay", true);
+		else if (strcmp(mode, "nocopy") == 0)
+			params_flag(mount, "no_copy", true);
+		else if (strcmp(mode, "block") == 0 && !is_bind)
+			is_block = true;
+		else if (!mount_mode_has_no_effect(mode))
+			fail(mount, EINVAL,
+			     "%.200s: \"%.100s\" is not rw, ro, a folder's O, or a volume's nocopy "
+			     "or block",
+			     path, mode);
+	params_flag(mount, "shared", !is_anonymous && !is_bind && !is_block);
+}
+
+static void describe_tmpfs(struct params *mount, char *text)
+{
+	params_text(mount, "type", "tmpfs");
+	params_text(mount, "path", strsep(&text, ":"));
+	params_text(mount, "options", text);
+}
+
 static void add_objects(struct params *params, const char *key, const char *const *items,
 			void (*describe)(struct params *object, char *text))
 {
-	json_t *list = items && *items ? set(params, key, json_array()) : NULL;
+	json_t *list = items && *items ? json_object_get(params->json, key)
+						 ?: set(params, key, json_array())
+				       : NULL;
 	for (size_t i = 0; list && items[i] && !params->failed; i++) {
 		struct params object = { 0 };
 		auto_free char *text = strdup(items[i]);
@@ -164,6 +214,32 @@ void params_copies(struct params *params, const char *key, const char *const *it
 void params_disks(struct params *params, const char *key, const char *const *items)
 {
 	add_objects(params, key, items, describe_disk);
+}
+
+void params_mounts(struct params *params, const char *const *volumes, const char *const *tmpfs)
+{
+	add_objects(params, "mounts", volumes, describe_volume);
+	add_objects(params, "mounts", tmpfs, describe_tmpfs);
+}
+
+/* The keeper's connection stays open between calls, and so gives the same token each time. */
+void params_owner(struct params *params, struct vmfork_store *store)
+{
+	struct vmfork_open_options options = { sizeof(options),
+					       store->may_start ? VMFORK_OPEN_START_DAEMON : 0,
+					       store->dir, store->timeout_ms };
+	struct vmfork_result *result = NULL;
+	struct vmfork_error *error = NULL;
+
+	int status = store->keeper ? 0 : vmfork_open(&options, &store->keeper, &error);
+	if (status == 0)
+		status = vmfork_call(store->keeper, "owner", NULL, &result, &error);
+	if (status == 0)
+		params_text(params, "owner", vmfork_result_string(result, "owner") ?: "");
+	else
+		fail(params, -status, "%s", vmfork_error_message(error));
+	vmfork_result_free(result);
+	vmfork_error_free(error);
 }
 
 int params_call(struct params *params, struct vmfork_store *store, const char *method,

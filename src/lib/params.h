@@ -31,6 +31,9 @@ void params_map(struct params *params, const char *key, const char *const *items
 /* Arrays of objects, from "HOST:/GUEST" and from "FILE[:ro]" items. */
 void params_copies(struct params *params, const char *key, const char *const *items);
 void params_disks(struct params *params, const char *key, const char *const *items);
+void params_mounts(struct params *params, const char *const *volumes, const char *const *tmpfs);
+/* Asks the daemon for the token that ties a VM to `store`. */
+void params_owner(struct params *params, struct vmfork_store *store);
 
 /* These make or begin the call, and free what `params` holds. */
 int params_begin(struct params *params, struct vmfork_store *store, const char *method,

@@ -90,6 +90,26 @@ const char *vmfork_result_item(const struct vmfork_result *result, const char *f
 	return json_string_value(json_array_get(json_object_get(result->json, field), index));
 }
 
+size_t vmfork_result_count(const struct vmfork_result *result, const char *field)
+{
+	return json_array_size(json_object_get(result->json, field));
+}
+
+int vmfork_result_object(const struct vmfork_result *result, const char *field, size_t index,
+			 struct vmfork_result **item, struct vmfork_error **error)
+{
+	struct error err;
+	const json_t *json = json_object_get(result->json, field);
+	if (index > 0 || json_is_array(json))
+		json = json_array_get(json, index);
+	if (!json_is_object(json))
+		return error_raise(error, ENOENT, "item %zu of %s is not an object", index, field);
+
+	/* A copy, since the two results may go to different threads. */
+	auto_json json_t *copy = json_deep_copy(json);
+	return result_make(copy, -1, item, &err) < 0 ? error_export(&err, error) : 0;
+}
+
 const char *vmfork_result_warning(const struct vmfork_result *result, size_t index)
 {
 	return vmfork_result_item(result, "warnings", index);

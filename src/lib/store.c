@@ -83,6 +83,7 @@ void vmfork_close(struct vmfork_store *store)
 	while (!LIST_EMPTY(&store->requests))
 		vmfork_request_cancel(LIST_FIRST(&store->requests));
 	events_orphan(store);
+	vmfork_close(store->keeper);
 	close_fd(&store->idle_connection);
 	close_fd(&store->epoll);
 	free(store->socket_path);

@@ -19,6 +19,9 @@ struct vmfork_store {
 	LIST_HEAD(, vmfork_events) subscriptions;
 	int epoll;
 	int idle_connection;
+
+	/* Another handle of the same store, whose one connection owns VMs; or NULL. */
+	struct vmfork_store *keeper;
 };
 
 /* A new non-blocking connection, after starting the daemon if that is needed and allowed. */

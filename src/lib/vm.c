@@ -42,6 +42,18 @@ static void add_service(struct params *params, const struct vmfork_run_options *
 	params_number(params, "health_retries", run->health_retries);
 }
 
+static void add_guest_settings(struct params *params, const struct vmfork_run_options *run)
+{
+	params_mounts(params, run->volumes, run->tmpfs);
+	params_flag(params, "read_only", run->flags & VMFORK_RUN_READ_ONLY);
+	params_text(params, "hostname", run->hostname);
+	params_list(params, "extra_hosts", run->extra_hosts);
+	params_list(params, "dns", run->dns);
+	params_list(params, "dns_search", run->dns_search);
+	params_list(params, "sysctls", run->sysctls);
+	params_list(params, "ulimits", run->ulimits);
+}
+
 static int call_on_vm(struct vmfork_store *store, const char *method, const char *vm,
 		      struct vmfork_result **result, struct vmfork_error **error)
 {
@@ -50,15 +62,17 @@ static int call_on_vm(struct vmfork_store *store, const char *method, const char
 	return params_call(&params, store, method, result, error);
 }
 
-static struct params describe_run(const struct vmfork_run_options *options)
+static struct params describe_run(struct vmfork_store *store,
+				  const struct vmfork_run_options *options)
 {
 	struct params params = { 0 };
 	struct vmfork_run_options run;
-	params_import_options(&params, &run, sizeof(run), options,
-			      VMFORK_RUN_ATTACH | VMFORK_RUN_STDIN | VMFORK_RUN_TTY |
-				      VMFORK_RUN_AUTO_REMOVE | VMFORK_RUN_NO_AGENT |
-				      VMFORK_RUN_REQUIRE_REFLINK | VMFORK_RUN_DENY_FORK |
-				      VMFORK_RUN_NO_HEALTH_CHECK | VMFORK_RUN_INSECURE);
+	params_import_options(
+		&params, &run, sizeof(run), options,
+		VMFORK_RUN_ATTACH | VMFORK_RUN_STDIN | VMFORK_RUN_TTY | VMFORK_RUN_AUTO_REMOVE |
+			VMFORK_RUN_NO_AGENT | VMFORK_RUN_REQUIRE_REFLINK | VMFORK_RUN_DENY_FORK |
+			VMFORK_RUN_NO_HEALTH_CHECK | VMFORK_RUN_INSECURE | VMFORK_RUN_OWNED |
+			VMFORK_RUN_PUBLISH_ALL | VMFORK_RUN_READ_ONLY);
 	params_text(&params, "name", run.name);
 	params_host_path(&params, "rootfs", run.rootfs);
 	params_text(&params, "from", run.from);
@@ -68,6 +82,7 @@ static struct params describe_run(const struct vmfork_run_options *options)
 	params_copies(&params, "copies", run.copies);
 	params_disks(&params, "disks", run.disks);
 	add_service(&params, &run);
+	add_guest_settings(&params, &run);
 	params_host_path(&params, "kernel", run.kernel);
 	params_host_path(&params, "initrd", run.initrd);
 	params_text(&params, "append", run.append);
@@ -97,29 +112,34 @@ static struct params describe_run(const struct vmfork_run_options *options)
 	params_flag(&params, "auto_remove", run.flags & VMFORK_RUN_AUTO_REMOVE);
 	params_flag(&params, "no_agent", run.flags & VMFORK_RUN_NO_AGENT);
 	params_flag(&params, "require_reflink", run.flags & VMFORK_RUN_REQUIRE_REFLINK);
+	params_flag(&params, "publish_all", run.flags & VMFORK_RUN_PUBLISH_ALL);
+	if (run.flags & VMFORK_RUN_OWNED)
+		params_owner(&params, store);
 	return params;
 }
 
 int vmfork_run(struct vmfork_store *store, const struct vmfork_run_options *options,
 	       struct vmfork_result **result, struct vmfork_error **error)
 {
-	struct params params = describe_run(options);
+	struct params params = describe_run(store, options);
 	return params_call(&params, store, "vm.run", result, error);
 }
 
 int vmfork_begin_run(struct vmfork_store *store, const struct vmfork_run_options *options,
 		     struct vmfork_request **request, struct vmfork_error **error)
 {
-	struct params params = describe_run(options);
+	struct params params = describe_run(store, options);
 	return params_begin(&params, store, "vm.run", request, error);
 }
 
-static struct params describe_fork(const char *vm, const struct vmfork_fork_options *options)
+static struct params describe_fork(struct vmfork_store *store, const char *vm,
+				   const struct vmfork_fork_options *options)
 {
 	struct params params = { 0 };
 	struct vmfork_fork_options ours;
 	params_import_options(&params, &ours, sizeof(ours), options,
-			      VMFORK_FORK_PAUSED | VMFORK_FORK_REQUIRE_REFLINK);
+			      VMFORK_FORK_PAUSED | VMFORK_FORK_REQUIRE_REFLINK | VMFORK_FORK_OWNED |
+				      VMFORK_FORK_SHARE_VOLUMES);
 	params_text(&params, "vm", vm);
 	params_text(&params, "name", ours.name);
 	params_text(&params, "ram", ours.ram);
@@ -130,6 +150,9 @@ static struct params describe_fork(const char *vm, const struct vmfork_fork_opti
 	params_list_or_empty(&params, "ports", ours.ports);
 	params_flag(&params, "paused", ours.flags & VMFORK_FORK_PAUSED);
 	params_flag(&params, "require_reflink", ours.flags & VMFORK_FORK_REQUIRE_REFLINK);
+	params_flag(&params, "share_volumes", ours.flags & VMFORK_FORK_SHARE_VOLUMES);
+	if (ours.flags & VMFORK_FORK_OWNED)
+		params_owner(&params, store);
 	return params;
 }
 
@@ -137,7 +160,7 @@ int vmfork_fork(struct vmfork_store *store, const char *vm,
 		const struct vmfork_fork_options *options, struct vmfork_result **result,
 		struct vmfork_error **error)
 {
-	struct params params = describe_fork(vm, options);
+	struct params params = describe_fork(store, vm, options);
 	return params_call(&params, store, "vm.fork", result, error);
 }
 
@@ -145,7 +168,7 @@ int vmfork_begin_fork(struct vmfork_store *store, const char *vm,
 		      const struct vmfork_fork_options *options, struct vmfork_request **request,
 		      struct vmfork_error **error)
 {
-	struct params params = describe_fork(vm, options);
+	struct params params = describe_fork(store, vm, options);
 	return params_begin(&params, store, "vm.fork", request, error);
 }
 
@@ -157,6 +180,16 @@ int vmfork_prewarm(struct vmfork_store *store, const char *source, uint64_t coun
 	params_zero(&params, "count");
 	params_number(&params, "count", count);
 	return params_call(&params, store, "prewarm", result, error);
+}
+
+int vmfork_list(struct vmfork_store *store, const struct vmfork_list_options *options,
+		struct vmfork_result **result, struct vmfork_error **error)
+{
+	struct params params = { 0 };
+	struct vmfork_list_options ours;
+	params_import_options(&params, &ours, sizeof(ours), options, VMFORK_LIST_ALL);
+	params_flag(&params, "all", ours.flags & VMFORK_LIST_ALL);
+	return params_call(&params, store, "vm.list", result, error);
 }
 
 int vmfork_pause(struct vmfork_store *store, const char *vm, struct vmfork_result **result,

@@ -16,11 +16,13 @@
 #define MAX_QUERY_SIZE 4096
 #define TCP_TIMEOUT_S 10
 #define PRIVATE_TTL_S 5
+#define MAX_ANSWERS 14 /* With the longest name, these fit in 512 bytes. */
 
 struct dns {
 	struct watch udp;
 	struct watch tcp;
 	uint32_t address;    /* Of the link. */
+	bool is_local;	     /* Atomic. */
 	unsigned references; /* One until it is stopped, and one for each query. */
 };
 
@@ -50,7 +52,8 @@ static void query_free(struct query **query)
 
 #define auto_query __attribute__((cleanup(query_free)))
 
-/* Returns the answer's size, or 0 if the name is not in the guest's stack. It has only an A. */
+/* Returns the answer's size, or 0 if the name is not in the guest's stack. It has only A records.
+ */
 static int resolve_in_stack(const struct query *query, HEADER header, uint8_t answer[NS_MAXMSG])
 {
 	char name[NS_MAXDNAME];
@@ -58,8 +61,9 @@ static int resolve_in_stack(const struct query *query, HEADER header, uint8_t an
 	int length = dn_expand(query->bytes, end, question, name, sizeof(name));
 	if (ntohs(header.qdcount) != 1 || length < 0 || end - question < length + NS_QFIXEDSZ)
 		return 0;
-	uint32_t address = private_resolve(query->dns->address, name);
-	if (!address)
+	uint32_t addresses[MAX_ANSWERS];
+	size_t count = private_resolve(query->dns->address, name, addresses, MAX_ANSWERS);
+	if (!count)
 		return 0;
 
 	bool wants_address = (question[length] << 8 | question[length + 1]) == ns_t_a;
@@ -69,16 +73,17 @@ static int resolve_in_stack(const struct query *query, HEADER header, uint8_t an
 			   .aa = 1,
 			   .ra = 1,
 			   .qdcount = htons(1),
-			   .ancount = htons(wants_address) };
+			   .ancount = htons(wants_address ? count : 0) };
 	uint8_t *next = mempcpy(answer, &header, NS_HFIXEDSZ);
 	next = mempcpy(next, question, (size_t)length + NS_QFIXEDSZ);
-	if (wants_address) {
+	/* In turn, so that clients spread over a service's replicas. */
+	for (size_t i = 0; wants_address && i < count; i++) {
 		NS_PUT16(NS_CMPRSFLGS << 8 | NS_HFIXEDSZ, next); /* The question's name. */
 		NS_PUT16(ns_t_a, next);
 		NS_PUT16(ns_c_in, next);
 		NS_PUT32(PRIVATE_TTL_S, next);
 		NS_PUT16(NS_INADDRSZ, next);
-		NS_PUT32(address, next);
+		NS_PUT32(addresses[(header.id + i) % count], next);
 	}
 	return (int)(next - answer);
 }
@@ -100,7 +105,7 @@ static int resolve(const struct query *query, unsigned long options, uint8_t ans
 
 	struct __res_state state = { 0 };
 	size = -1;
-	if (res_ninit(&state) == 0) {
+	if (!__atomic_load_n(&query->dns->is_local, __ATOMIC_RELAXED) && res_ninit(&state) == 0) {
 		state.options |= options;
 		size = res_nsend(&state, query->bytes, query->size, answer, NS_MAXMSG);
 		res_nclose(&state);
@@ -198,13 +203,20 @@ struct dns *dns_start(int loop, const struct link *link, struct error *err)
 		return NULL;
 	}
 
-	*dns = (struct dns){
-		{ link->dns_udp, on_datagram }, { link->dns_tcp, on_connection }, link->address, 1
-	};
+	*dns = (struct dns){ { link->dns_udp, on_datagram },
+			     { link->dns_tcp, on_connection },
+			     link->address,
+			     true,
+			     1 };
 	if (loop_add(loop, &dns->udp, EPOLLIN, err) < 0 ||
 	    loop_add(loop, &dns->tcp, EPOLLIN, err) < 0)
 		dns_stop(loop, &dns);
 	return dns;
+}
+
+void dns_set_local(struct dns *dns, bool is_local)
+{
+	__atomic_store_n(&dns->is_local, is_local, __ATOMIC_RELAXED);
 }
 
 void dns_stop(int loop, struct dns **dns)

@@ -13,5 +13,8 @@ struct dns;
 /* Serves the link's two sockets from `loop`, whose handlers never block. NULL on failure. */
 struct dns *dns_start(int loop, const struct link *link, struct error *err);
 
+/* While it is local, as at first, it fails all but the stack's names, and asks nobody else. */
+void dns_set_local(struct dns *dns, bool is_local);
+
 /* Must not run at the same time as a handler of `loop`. Queries under way are still answered. */
 void dns_stop(int loop, struct dns **dns);

@@ -167,15 +167,16 @@ static struct element port_element(struct port port)
 	return element;
 }
 
-int firewall_publish(uint32_t address, const struct port *ports, size_t count, bool publish,
-		     struct error *err)
+/* Returns two for each port, or NULL. */
+static struct element *port_elements(uint32_t address, const struct port *ports, size_t count,
+				     struct error *err)
 {
 	struct address_text vm = address_text(address);
-	auto_free struct element *elements = calloc(2 * count + 1, sizeof(*elements));
+	struct element *elements = calloc(2 * count + 1, sizeof(*elements));
 	if (!elements)
-		return error_errno(err, "publishing ports");
+		error_format_errno(err, "publishing ports");
 
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; elements && i < count; i++) {
 		struct element *way = &elements[2 * i], *published = way + 1;
 
 		*way = port_element(ports[i]);
@@ -185,7 +186,31 @@ int firewall_publish(uint32_t address, const struct port *ports, size_t count, b
 		(void)snprintf(published->key, sizeof(published->key), "%.15s . %s . %u", vm.text,
 			       protocol_name(ports[i].protocol), ports[i].host);
 	}
-	return change(elements, 2 * count, publish, err);
+	return elements;
+}
+
+int firewall_publish(uint32_t address, const struct port *ports, size_t count, bool publish,
+		     struct error *err)
+{
+	auto_free struct element *elements = port_elements(address, ports, count, err);
+	return elements ? change(elements, 2 * count, publish, err) : error_result(err);
+}
+
+int firewall_move(uint32_t from, uint32_t to, const struct port *ports, size_t count,
+		  struct error *err)
+{
+	auto_free struct element *old = port_elements(from, ports, count, err);
+	auto_free struct element *new = port_elements(to, ports, count, err);
+	if (!old || !new)
+		return error_result(err);
+
+	hold(&firewall.lock);
+	for (size_t i = 0; i < 2 * count; i++) {
+		forget(&old[i]);
+		if (record(&new[i], err) < 0)
+			return error_result(err);
+	}
+	return rewrite(err);
 }
 
 static struct element address_element(const char *map, uint32_t key, uint32_t value)

@@ -32,6 +32,10 @@ int firewall_end_recovery(struct error *err);
 int firewall_publish(uint32_t address, const struct port *ports, size_t count, bool publish,
 		     struct error *err);
 
+/* Has ports lead to the VM at `to`, and no longer to that at `from`, in one transaction. */
+int firewall_move(uint32_t from, uint32_t to, const struct port *ports, size_t count,
+		  struct error *err);
+
 /* Puts the VM at `address` on its stack's network, or takes it off. seal.h describes the `tag`. */
 int firewall_join(uint32_t address, uint32_t tag, bool join, struct error *err);
 

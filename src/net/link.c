@@ -371,10 +371,11 @@ int link_set_policy(struct link *link, const struct link_policy *policy, struct 
 	return 0;
 }
 
-int link_translate_private(const struct link *link, uint32_t tag, struct error *err)
+int link_translate_private(const struct link *link, uint32_t tag, const struct member_set *apart,
+			   struct error *err)
 {
 	auto_home int home = enter_link(link, err);
-	return home < 0 ? home : link_rules_install_private(tag, err);
+	return home < 0 ? home : link_rules_install_private(tag, apart, err);
 }
 
 void link_remove_remains(struct link_site site, uint32_t address)

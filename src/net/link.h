@@ -61,8 +61,9 @@ struct link *link_adopt(int tap, struct error *err);
 /* Replaces the link's policy, for open connections too. Costs nothing from default to default. */
 int link_set_policy(struct link *link, const struct link_policy *policy, struct error *err);
 
-/* Has the link carry the traffic of a stack's member. seal.h describes the `tag`. */
-int link_translate_private(const struct link *link, uint32_t tag, struct error *err);
+/* Has the link carry the traffic of a stack's member. Unlike the rest, any thread may call this. */
+int link_translate_private(const struct link *link, uint32_t tag, const struct member_set *apart,
+			   struct error *err);
 
 /* Deletes the veth pair of the site's closed link at `address`, if the kernel has not yet. */
 void link_remove_remains(struct link_site site, uint32_t address);

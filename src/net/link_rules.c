@@ -1,7 +1,8 @@
 #include "net/link_rules.h"
 
-#include <netinet/in.h>
+#include <arpa/inet.h>
 
+#include "base/bitmap.h"
 #include "base/util.h"
 #include "net/nft.h"
 #include "net/seal.h"
@@ -58,6 +59,7 @@
  */
 #define PRIVATE_RULES                                                                              \
 	REPLACE_TABLE("private")                                                                   \
+	"chain apart { type filter hook prerouting priority raw + 1\n}\n"                        \
 	"chain arriving { type filter hook prerouting priority raw\n"                              \
 	FROM_GUEST "ip daddr " PRIVATE_RANGE " notrack\n"                                          \
 	FROM_HOST "ip saddr " PRIVATE_RANGE " " IS_VOUCHED                                         \
@@ -79,7 +81,7 @@ bool link_policy_is_default(const struct link_policy *policy)
 	for (size_t i = 0; i < policy->port_count; i++)
 		if (is_open_to_other_hosts(&policy->ports[i]))
 			return false;
-	return policy->allowed_count == 0;
+	return policy->allowed_count == 0 && !policy->is_restricted;
 }
 
 static void write_allowed(FILE *script, const struct destination *destination)
@@ -112,6 +114,8 @@ int link_rules_install(uint32_t address, uint32_t host_address, const struct lin
 		      address_text(host_address).text);
 	for (size_t i = 0; i < policy->allowed_count; i++)
 		write_allowed(script.file, &policy->allowed[i]);
+	if (policy->is_restricted)
+		(void)fputs("add rule ip vmfork allowed goto refuse\n", script.file);
 	for (size_t i = 0; i < policy->port_count; i++)
 		write_port(script.file, &policy->ports[i]);
 
@@ -119,10 +123,21 @@ int link_rules_install(uint32_t address, uint32_t host_address, const struct lin
 	return text ? nft_run_here(text, NULL, err) : error_result(err);
 }
 
-int link_rules_install_private(uint32_t tag, struct error *err)
+int link_rules_install_private(uint32_t tag, const struct member_set *apart, struct error *err)
 {
-	char rules[sizeof(PRIVATE_RULES) + 3 * sizeof(struct address_text)];
-	(void)snprintf(rules, sizeof(rules), PRIVATE_RULES, address_text(tag).text,
-		       address_text(tag & IN_CLASSC_NET).text);
-	return nft_run_here(rules, NULL, err);
+	struct nft_script script;
+	if (nft_script_open(&script, err) < 0)
+		return error_result(err);
+
+	(void)fprintf(script.file, PRIVATE_RULES, address_text(tag).text,
+		      address_text(tag & IN_CLASSC_NET).text);
+	for (uint32_t index = 0; index <= IN_CLASSC_HOST; index++)
+		if (bitmap_test(apart->bits, index))
+			(void)fprintf(script.file,
+				      "add rule ip private apart ip saddr %1$s drop\n"
+				      "add rule ip private apart ip daddr %1$s drop\n",
+				      address_text(ntohl(inet_addr(PRIVATE_FIRST)) + index).text);
+
+	auto_free char *text = nft_script_close(&script, err);
+	return text ? nft_run_here(text, NULL, err) : error_result(err);
 }

@@ -14,6 +14,7 @@ struct link_policy {
 	size_t allowed_count;
 	const struct port *ports; /* Other hosts may connect to those that are not on loopback. */
 	size_t port_count;
+	bool is_restricted; /* Not even public addresses are open. */
 };
 
 bool link_policy_is_default(const struct link_policy *policy);
@@ -22,8 +23,14 @@ bool link_policy_is_default(const struct link_policy *policy);
 int link_rules_install(uint32_t address, uint32_t host_address, const struct link_policy *policy,
 		       struct error *err);
 
-/* Adds the rules for a member of a stack. seal.h describes the `tag`. */
-int link_rules_install_private(uint32_t tag, struct error *err);
+/* A bit for each index in a stack. */
+struct member_set {
+	uint64_t bits[4];
+};
+
+/* Sets the rules for a member of a stack. seal.h describes the `tag`. It cannot reach those
+ * `apart`. */
+int link_rules_install_private(uint32_t tag, const struct member_set *apart, struct error *err);
 
 /* The devices in the namespace. */
 #define LINK_TAP "tap0"

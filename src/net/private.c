@@ -4,6 +4,7 @@
 #include <search.h>
 #include <xxhash.h>
 
+#include "base/bitmap.h"
 #include "base/thread.h"
 #include "base/util.h"
 #include "net/firewall.h"
@@ -21,12 +22,17 @@ struct private_member {
 	unsigned index;
 	struct stack *stack;
 	LIST_ENTRY(private_member) entry;
-	char names[]; /* Each with its NUL, and then an empty one. */
+	const struct link *link;
+	struct member_set apart; /* As its link has it. */
+	const char *networks;
+	char names[]; /* Each with its NUL, and then an empty one. `networks` follows, the same. */
 };
 
 /* tsearch(3) trees. */
 static void *stacks_by_name, *stacks_by_tag, *members_by_address;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Held through a join or a leave, and taken before `lock`. Either is enough to read the members. */
+static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER;
 
 static int compare_names(const void *a, const void *b)
 {
@@ -111,33 +117,96 @@ static uint32_t tag_of(const struct private_member *member)
 	return member->stack->first_tag + member->index;
 }
 
-static struct private_member *new_member(uint32_t address, unsigned index, const char *const *names)
+static size_t size_of(const char *const *list)
 {
 	size_t size = 1;
-	for (const char *const *name = names; *name; name++)
-		size += strlen(*name) + 1;
-	struct private_member *member = calloc(1, sizeof(*member) + size);
+	while (*list)
+		size += strlen(*list++) + 1;
+	return size;
+}
+
+static char *pack(char *end, const char *const *list)
+{
+	while (*list)
+		end = stpcpy(end, *list++) + 1;
+	return end + 1;
+}
+
+static bool is_among(const char *name, const char *packed)
+{
+	for (; *packed; packed += strlen(packed) + 1)
+		if (strcasecmp(packed, name) == 0)
+			return true;
+	return false;
+}
+
+static bool share_network(const struct private_member *a, const struct private_member *b)
+{
+	for (const char *network = a->networks; *network; network += strlen(network) + 1)
+		if (is_among(network, b->networks))
+			return true;
+	return false;
+}
+
+static struct private_member *new_member(const struct link *link, struct private_place place)
+{
+	static const char *const usual[] = { "default", NULL };
+	if (!place.networks || !place.networks[0])
+		place.networks = usual;
+
+	struct private_member *member =
+		calloc(1, sizeof(*member) + size_of(place.names) + size_of(place.networks));
 	if (!member)
 		return NULL;
 
-	member->address = address;
-	member->index = index;
-	for (char *end = member->names; *names; names++)
-		end = stpcpy(end, *names) + 1;
+	char *networks = pack(member->names, place.names);
+	pack(networks, place.networks);
+	member->address = link->address;
+	member->index = place.index;
+	member->link = link;
+	member->networks = networks;
 	return member;
 }
 
-struct private_member *private_join(const struct link *link, const char *stack, unsigned index,
-				    const char *const *names, struct error *err)
+/* Each of two members that are apart drops the other's packets, so one is enough at any moment. */
+static int set_rules(struct private_member *member, bool is_new, struct error *err)
 {
-	struct private_member *member = new_member(link->address, index, names);
-	if (!member || !enlist(member, stack)) {
+	struct member_set apart = { 0 };
+	const struct private_member *other;
+
+	LIST_FOREACH (other, &member->stack->members, entry)
+		if (!share_network(member, other))
+			bitmap_mark(apart.bits, 1, other->index, 1);
+	if (!is_new && memcmp(&apart, &member->apart, sizeof(apart)) == 0)
+		return 0;
+	if (link_translate_private(member->link, tag_of(member), &apart, err) < 0)
+		return error_result(err);
+	member->apart = apart;
+	return 0;
+}
+
+static int set_all_rules(struct private_member *new, struct error *err)
+{
+	struct private_member *member;
+
+	LIST_FOREACH (member, &new->stack->members, entry)
+		if (set_rules(member, member == new, err) < 0)
+			return error_result(err);
+	return 0;
+}
+
+struct private_member *private_join(const struct link *link, struct private_place place,
+				    struct error *err)
+{
+	hold(&changing);
+	struct private_member *member = new_member(link, place);
+	if (!member || !enlist(member, place.stack)) {
 		free(member);
-		error_format(err, ENOMEM, "joining the stack %s: out of memory", stack);
+		error_format(err, ENOMEM, "joining the stack %s: out of memory", place.stack);
 		return NULL;
 	}
 
-	if (link_translate_private(link, tag_of(member), err) < 0 ||
+	if (set_all_rules(member, err) < 0 ||
 	    firewall_join(member->address, tag_of(member), true, err) < 0) {
 		forget(member);
 		return NULL;
@@ -147,33 +216,26 @@ struct private_member *private_join(const struct link *link, const char *stack, 
 
 int private_leave(struct private_member *member, struct error *err)
 {
+	hold(&changing);
 	int result = firewall_join(member->address, tag_of(member), false, err);
 	forget(member);
 	return result;
 }
 
-static bool is_called(const struct private_member *member, const char *name)
-{
-	for (const char *own = member->names; *own; own += strlen(own) + 1)
-		if (strcasecmp(own, name) == 0)
-			return true;
-	return false;
-}
-
-uint32_t private_resolve(uint32_t asker, const char *name)
+size_t private_resolve(uint32_t asker, const char *name, uint32_t *addresses, size_t room)
 {
 	hold(&lock);
 	const struct private_member *other;
 	const struct private_member *self = find(&asker, &members_by_address, compare_numbers);
+	size_t count = 0;
 	if (!self)
 		return 0;
 
-	LIST_FOREACH (other, &self->stack->members, entry)
-		if (is_called(other, name))
-			break;
-	if (!other)
-		return 0;
 	/* A guest's own name gives an address that it can bind. */
-	return other == self ? ntohl(inet_addr(GUEST_ADDRESS))
-			     : ntohl(inet_addr(PRIVATE_FIRST)) + other->index;
+	LIST_FOREACH (other, &self->stack->members, entry)
+		if (count < room && is_among(name, other->names) && share_network(self, other))
+			addresses[count++] =
+				other == self ? ntohl(inet_addr(GUEST_ADDRESS))
+					      : ntohl(inet_addr(PRIVATE_FIRST)) + other->index;
+	return count;
 }

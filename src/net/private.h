@@ -9,15 +9,22 @@
 
 struct private_member;
 
-/*
- * Puts the VM of `link` on the network of `stack`, where DNS knows it by `names`. That list ends
- * with NULL, and is copied. Returns NULL on failure.
- */
-struct private_member *private_join(const struct link *link, const char *stack, unsigned index,
-				    const char *const *names, struct error *err);
+/* The lists end with NULL, and are copied. */
+struct private_place {
+	const char *stack;
+	unsigned index;
+	const char *const *names; /* By which DNS knows it. */
+	const char *const
+		*networks; /* It reaches the members that share one. With none, "default". */
+};
+
+/* Puts the VM of `link`, which must outlast the member, in its place. Returns NULL on failure. */
+struct private_member *private_join(const struct link *link, struct private_place place,
+				    struct error *err);
 
 /* Frees `member`, even on failure. */
 int private_leave(struct private_member *member, struct error *err);
 
-/* Returns the address at which the VM at `asker` reaches the member called `name`, or 0. */
-uint32_t private_resolve(uint32_t asker, const char *name);
+/* Gives the addresses at which the VM at `asker` reaches the members called `name`, and their
+ * count. */
+size_t private_resolve(uint32_t asker, const char *name, uint32_t *addresses, size_t room);

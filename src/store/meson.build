@@ -5,4 +5,5 @@ store_sources = files(
   'file_usage.c',
   'seal.c',
   'store.c',
+  'tree.c',
 )

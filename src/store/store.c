@@ -31,7 +31,7 @@ static int sync_entry(void *context, const char *name, struct error *err)
 
 int store_sync_files(int dir, struct error *err)
 {
-	return store_for_each(dir, sync_entry, &dir, err);
+	return tree_for_each(dir, sync_entry, &dir, err);
 }
 
 static int make_directories(const char *path, struct error *err)
@@ -148,48 +148,20 @@ void store_space(const struct store *store, uint64_t *total, uint64_t *available
 	*available = status.f_bavail * status.f_frsize;
 }
 
-int store_for_each(int dir, int (*visit)(void *context, const char *name, struct error *err),
-		   void *context, struct error *err)
-{
-	auto_dir DIR *listing = opendir(fd_path(dir, NULL).text);
-	if (!listing)
-		return error_errno(err, "listing a directory of the store");
-
-	for (const struct dirent *entry; (entry = readdir(listing));)
-		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-		    visit(context, entry->d_name, err) < 0)
-			return error_result(err);
-	return 0;
-}
-
-static int remove_entry(void *context, const char *name, struct error *err)
-{
-	int parent = *(const int *)context;
-	if (unlinkat(parent, name, 0) == 0)
-		return 0;
-
-	auto_fd int dir = errno == EISDIR ? openat(parent, name, DIR_FLAGS | O_NOFOLLOW) : -1;
-	if (dir >= 0 && store_for_each(dir, remove_entry, &dir, err) < 0)
-		return error_result(err);
-	if (dir < 0 || unlinkat(parent, name, AT_REMOVEDIR) < 0)
-		return error_errno(err, "removing %s", name);
-	return 0;
-}
-
 int store_remove(const struct store *store, int parent, const char *name, struct error *err)
 {
 	int tmp = store->tmp;
 	if (parent == tmp)
-		return remove_entry(&tmp, name, err);
+		return tree_remove(tmp, name, err);
 
 	char doomed[17];
 	random_hex(doomed, sizeof(doomed));
 	if (renameat(parent, name, tmp, doomed) == 0)
-		return remove_entry(&tmp, doomed, err);
+		return tree_remove(tmp, doomed, err);
 
 	/* Even a rename can need space, and this is how space is made. */
 	if (errno == ENOSPC || errno == EDQUOT)
-		return remove_entry(&parent, name, err);
+		return tree_remove(parent, name, err);
 	return error_errno(err, "removing %s", name);
 }
 

@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "store/tree.h"
 
 #define STORE_VERSION 1
 
@@ -54,10 +54,6 @@ int staging_replace(struct staging *staging, int parent, const char *name, struc
 
 /* Removes the directory `name` of `parent`, and the files in it. */
 int store_remove(const struct store *store, int parent, const char *name, struct error *err);
-
-/* Calls `visit` for each entry of a directory, until one fails. */
-int store_for_each(int dir, int (*visit)(void *context, const char *name, struct error *err),
-		   void *context, struct error *err);
 
 /* Syncs every regular file in a directory. */
 int store_sync_files(int dir, struct error *err);

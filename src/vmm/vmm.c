@@ -154,7 +154,7 @@ int vmm_attach_files(struct vmm *vmm, int *fds, bool write_behind, struct error 
 {
 	vmm->exit_fd = take_fd(&fds[VMM_FD_EXIT]);
 	full_store_init(vmm->exit_fd);
-	guest_log_open(&vmm->log, take_fd(&fds[VMM_FD_LOG]));
+	guest_log_open(&vmm->log, take_fd(&fds[VMM_FD_LOG]), take_fd(&fds[VMM_FD_LOG_TIMES]));
 	if (net_set_tap(&vmm->net, take_fd(&fds[VMM_FD_TAP]), err) < 0)
 		return error_result(err);
 

@@ -20,6 +20,9 @@
 /* Kernel modules in the initramfs, which the agent loads first, in sorted order. */
 #define AGENT_MODULES_DIR "/vmfork-modules"
 
+/* On a disk of named volumes, each is a directory in this one. */
+#define AGENT_VOLUME_HOMES "/.volumes"
+
 /*
  * The PATH of a command whose image and caller set none. The agent adds a directory of its own to
  * every PATH.
@@ -68,9 +71,11 @@ struct agent_frame_header {
 enum agent_frame_type {
 	/*
 	 * The first request after a boot: mount the root disk and take an identity.
-	 * Fields: those of AGENT_CLONED but "time_ns"; the flag "keep_run" (/run is the disk's, not
-	 * a tmpfs); "volume"... (NAME:PATH), which are on the device "volume_disk"; and
-	 * "directory", which is made if it is missing.
+	 * Fields: those of AGENT_CLONED but "time_ns"; the flags "new" (the disk has not booted
+	 * before) and "keep_run" (/run is the disk's, not a tmpfs); "directory", which is made if
+	 * it is missing; "sysctl"... (K=V); "host"... and "resolver"..., which are lines of
+	 * /etc/hosts and /etc/resolv.conf; and "folder"... (INDEX:d|f:USER), each of which starts a
+	 * client of wire/folder_protocol.h for a directory or a file, with USER as FOLDER_SELF.
 	 */
 	AGENT_BOOT = 1,
 
@@ -101,6 +106,8 @@ enum agent_frame_type {
 	 * AGENT_OK and the command lives on), "main" (the output also goes to the log, and the VM
 	 * shuts down when the command ends) and "allow_fork" (the vmfork command is on PATH even if
 	 * "env" sets PATH).
+	 *
+	 * Each field "rlimit" is a resource's number, its two limits and its name, with spaces.
 	 */
 	AGENT_EXEC = 3,
 
@@ -151,6 +158,33 @@ enum agent_frame_type {
 	/* Makes a program PID 1, with the agent beside it. Field: "path". */
 	AGENT_START_INIT = 11,
 
+	/*
+	 * Follows AGENT_BOOT for each mount, outermost first. Fields: "path", "index", the flag
+	 * "read_only", and a "kind", which has more:
+	 *   folder  The flags "overlay", and "seed" (if empty, it gets what the image has there).
+	 *   disk    The volume "name" on the "disk" of that number, and "seed".
+	 *   image   None: it is what the root disk has there.
+	 *   tmpfs   "options".
+	 *   text    A file of "text", with "mode", "uid" and "gid".
+	 *   root    Comes last, and makes "directory".
+	 */
+	AGENT_MOUNT = 12,
+
+	/*
+	 * After AGENT_OK these send records, each a struct and then text with its NUL, in frames of
+	 * AGENT_STDOUT. The last frame is empty. The first has a struct agent_fork_times in its
+	 * AGENT_OK, and a struct agent_file for each path. The second has a struct agent_process
+	 * for each command.
+	 */
+	AGENT_LIST_FILES = 13,
+	AGENT_LIST_PROCESSES = 14,
+
+	/* Keeps the root disk clean and unchanged from AGENT_OK until the connection closes. */
+	AGENT_FREEZE = 15,
+
+	/* Signals the main command. Field: "signal". */
+	AGENT_SIGNAL_MAIN = 16,
+
 	AGENT_OK = 32,
 	/* u32: the exit status that fits (125, 126 or 127); then a message, with no NUL. */
 	AGENT_ERROR = 33,
@@ -195,3 +229,19 @@ struct agent_attached {
 #define AGENT_ATTACHED_TTY 2U
 
 #define AGENT_DETACHED_TAKEN_OVER 1U
+
+/* When the guest was last cloned, or zeros: by the clock that its original kept, and by its own. */
+struct agent_fork_times {
+	uint64_t original_ns, own_ns;
+};
+
+struct agent_file {
+	uint64_t size, mtime_ns, ctime_ns;
+	uint64_t birth_ns; /* Or 0. */
+	uint32_t mode, uid, gid, unused;
+};
+
+struct agent_process {
+	uint64_t cpu_ms;
+	uint32_t pid, parent, uid, unused;
+};

@@ -54,7 +54,7 @@ enum vmm_op {
 	VMM_CREATE = 1,
 	/*
 	 * Gives the machine the files of one VM. Carries LOG, EXIT, LISTENER; DISK, MORE_DISKS,
-	 * TAP.
+	 * TAP, LOG_TIMES.
 	 */
 	VMM_ATTACH = 18,
 	/*
@@ -139,7 +139,8 @@ enum vmm_fd {
 	VMM_FD_STREAM,
 	VMM_FD_TAP,
 	VMM_FD_MORE_DISKS,
-	VMM_FD_COUNT = VMM_FD_MORE_DISKS + VM_MAX_DISKS - 1,
+	VMM_FD_LOG_TIMES = VMM_FD_MORE_DISKS + VM_MAX_DISKS - 1,
+	VMM_FD_COUNT,
 };
 
 /* A disk is read-only to the guest if its descriptor is open read-only. */
@@ -180,6 +181,11 @@ struct vmm_reply {
 	char message[512];
 	/* TRACK: the first COLLECT has every page that differs from the frozen files. */
 	uint32_t has_history;
+};
+
+/* What the VMM appends to LOG_TIMES: the wall-clock time of the log's text from `offset` on. */
+struct log_time {
+	uint64_t offset, time_ns;
 };
 
 enum vmm_exit_reason {

@@ -62,7 +62,7 @@ static int remove_entry(void *context, const char *name, struct error *err)
 	if (S_ISDIR(status.st_mode)) {
 		fchmodat(parent, name, S_IRWXU, 0);
 		auto_fd int dir = openat(parent, name, O_DIRECTORY | O_CLOEXEC);
-		require(store_for_each(dir, remove_entry, &dir, err) == 0);
+		require(tree_for_each(dir, remove_entry, &dir, err) == 0);
 	}
 	require(unlinkat(parent, name, S_ISDIR(status.st_mode) ? AT_REMOVEDIR : 0) == 0);
 	return 0;
@@ -82,7 +82,7 @@ static void read_copy(int socket, bool into_directory, const char *source)
 
 	require(!into_directory || mkdirat(dir, "copy", S_IRWXU) == 0);
 	accepted(file_tree_receive(socket, fd_path(dir, "copy").text, source, &err), &err);
-	require(store_for_each(dir, remove_copy, &dir, &err) == 0);
+	require(tree_for_each(dir, remove_copy, &dir, &err) == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

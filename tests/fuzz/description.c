@@ -1,5 +1,5 @@
 /* The description of a VM in an export or a snapshot, and what the daemon derives from it. */
-#include "daemon/vm/agent_client.h"
+#include "daemon/vm/agent_boot.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	json_decref(spec_describe_disks(&spec));
 
 	struct frame requests[] = {
-		agent_boot(&vm, &spec),
+		agent_boot(&vm, &spec, true),
 		agent_exec(&spec, spec.command, (struct exec_options){ 0 }),
 		agent_exec(&spec, spec.health.command, (struct exec_options){ 0 }),
 	};

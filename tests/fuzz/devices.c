@@ -261,7 +261,7 @@ static void create_devices(void)
 	memory.mode = RAM_OWN;
 	host.loop = loop_create(&err);
 	host.interrupt = ignore_interrupt;
-	guest_log_open(&guest_log, open("/dev/null", O_WRONLY | O_CLOEXEC));
+	guest_log_open(&guest_log, open("/dev/null", O_WRONLY | O_CLOEXEC), -1);
 
 	require(serial_init(&serial, &host, 0, &err) == 0 &&
 		balloon_init(&balloon, &host, 0, &err) == 0 &&

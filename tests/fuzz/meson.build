@@ -4,6 +4,7 @@ fuzz_targets = {
   'description': [],
   'devices': [],
   'export': [],
+  'folder': [],
   'layer_map': [],
   'loader': [],
   'socket': ['-Wl,--wrap=params_check'],
@@ -23,7 +24,7 @@ fuzzed = []
 if meson.get_compiler('c').get_id() == 'clang'
   fuzzed = static_library('fuzzed', base_sources, wire_sources, memory_sources, snapshot_sources, machine_sources,
     devices_sources, store_sources, image_sources, net_sources, service_sources, daemon_sources, lib_sources,
-    kwargs: instrumented)
+    folder_server_sources, kwargs: instrumented)
 endif
 if get_option('sandbox')
   executable('sandbox', 'sandbox.c', openapi[0], sandbox_parser_sources, link_with: fuzzed,

@@ -16,7 +16,7 @@ unit_tests = {
   'balloon': device_test_sources,
   'blk': device_test_sources,
   'compose': files(
-    vmctl_dir + 'env.c', vmctl_dir + 'options.c', vmctl_dir + 'output.c',
+    vmctl_dir + 'env.c', vmctl_dir + 'habits.c', vmctl_dir + 'options.c', vmctl_dir + 'output.c',
   ) + compose_file_sources,
   'cpu': machine_sources + memory_sources + snapshot_sources,
   'file_tree': [],
@@ -35,7 +35,7 @@ unit_tests = {
   'vm_state': files('../../src/daemon/vm/state.c'),
   'vsock': device_test_sources,
   'vmctl_input': files(
-    vmctl_dir + 'env.c', vmctl_dir + 'filter.c', vmctl_dir + 'options.c',
+    vmctl_dir + 'env.c', vmctl_dir + 'filter.c', vmctl_dir + 'habits.c', vmctl_dir + 'options.c',
     vmctl_dir + 'output.c',
   ),
 }

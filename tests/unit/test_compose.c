@@ -84,7 +84,10 @@ static void a_value_that_doubles_meets_a_limit(void **state)
 static const char whole[] =
 	"x-a: &a {restart: always, cpus: 1.5, labels: [a=b], tty: true}\n"
 	"volumes: {v: {driver: local}}\n"
+	"configs: {c: {content: x}}\n"
 	"services:\n"
+	"  c: {extends: b, ports: !reset [], tmpfs: /t, ulimits: {a: 1}, extra_hosts: {a: b}}\n"
+	"  d: {extends: c, configs: [c, {source: c, mode: 0400}], sysctls: [a=b], scale: 2}\n"
 	"  a:\n"
 	"    <<: [*a]\n"
 	"    build: {context: ., dockerfile: D, args: [K=V, K]}\n"

@@ -191,7 +191,7 @@ class Store:
         for name in self.snapshots():
             self.vmctl("rmsnapshot", name)
 
-    def processes(self, names=("vmforkd", "vmfork-vmm")):
+    def processes(self, names=("vmforkd", "vmfork-vmm", "vmfork-folder")):
         """Finds this store's processes without asking its daemon: they hold its files."""
         return {
             int(process.name)

@@ -65,23 +65,32 @@ def test_every_method_gives_the_result_that_is_described(
         "wake",
         "start",
         "update",
+        "top",
     ]:
         call(f"vm.{method}", **vm)
 
     assert call("prewarm", source=vm["vm"], count=2) == {"ready": 2}
     call("vm.fork", **vm, name="child", paused=True)
-    call("stack.fork", stack="s", name="t")
+    [branch] = call("stack.fork", stack="s", name="t")["children"]
+    call("vm.diff", vm=branch, other=vm["vm"])
+    call("vm.commit", **vm, tag="committed")
+    call("vm.fork", vm="child", name="next", paused=True)
+    call("vm.promote", vm="next")
+    call("vm.rename", vm="child-old", name="former")
     call("vm.snapshot", **vm, name="point")
-    call("vm.rollback", vm="child", snapshot="point")
+    call("vm.rollback", vm="former", snapshot="point")
     call("snapshot.export", name="point", path=f"{scratch}/point")
     call("snapshot.import", name="again", path=f"{scratch}/point")
-    listings = "version metrics vm.list vm.stats snapshot.list image.list image.pulls"
-    for method in [*listings.split(), "host.doctor", "host.guest"]:
+    listings = "version metrics vm.list vm.stats snapshot.list image.list image.pulls volume.list"
+    for method in [*listings.split(), "host.doctor", "host.guest", "owner", "store.usage"]:
         call(method)
+    call("vm.kill", **vm)
     call("vm.stop", **vm)
+    call("stack.promote", stack="t", over="s")
     call("vm.remove", **vm)
+    call("volume.remove", stack="s-old", name="v")
     call("snapshot.remove", name="again")
-    call("stack.remove_volumes", stack="s")
+    call("stack.remove_volumes", stack="s-old")
     call("image.remove", image=image)
     call("store.prune", all=True)
     assert "healthy" in [event["type"] for event in call("events", cursor=1)["events"]]

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from harness import Stack, wait_for
+from images import free_port
 from networks import address_of, ask, published
 
 # `app` holds one connection to `db`, on which it asks for the next count whenever it is told to.
@@ -49,8 +50,7 @@ def test_a_stack_comes_up_forks_with_its_connections_and_goes_down(store, scratc
     (scratch / "compose.yaml").write_text(STACK)
     (scratch / "src").mkdir()
     (scratch / "src/app.sh").write_text(APP)
-    said = stack.do("up", "-d").err
-    assert "src is copied to /srv" in said and "the volume home lives on this VM's disk" in said
+    stack.do("up", "-d")
     app, db = map(stack.vms().get, ("app", "db"))
     app.wait_until("[ -e /run/answers ]")
     assert count(stack) == (1, "shop-db-1")
@@ -112,3 +112,110 @@ def test_a_service_waits_for_another_to_succeed(store, scratch, stack):
     up.process.terminate()
     up.finish()
     assert stack.vms()["web"].inspect()["exit_code"] == 5
+
+
+WORKING_DAY = """
+x-small: &small {image: "${IMAGE}", mem_limit: 128m, stop_grace_period: 0s}
+services:
+  app:
+    <<: *small
+    command: sh -c "counter 7; exec sleep inf"
+    environment: ["MODE=${MODE:-a}"]
+    ports: ["${PORT}:7"]
+    volumes: ["./src:/srv", "uploads:/mnt"]
+    networks: [front, back]
+    depends_on: [db]
+  db:
+    <<: *small
+    command: sh -c "counter 7; exec sleep inf"
+    secrets: [password]
+    volumes: ["data:/var"]
+    networks: [back]
+  worker:
+    <<: *small
+    command: sleep inf
+    volumes: ["uploads:/mnt"]
+    networks: [front]
+volumes: {uploads: , data: }
+networks: {front: , back: {internal: true}}
+secrets: {password: {file: password}}
+"""
+
+
+@pytest.mark.weight(14)
+def test_a_fork_rehearses_a_change_and_is_promoted(store, scratch, stack):
+    port = ("127.0.0.1", free_port())
+    store.env["PORT"] = str(port[1])
+    (scratch / "compose.yaml").write_text(WORKING_DAY)
+    (scratch / "password").write_text("secret")
+    stack.do("up", "-d")
+    app, db, worker = map(stack.vms().get, ("app", "db", "worker"))
+    (scratch / "src/code").write_text("edited")
+    assert app.sh("echo photo >/mnt/a; cat /srv/code") == "edited"
+    assert db.sh("echo rows >/var/table; cat /run/secrets/password") == "secret"
+    assert worker.sh("cat /mnt/a") == "photo"
+    assert "shop-db-1" in app.sh("echo | nc db 7")
+    assert worker.exec("nc", "db", "7", status=None).returncode == 1
+    assert stack.do("port", "app", "7").out == f"127.0.0.1:{port[1]}"
+
+    branch = stack.fork("try")
+    new_db, new_worker = map(branch.vms().get, ("db", "worker"))
+    new_db.sh("rm /var/table")
+    branch.do("exec", "app", "sh", "-c", "echo cropped >/mnt/a; echo changed >/srv/code")
+    assert [each.sh("cat /mnt/a") for each in (worker, new_worker)] == ["photo", "cropped"]
+    assert (scratch / "src/code").read_text() == "edited"
+    assert "C /mnt/a" in new_worker.do("diff").out.split("\n")
+    assert "D /var/table" in new_db.do("diff").out.split("\n")
+
+    # A fork that is brought up to date keeps its ports, its copies and what did not change.
+    own_port = branch.do("port", "app", "7").out
+    store.env["MODE"] = "b"
+    branch.do("up", "-d", "--force-recreate", "app")
+    assert (branch.do("port", "app", "7").out, branch.vms()["db"].id) == (own_port, new_db.id)
+    assert branch.vms()["app"].sh("echo $MODE; cat /srv/code /mnt/a").split() == [
+        "b",
+        "changed",
+        "cropped",
+    ]
+
+    stack.do("promote", "try")
+    assert ask(port).name == "try-app-1"
+    assert stack.vms()["db"].id == new_db.id and db.state == "hibernated"
+    assert "try-db-1" in stack.vms()["app"].sh("echo | nc db 7")
+    assert sorted(store.vmctl("compose", "ls", "-q").out.split()) == ["shop", "shop-old"]
+    assert (scratch / "src/code").read_text() == "edited"
+
+
+@pytest.mark.weight(12)
+def test_a_volume_follows_its_name_and_a_failed_replacement_loses_nothing(store, scratch, stack):
+    def write(name, more=""):
+        (scratch / "compose.yaml").write_text(f"""
+            services:
+              {name}: {{image: $IMAGE, mem_limit: 128m, stop_grace_period: 0s,
+                        volumes: ["data:/var"], {more or "command: sleep inf"}}}
+            volumes: {{data: }}
+        """)
+
+    write("db")
+    stack.do("up", "-d")
+    first = stack.vms()["db"]
+    first.sh("echo rows >/var/table; touch /root/mine")
+    write("db", "command: absent")
+    assert "absent" in stack.do("up", "-d", status=1).err
+    assert (stack.vms()["db"].id, first.sh("ls /root")) == (first.id, "mine")
+
+    write("store")
+    stack.do("up", "-d")
+    assert list(stack.vms()) == ["store"]
+    assert (
+        stack.do("run", "--rm", "store", "sh", "-c", "cat /var/table; exit 3", status=3).out
+        == "rows"
+    )
+
+    write("store", "command: sleep inf, scale: 2")
+    stack.do("up", "-d")
+    stack.do("exec", "--index", "2", "store", "sh", "-c", "echo more >>/var/table")
+    stack.do("cp", "store:/var/table", "table")
+    assert (scratch / "table").read_text() == "rows\nmore\n"
+    stack.do("down")
+    assert store.vmctl("volume", "ls", "-q").out == "shop/data"

@@ -62,7 +62,7 @@ services:
         depends_on:
             - db
         volumes:
-            - ./:/app/:ro
+            - ./:/app/:rw,z
 
     db:
         <<: *common
@@ -92,6 +92,7 @@ def compose(tmp_path):
 
     def call(files, *options, status=0, env=None):
         for name, text in files.items():
+            (directory / name).parent.mkdir(exist_ok=True)
             (directory / name).write_bytes(text.encode())
         environment = {"PATH": os.environ["PATH"], **(env or {})}
         command = ("vmctl", "compose", *options, "config")
@@ -113,7 +114,7 @@ def test_a_file_comes_to_the_parameters_of_its_vms(compose):
         "health_command": ["/bin/sh", "-c", "pg_isready -q"],
         "health_interval_ms": 1500,
         "health_retries": 5,
-        "volumes": [{"name": "data", "path": "/data"}],
+        "mounts": [{"type": "volume", "source": "data", "path": "/data"}],
         "cpus": 2,
         "memory": 512 * MIB,
         "restart": "always",
@@ -133,7 +134,7 @@ def test_a_file_comes_to_the_parameters_of_its_vms(compose):
             "127.0.0.1:9000:90/tcp",
             "127.0.0.1:9001:91/tcp",
         ],
-        "copies": [{"host": here, "guest": "/app"}],
+        "mounts": [{"type": "bind", "source": here, "path": "/app"}],
         "restart": "always",
     }
 
@@ -169,24 +170,129 @@ def test_an_override_the_shell_and_profiles_each_have_their_say(compose):
     assert (config["name"], list(config["services"])) == ("other", ["web", "tool"])
 
 
+# Each file is for a section of the specification.
+PARTS = {
+    "compose.yaml": """
+        include:
+          - {path: [lib/compose.yaml, lib/more.yaml]}
+        services:
+          web:
+            extends: {file: lib/base.yaml, service: base}
+            environment: {OWN: web}
+            ports: ["8080:80"]
+            dns: 192.0.2.1
+            volumes: ["uploads:/uploads", "./code:/app", /app/node_modules]
+            networks: [front, back]
+            secrets: [password, {source: token, target: key, mode: 0400, uid: "7"}]
+            configs: [{source: motd, target: /etc/motd}]
+          worker:
+            extends: web
+            ports: !reset []
+            secrets: !reset []
+            configs: !reset []
+            networks: !override [back]
+            hostname: hand
+            extra_hosts: {db: 10.0.0.9}
+            tmpfs: /run:size=1m
+            shm_size: 1g
+            sysctls: [net.core.somaxconn=9]
+            ulimits: {nproc: 5, nofile: {soft: 6, hard: 7}}
+            read_only: true
+            deploy: {replicas: 2}
+        volumes: {uploads: }
+        networks: {front: , back: {internal: true}}
+        secrets: {password: {file: ./password}, token: {environment: TOKEN}}
+        configs: {motd: {content: "hello $TOKEN"}}
+    """,
+    "compose.override.yaml": """
+        services:
+          web:
+            ports: !override ["9090:80"]
+            environment: {GONE: !reset null}
+            volumes: ["./other:/app:ro"]
+    """,
+    "lib/base.yaml": """
+        services:
+          root: {image: a, environment: [GONE=1, OWN=root]}
+          base: {extends: root, volumes: ["./data:/data"]}
+    """,
+    "lib/compose.yaml": "services: {db: {build: ., environment: [A=$A, TOKEN=$TOKEN]}}",
+    "lib/more.yaml": "services: {db: {user: db}}",
+    "lib/.env": "A=lib\nTOKEN=lib\n",
+    ".env": "TOKEN=t\n",
+    "password": "secret",
+}
+
+
+def test_files_include_extend_and_reset_one_another(compose):
+    result, here = compose(PARTS), compose.directory
+    db, web, worker = map(result.config["services"].get, ("db", "web", "worker"))
+    assert result.err == ""
+    assert db["build"] == {"context": f"{here}/lib"}
+    assert db["run"] == {"image": "myapp-db", "env": ["A=lib", "TOKEN=t"], "user": "db"}
+
+    def mounts(service):
+        return {mount.pop("path"): mount for mount in service["run"].pop("mounts")}
+
+    def bind(source, **more):
+        return {"type": "bind", "source": f"{here}/{source}", **more}
+
+    common = {
+        "/app/node_modules": {"type": "image"},
+        "/data": bind("lib/data"),
+        "/uploads": {"type": "volume", "source": "uploads", "shared": True},
+    }
+    assert mounts(web) == common | {
+        "/app": bind("other", read_only=True),
+        "/etc/motd": {"type": "text", "text": "hello t", "mode": 0o444},
+        "/run/secrets/key": {"type": "text", "text": "t", "mode": 0o400, "uid": 7},
+        "/run/secrets/password": bind("password", read_only=True),
+    }
+    assert web["run"] == {
+        "image": "a",
+        "env": ["OWN=web"],
+        "ports": ["127.0.0.1:9090:80/tcp"],
+        "dns": ["192.0.2.1"],
+        "networks": ["front", "back"],
+    }
+    assert mounts(worker) == common | {
+        "/app": bind("code"),
+        "/dev/shm": {"type": "tmpfs", "options": f"size={1 << 30},mode=1777"},
+        "/run": {"type": "tmpfs", "options": "size=1m"},
+    }
+    assert worker["replicas"] == 2
+    assert worker["run"] == {
+        "image": "a",
+        "env": ["GONE=1", "OWN=web"],
+        "dns": ["192.0.2.1"],
+        "networks": ["back"],
+        "network": "restricted",
+        "hostname": "hand",
+        "extra_hosts": ["db=10.0.0.9"],
+        "sysctls": ["net.core.somaxconn=9"],
+        "ulimits": ["nproc=5:5", "nofile=6:7"],
+        "read_only": True,
+    }
+
+
 def test_each_key_that_is_not_supported_is_named(compose):
     text = """
-        secrets: {}
-        volumes: {v: {external: true}}
-        networks: {n: {internal: true}}
+        models: {}
+        volumes: {v: {driver: nfs}}
+        networks: {n: {enable_ipv6: true}}
         services:
           web:
             image: a$UNSET
-            privileged: true
+            cap_drop: [ALL]
             imagee: b
-            deploy: {replicas: 3, resources: {reservations: {}}}
+            deploy: {resources: {reservations: {}}}
             ports: [{target: 80, colour: red}]
-            volumes: [{type: tmpfs, target: /t}]
+            volumes: [{type: npipe, target: /t}]
             networks: {n: {ipv4_address: 10.0.0.1}}
     """
     lines = compose({"compose.yaml": text}).err.splitlines()
-    named = "UNSET secrets v.external n.internal web.privileged web.imagee deploy.replicas"
-    named += " resources.reservations ports.colour tmpfs n.ipv4_address"
+    named = "UNSET models v.driver n.enable_ipv6 web.cap_drop web.imagee"
+    named += " resources.reservations ports.colour npipe n.ipv4_address"
     for line, name in zip(lines, named.split(), strict=True):
         assert "warning" in line and name in line
 
@@ -209,6 +315,11 @@ BOMB = "x-0: &a0 [x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n
         ("services: {a: {image: a, volumes: ['v:/v']}}", "there is no volume v"),
         ("services: {a: {image: a, depends_on: [b]}}", "there is no service b"),
         ("services: {a: {image: a, depends_on: [a]}}", "depends on itself"),
+        ("services: {a: {image: a, secrets: [b]}}", 'there is no "b"'),
+        ("services: {a: {extends: b}, b: {extends: a}}", "extends itself"),
+        ("services: {a: {extends: b}}", 'has no service "b"'),
+        ("include: [compose.yaml]", "includes itself"),
+        ("services: {a: {image: a, scale: 2, container_name: b}}", "container_name"),
         pytest.param(BOMB, "over the limit", id="aliases"),
         pytest.param("[" * 500_000, "nested over", id="nesting"),
     ],

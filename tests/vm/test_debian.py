@@ -78,6 +78,39 @@ def tell(vm, word):
     vm.sh(f"{REDIS} rpush story {word}")
 
 
+SQLITE = """
+import sqlite3
+first, second = sqlite3.connect("/data/a.db"), sqlite3.connect("/data/a.db")
+first.executescript("pragma journal_mode=wal; create table t (n); insert into t values (7)")
+print(*second.execute("select * from t, pragma_integrity_check").fetchone())
+"""
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_postgresql_on_a_shared_folder_forks_under_write_load(store, scratch, debian):
+    (scratch / "data").mkdir()
+    parent = store.boot(debian, "-v", f"{scratch}/data:/data", memory="384M")
+    assert parent.exec("python3", "-c", SQLITE).out == "7 ok"
+    parent.sh(
+        "cp -a /var/lib/postgresql/15 /data; mount --bind /data /var/lib/postgresql", deadline=600
+    )
+    start_databases_and_writers(parent)
+    wait_for_more_rows(parent, [0, 0])
+    child = parent.fork()
+    for vm in (parent, child):
+        wait_for_more_rows(vm, committed(vm))
+        tell(vm, vm.id)
+    for vm in (parent, child):
+        vm.sh(f"{PG_CTL} -m immediate stop", flags=AS_POSTGRES)
+        counts = committed(vm)
+        vm.sh("sync; echo 3 >/proc/sys/vm/drop_caches")
+        start_postgresql(vm)
+        assert_holds(vm, counts, [vm.id])
+        check = f"{POSTGRESQL}/pg_amcheck --install-missing --heapallindexed postgres"
+        assert vm.sh(check, flags=AS_POSTGRES, deadline=600) == ""
+
+
 @pytest.mark.weight(35)
 @pytest.mark.timeout(1200)
 def test_redis_and_postgresql_fork_under_write_load(store, debian):

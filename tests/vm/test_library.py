@@ -38,6 +38,14 @@ def test_it_starts_no_thread_handles_no_signal_and_leaks_nothing(store):
     assert (result.out, result.err) == ("", "")
 
 
+@pytest.mark.weight(2)
+def test_a_caller_runs_a_command_lists_vms_and_takes_its_own_with_it(store, busybox):
+    caller = store.clients.enter_context(Client(["test-caller", busybox], store.env))
+    caller.expect("3 600000 problem\nparent,child,free,")
+    caller.process.kill()
+    wait_for(lambda: [vm["name"] for vm in store.json("ps", "-a")] == ["free"], "its VMs to go")
+
+
 @pytest.mark.weight(20)
 @pytest.mark.timeout(1200)
 def test_the_fork_server_gives_each_client_a_fork_through_a_restart(store, busybox):

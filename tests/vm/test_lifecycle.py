@@ -92,13 +92,11 @@ def test_stop_ends_the_vmm_and_start_boots_afresh(probe):
     assert probe.count() == 2
 
 
-@pytest.mark.parametrize(
-    "command", [("pause",), ("resume",), ("fork",), ("snapshot", "late")], ids=lambda c: c[0]
-)
+@pytest.mark.parametrize("command", ["pause", "resume", "kill"])
 def test_a_stopped_vm_refuses_what_needs_a_live_one(store, probe, command):
     probe.do("stop")
     with store.unchanged():
-        store.refuses(command[0], "first", *command[1:], saying=["first", "stopped"])
+        store.refuses(command, "first", saying=["first", "stopped"])
 
 
 def test_a_vm_with_no_agent_refuses_exec_and_cp(store, probe, tmp_path):

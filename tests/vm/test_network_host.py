@@ -111,7 +111,7 @@ def test_a_vmm_that_is_slow_to_answer_a_new_daemon_stays_confined(store):
         (("--allow", "example.org"), "IPv4"),
         (("--allow", "127.0.0.1:5432"), "loopback"),
         (("--allow", "10.0.0.0/8; flush ruleset"), "IPv4"),
-        (("--network", "host"), "nat or none"),
+        (("--network", "host"), "nat, restricted or none"),
         (("--network", "none", "-p", "80"), "no network"),
     ],
 )

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from harness import ROOT, Vm, program, run
+from harness import ROOT, Stack, Vm, program, run
 
 RELEASES = [
     line.split()[0]
@@ -48,3 +48,36 @@ def test_its_vms_snapshots_exports_and_programs_go_on(store, scratch, installed,
     child = run(client, "fork", restored[0], env=env).out
     assert run(client, "exec", child, "cat", "/run/note", env=env).out == "in RAM"
     assert run(client, "version", env=env).out == store.vmctl("version").out
+
+
+STACK = """
+x-small: &small {image: "${IMAGE}", mem_limit: 128m, command: sleep inf, stop_grace_period: 0s}
+services:
+  app: {<<: *small, volumes: ["./src:/srv", "cache:/home"], hostname: ignored}
+  db: {<<: *small, volumes: ["data:/var", "logs:/mnt"]}
+volumes: {cache: , data: , logs: {name: everyones-logs}}
+"""
+
+
+@pytest.mark.weight(7)
+def test_a_stack_of_0_3_0_keeps_its_vms_and_volumes(
+    store, scratch, installed, layout, busybox_layer
+):
+    def old(*arguments):
+        return run(installed / "releases/0.3.0/vmctl", *arguments, env=store.env, cwd=scratch).out
+
+    store.env["IMAGE"] = layout.add([busybox_layer])
+    (scratch / "compose.yaml").write_text(STACK)
+    (scratch / "src").mkdir()
+    old("compose", "-p", "shop", "up", "-d")
+    app = old("exec", "shop-app-1", "sh", "-c", "echo a | tee /srv/a /home/a >&2; sync; hostname")
+    old("exec", "shop-db-1", "sh", "-c", "echo rows >/var/table; echo lines >/mnt/log; sync")
+    old("rm", "-f", "shop-db-1")
+    old("daemon", "stop")
+
+    stack = Stack(store, scratch, "shop")
+    stack.do("up", "-d")
+    assert stack.vms()["app"].sh("hostname; cat /srv/a").split() == [app, "a"]
+    assert stack.vms()["db"].sh("cat /var/table /mnt/log").split() == ["rows", "lines"]
+    stack.do("up", "-d", "--force-recreate", "app")
+    assert stack.vms()["app"].sh("hostname; ls /srv; cat /home/a").split() == ["ignored", "a"]

@@ -1,54 +1,21 @@
 /* vmctl build: buildah builds into its own storage, and the result is pulled from there. */
 #include <fcntl.h>
-#include <ftw.h>
-#include <poll.h>
 #include <sys/mman.h>
-#include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/image_ref.h"
-#include "base/spawn.h"
 #include "base/util.h"
 #include "client.h"
 #include "command.h"
 #include "images.h"
 #include "pull.h"
+#include "scratch.h"
 #include "terminal.h"
 
 static struct build build_args;
-
-/* Returns the child's wait status. An interruption reaches the child as one SIGTERM. */
-static int await_child(pid_t pid)
-{
-	auto_fd int pidfd = pidfd_open(pid, 0);
-	struct pollfd fds[] = { { pidfd, POLLIN }, { signals_fd(), POLLIN } };
-	while (pidfd >= 0 && !fds[0].revents && !signals_interruption())
-		if (poll(fds, ARRAY_SIZE(fds), -1) > 0)
-			signals_next();
-	if (signals_interruption())
-		kill(pid, SIGTERM);
-
-	int status = -1;
-	(void)TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
-	return status;
-}
-
-static int run_buildah(const char *const *argv)
-{
-	/* A descriptor may be named on the command line, as in -f <(...). */
-	pid_t pid = spawn_start(&(struct spawn){ argv, (const char *const *)environ, STDERR_FILENO,
-						 STDERR_FILENO, .inherits_fds = true });
-	if (pid < 0)
-		return fail("cannot run buildah: %s; is it installed?", strerror(errno));
-
-	int status = await_child(pid);
-	if (signals_interruption())
-		return FAILED;
-	return status == 0 ? 0 : fail("buildah %s failed; its reason is above", argv[1]);
-}
 
 static void add_option(struct list *argv, const char *name, const char *value)
 {
@@ -91,7 +58,7 @@ static int build_in_buildah(const struct build *build, const char *id_file)
 
 	/* It needs no container runtime, and leaves the host's firewall alone. */
 	setenv("BUILDAH_ISOLATION", "chroot", false);
-	int status = run_buildah(argv.items);
+	int status = run_program(argv.items, STDERR_FILENO);
 	free(argv.items);
 	return status;
 }
@@ -125,7 +92,7 @@ static json_t *build_through(const struct build *build, const char *scratch)
 	auto_free char *id = read_text_file(id_file);
 	const char *const push[] = { "buildah", "push", "--quiet", "--disable-compression",
 				     id,	copy,	NULL };
-	if (!id || run_buildah(push) < 0)
+	if (!id || run_program(push, STDERR_FILENO) < 0)
 		return NULL;
 
 	/* The pull may start the daemon, which lasts longer than `scratch`. */
@@ -133,24 +100,10 @@ static json_t *build_through(const struct build *build, const char *scratch)
 	return pull_image(&(struct pull){ copy, "always", build->tag });
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-	(void)status, (void)type, (void)walk;
-	return remove(path);
-}
-
 static json_t *build_in_scratch(const struct build *build)
 {
-	const char *parent = getenv("TMPDIR");
-	auto_free char *scratch =
-		format_text("%s/vmctl-build-XXXXXX", parent && *parent ? parent : "/var/tmp");
-	if (!mkdtemp(scratch)) {
-		report("cannot make %s: %s; set TMPDIR to another place", scratch, strerror(errno));
-		return NULL;
-	}
-	json_t *image = build_through(build, scratch);
-	nftw(scratch, remove_entry, 2, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-	return image;
+	auto_scratch char *scratch = scratch_create("build");
+	return scratch ? build_through(build, scratch) : NULL;
 }
 
 /* The worker outlives a vmctl that is killed, for long enough to stop buildah and clean up. */

@@ -94,6 +94,12 @@ int client_call_vm(const char *method, const char *vm, json_t *more, struct outc
 	return client_call(method, params, outcome);
 }
 
+json_t *client_ask_vm(const char *method, const char *vm, json_t *more)
+{
+	auto_outcome struct outcome outcome = { 0 };
+	return client_call_vm(method, vm, more, &outcome) < 0 ? NULL : outcome_json(&outcome);
+}
+
 int client_start(const char *method, const json_t *params, struct vmfork_request **request)
 {
 	struct vmfork_store *store = client_open(VMFORK_OPEN_START_DAEMON);

@@ -34,6 +34,8 @@ int params_set_text(json_t *params, const char *key, const char *text);
 int client_call(const char *method, const json_t *params, struct outcome *outcome);
 /* The same, with the parameter "vm". Takes `more`, the other parameters, which may be NULL. */
 int client_call_vm(const char *method, const char *vm, json_t *more, struct outcome *outcome);
+/* The same, but gives the result as a new reference; or NULL. */
+json_t *client_ask_vm(const char *method, const char *vm, json_t *more);
 /* Begins a call, for vmfork_request_wait(). Returns 0 or FAILED. */
 int client_start(const char *method, const json_t *params, struct vmfork_request **request);
 /* The array `field` of a method's result, as a new reference; or NULL. Takes `params`. */

@@ -31,6 +31,7 @@ struct globals {
 	bool json;
 	bool require_reflink;
 	bool help;
+	bool has_dashes; /* A "--" came before the operands. */
 };
 
 extern struct globals globals;
@@ -52,4 +53,8 @@ extern const struct command command_attach, command_console, command_cp, command
 	command_prune, command_compose_up, command_compose_down, command_compose_stop,
 	command_compose_ps, command_compose_logs, command_compose_exec, command_compose_fork,
 	command_compose_config, command_events, command_metrics, command_version, command_help,
-	command_prewarm, command_complete;
+	command_prewarm, command_complete, command_diff, command_promote, command_commit,
+	command_kill, command_restart, command_rename, command_top, command_unpause,
+	command_volume_ls, command_volume_rm, command_system_df, command_compose_run,
+	command_compose_restart, command_compose_start, command_compose_build, command_compose_pull,
+	command_compose_cp, command_compose_port, command_compose_ls, command_compose_promote;

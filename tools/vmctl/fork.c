@@ -6,7 +6,7 @@
 
 static struct vmfork_fork_options request = { .size = sizeof(request) };
 static struct network_args network = { .idle_timeout_ms = NOT_GIVEN };
-static bool paused;
+static bool paused, share_volumes;
 
 static const struct option options[] = {
 	{ "count", 'n', "N", "Make N children, named NAME-1, NAME-2, ...",
@@ -15,6 +15,8 @@ static const struct option options[] = {
 	{ "ram", 0, "auto|own|borrowed", "How the children's RAM is kept (auto)",
 	  .text = &request.ram },
 	{ "paused", 0, NULL, "Leave the children paused", .flag = &paused },
+	{ "share-volumes", 0, NULL, "Let them write the host's folders, not copies",
+	  .flag = &share_volumes },
 	NETWORK_OPTIONS(network),
 	PUBLISH_OPTION(network),
 	LIMIT_OPTIONS(request),
@@ -28,6 +30,7 @@ static int fork_vm(char **operands)
 		return FAILED;
 
 	request.flags = (paused ? VMFORK_FORK_PAUSED : 0) |
+			(share_volumes ? VMFORK_FORK_SHARE_VOLUMES : 0) |
 			(globals.require_reflink ? VMFORK_FORK_REQUIRE_REFLINK : 0);
 	request.network = network.network;
 	request.allow = network_list(&network.allow);
@@ -51,7 +54,7 @@ static int fork_vm(char **operands)
 const struct command command_fork = {
 	.name = "fork",
 	.operands = "VM",
-	.summary = "Branch a running, paused or hibernated VM, and print the children's ids",
+	.summary = "Branch a VM, and print the children's ids",
 	.min_operands = 1,
 	.max_operands = 1,
 	.options = options,

@@ -1,6 +1,7 @@
 #include "help.h"
 
 #include "base/util.h"
+#include "habits.h"
 #include "output.h"
 
 static int version(char **operands)
@@ -56,14 +57,15 @@ int list_commands(const struct command *const *commands, const char *group)
 	puts("Usage: vmctl COMMAND [OPTIONS] [ARGUMENTS]\n\nCommands:");
 	for (size_t i = 0; commands[i]; i++)
 		if (commands[i]->summary && (!group || is_in_group(commands[i], group)))
-			printf("  %-14s %s\n", commands[i]->name, commands[i]->summary);
+			printf("  %-16s %s\n", commands[i]->name, commands[i]->summary);
 	print_shared_options(group ? find_group(commands, group) : NULL);
 	return 0;
 }
 
 int unknown_command(const char *name)
 {
-	return fail("unknown command \"%s\": see `vmctl help`", name);
+	return fail("unknown command \"%s\": %s", name,
+		    advice_for_command(name) ?: "see `vmctl help`");
 }
 
 static json_t *options_to_json(const struct option *options)

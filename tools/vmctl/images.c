@@ -78,6 +78,17 @@ static int remove_one(struct vmfork_store *store, const char *image)
 	return 0;
 }
 
+static int commit(char **operands)
+{
+	auto_json json_t *more = allocated(json_object());
+	auto_json json_t *image = params_set_text(more, "tag", operands[1]) < 0
+					  ? NULL
+					  : client_ask_vm("vm.commit", operands[0], take_ptr(more));
+	if (image)
+		image_print(image);
+	return image ? 0 : FAILED;
+}
+
 static int prune(char **operands)
 {
 	(void)operands;
@@ -117,7 +128,7 @@ static const struct option rmi_options[] = {
 
 static const struct option prune_options[] = {
 	{ "all", 'a', NULL, "Also images that have a name", .flag = &all },
-	{ "volumes", 0, NULL, "Also the volumes of stacks that are down", .flag = &volumes },
+	{ "volumes", 0, NULL, "Also the volumes that no VM or stack has", .flag = &volumes },
 	{ "force", 'f', .flag = &force },
 	{ 0 },
 };
@@ -154,4 +165,13 @@ const struct command command_prune = {
 	.summary = "Remove the nameless images that no VM was made from",
 	.options = prune_options,
 	.run = prune,
+};
+
+const struct command command_commit = {
+	.name = "commit",
+	.operands = "VM NAME[:TAG]",
+	.summary = "Make an image of a VM's root disk",
+	.min_operands = 2,
+	.max_operands = 2,
+	.run = commit,
 };

@@ -7,6 +7,7 @@
 
 static uint64_t stop_timeout_ms = UNSET;
 static bool force;
+static const char *kill_signal;
 
 static int print_if_done(const struct outcome *outcome, int status, const char *vm)
 {
@@ -53,14 +54,29 @@ static int rm_one(struct vmfork_store *store, const char *vm)
 	return print_if_done(&outcome, outcome_check(&outcome, status), vm);
 }
 
-static int stop_one(struct vmfork_store *store, const char *vm)
+static int call_stop(const char *vm, struct outcome *outcome)
 {
-	(void)store;
 	json_t *more = NULL;
 	if (stop_timeout_ms != UNSET)
 		more = allocated(json_pack("{sI}", "timeout_ms", (json_int_t)stop_timeout_ms));
+	return client_call_vm("vm.stop", vm, more, outcome);
+}
+
+static int stop_one(struct vmfork_store *store, const char *vm)
+{
+	(void)store;
 	auto_outcome struct outcome outcome = { 0 };
-	return print_if_done(&outcome, client_call_vm("vm.stop", vm, more, &outcome), vm);
+	return print_if_done(&outcome, call_stop(vm, &outcome), vm);
+}
+
+static int kill_one(struct vmfork_store *store, const char *vm)
+{
+	(void)store;
+	auto_json json_t *more = allocated(json_object());
+	auto_outcome struct outcome outcome = { 0 };
+	if (kill_signal && params_set_text(more, "signal", kill_signal) < 0)
+		return FAILED;
+	return print_if_done(&outcome, client_call_vm("vm.kill", vm, take_ptr(more), &outcome), vm);
 }
 
 static int start_one(struct vmfork_store *store, const char *vm)
@@ -68,6 +84,15 @@ static int start_one(struct vmfork_store *store, const char *vm)
 	(void)store;
 	auto_outcome struct outcome outcome = { 0 };
 	return print_if_done(&outcome, client_call_vm("vm.start", vm, NULL, &outcome), vm);
+}
+
+static int restart_one(struct vmfork_store *store, const char *vm)
+{
+	auto_json json_t *found = client_ask_vm("vm.inspect", vm, NULL);
+	auto_outcome struct outcome outcome = { 0 };
+	if (json_is_true(json_object_get(found, "auto_remove")))
+		return fail("%s was run with --rm, so a restart would remove it", vm);
+	return !found || call_stop(vm, &outcome) < 0 ? FAILED : start_one(store, vm);
 }
 
 static int wait_one(struct vmfork_store *store, const char *vm)
@@ -90,6 +115,11 @@ static const struct option stop_options[] = {
 	{ "time", 't', "DURATION", "How long processes have after SIGTERM (10s)",
 	  .duration = &stop_timeout_ms },
 	{ "timeout", 0, "DURATION", .duration = &stop_timeout_ms },
+	{ 0 },
+};
+
+static const struct option kill_options[] = {
+	{ "signal", 's', "SIGNAL", "By name or number (KILL)", .text = &kill_signal },
 	{ 0 },
 };
 
@@ -170,4 +200,33 @@ const struct command command_rm = {
 	.max_operands = MANY,
 	.options = rm_options,
 	.run_each = rm_one,
+};
+
+const struct command command_unpause = {
+	.name = "unpause",
+	.operands = "VM...",
+	.summary = "The same as resume",
+	.min_operands = 1,
+	.max_operands = MANY,
+	.run_each = resume_one,
+};
+
+const struct command command_kill = {
+	.name = "kill",
+	.operands = "VM...",
+	.summary = "Signal VMs' main commands",
+	.min_operands = 1,
+	.max_operands = MANY,
+	.options = kill_options,
+	.run_each = kill_one,
+};
+
+const struct command command_restart = {
+	.name = "restart",
+	.operands = "VM...",
+	.summary = "Stop VMs, and boot them again",
+	.min_operands = 1,
+	.max_operands = MANY,
+	.options = stop_options,
+	.run_each = restart_one,
 };

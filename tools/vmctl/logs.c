@@ -2,8 +2,7 @@
 #include "attach.h"
 #include "base/util.h"
 #include "command.h"
-
-static bool follow;
+#include "log_options.h"
 
 static int show(const char *method, const char *vm, json_t *more, bool input)
 {
@@ -24,7 +23,8 @@ static int show(const char *method, const char *vm, json_t *more, bool input)
 
 static int logs(char **operands)
 {
-	return show("vm.logs", operands[0], json_pack("{sb}", "follow", follow), false);
+	json_t *params = log_params();
+	return params ? show("vm.logs", operands[0], params, false) : FAILED;
 }
 
 static int console(char **operands)
@@ -32,18 +32,13 @@ static int console(char **operands)
 	return show("vm.console", operands[0], NULL, true);
 }
 
-static const struct option logs_options[] = {
-	{ "follow", 'f', NULL, "Go on until the VM stops", .flag = &follow },
-	{ 0 },
-};
-
 const struct command command_logs = {
 	.name = "logs",
 	.operands = "VM",
 	.summary = "Print a VM's console and main command's output",
 	.min_operands = 1,
 	.max_operands = 1,
-	.options = logs_options,
+	.options = log_options,
 	.run = logs,
 };
 

@@ -10,16 +10,21 @@
 /* clang-format off */
 static const struct command *const commands[] = {
 	&command_run, &command_exec, &command_attach, &command_cp, &command_port,
-	&command_port_forward, &command_fork, &command_prewarm, &command_pause, &command_resume,
-	&command_hibernate, &command_wake, &command_stop, &command_start, &command_wait,
-	&command_rm, &command_snapshot, &command_snapshots, &command_rmsnapshot, &command_rollback,
-	&command_export, &command_import, &command_update, &command_ps, &command_tree,
-	&command_inspect, &command_stats, &command_logs, &command_console,
-	&command_events, &command_metrics,
+	&command_port_forward, &command_fork, &command_prewarm, &command_diff, &command_promote,
+	&command_pause, &command_resume, &command_unpause, &command_hibernate, &command_wake,
+	&command_stop, &command_kill, &command_start, &command_restart, &command_wait,
+	&command_rename, &command_rm, &command_snapshot, &command_snapshots, &command_rmsnapshot,
+	&command_rollback, &command_export, &command_import, &command_update, &command_ps,
+	&command_tree, &command_inspect, &command_top, &command_stats, &command_logs,
+	&command_console, &command_events, &command_metrics, &command_volume_ls,
+	&command_volume_rm, &command_system_df,
 #ifdef WITH_IMAGES
-	&command_pull, &command_build, &command_images, &command_rmi, &command_prune,
-	&command_compose_up, &command_compose_down, &command_compose_stop, &command_compose_ps,
-	&command_compose_logs, &command_compose_exec, &command_compose_fork,
+	&command_pull, &command_build, &command_commit, &command_images, &command_rmi,
+	&command_prune, &command_compose_up, &command_compose_down, &command_compose_stop,
+	&command_compose_start, &command_compose_restart, &command_compose_run,
+	&command_compose_exec, &command_compose_cp, &command_compose_ps, &command_compose_ls,
+	&command_compose_port, &command_compose_logs, &command_compose_build,
+	&command_compose_pull, &command_compose_fork, &command_compose_promote,
 	&command_compose_config,
 #endif
 	&command_doctor, &command_store_create, &command_daemon_start, &command_daemon_stop,
@@ -54,10 +59,13 @@ static int run_command(const struct command *command, char **words)
 	auto_free char *name = format_text("vmctl %s", command->name);
 	struct syntax syntax = { name,
 				 { command->options, global_options },
-				 command->runs_guest_command };
+				 command->runs_guest_command,
+				 &globals.has_dashes };
 	int count = options_parse(&syntax, words);
 	if (count < 0)
 		return FAILED;
+	if (globals.help && count > 1 && command == &command_run && !globals.has_dashes)
+		return fail("-h asks for help; --hostname sets the hostname");
 	if (globals.help)
 		return describe_command(command);
 

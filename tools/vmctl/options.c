@@ -9,6 +9,7 @@
 
 #include "base/units.h"
 #include "base/util.h"
+#include "habits.h"
 #include "output.h"
 
 void list_add(struct list *list, const char *item)
@@ -70,13 +71,25 @@ static int apply(const struct option *option, const char *value, char ***next)
 	return problem ? fail("--%s: \"%s\" %s", option->name, value, problem) : 0;
 }
 
+/* `word` is the run of letters that it is in, or "". */
+static int refuse(const struct syntax *syntax, const char *dashes, const char *name,
+		  const char *word)
+{
+	auto_free char *option = format_text("%s%s", dashes, name);
+	const char *advice = advice_for_option(syntax->command, option);
+	if (advice)
+		return fail("unknown option %s: %s", option, advice);
+	return fail("unknown option %s%s%s: see `%s --help`", option, *word ? " in -" : "", word,
+		    syntax->command);
+}
+
 static int parse_long(const struct syntax *syntax, const char *word, char ***next)
 {
 	size_t length = strcspn(word, "=");
 	auto_free char *name = allocated(strndup(word, length));
 	const struct option *option = options_find(syntax, 0, name);
 	if (!option)
-		return fail("unknown option --%s: see `%s --help`", name, syntax->command);
+		return refuse(syntax, "--", name, "");
 	return apply(option, word[length] ? word + length + 1 : NULL, next);
 }
 
@@ -85,8 +98,7 @@ static int parse_letters(const struct syntax *syntax, const char *word, char ***
 	for (const char *at = word; *at; at++) {
 		const struct option *option = options_find(syntax, *at, NULL);
 		if (!option)
-			return fail("unknown option -%c%s%s: see `%s --help`", *at,
-				    word[1] ? " in -" : "", word[1] ? word : "", syntax->command);
+			return refuse(syntax, "-", (char[]){ *at, 0 }, word[1] ? word : "");
 		if (at[1] == '=')
 			return apply(option, at + 2, next);
 		if (!option->flag)
@@ -107,6 +119,8 @@ int options_parse(const struct syntax *syntax, char **words)
 			ended |= syntax->options_end_at_operand;
 		} else if (!strcmp(word, "--")) {
 			ended = true;
+			if (syntax->has_dashes)
+				*syntax->has_dashes = true;
 		} else if ((word[1] == '-' ? parse_long(syntax, word + 2, &next)
 					   : parse_letters(syntax, word + 1, &next)) < 0) {
 			return FAILED;

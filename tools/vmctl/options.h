@@ -35,6 +35,7 @@ struct syntax {
 	const char *command;		 /* As messages name it, such as "vmctl run". */
 	const struct option *options[2]; /* Either may be NULL. */
 	bool options_end_at_operand;
+	bool *has_dashes; /* Unless NULL, is set if a "--" ends the options. */
 };
 
 /*

@@ -103,3 +103,15 @@ char *read_text_file(const char *path)
 		report("%s", err.message);
 	return text;
 }
+
+char *join_texts(const json_t *texts, const char *separator)
+{
+	char *joined = NULL;
+	size_t size;
+	FILE *stream = allocated(open_memstream(&joined, &size));
+
+	for (size_t i = 0; i < json_array_size(texts); i++)
+		fprintf(stream, "%s%s", i ? separator : "",
+			json_string_value(json_array_get(texts, i)) ?: "");
+	return allocated(fclose(stream) == 0 ? joined : NULL);
+}

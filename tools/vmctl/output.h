@@ -25,6 +25,9 @@ void report_quote(const char *text);
 void *allocated(void *pointer) __attribute__((returns_nonnull));
 char *format_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* The strings of an array, with `separator` between them, allocated. */
+char *join_texts(const json_t *texts, const char *separator);
+
 /* As text_file_read(), with a failure reported. */
 char *read_text_file(const char *path);
 

@@ -6,11 +6,13 @@
 #include "command.h"
 #include "filter.h"
 #include "table.h"
+#include "template.h"
 
 #define COMMAND_BYTES 40
 
 static bool all, quiet;
 static struct list filters;
+static const char *template;
 
 /* With those that are still being made. */
 static json_t *list_every_vm(void)
@@ -108,6 +110,8 @@ static int ps(char **operands)
 		if ((any_state || !vm_has_ended(vm)) && filters_match(&filters, vm, vms))
 			json_array_append(shown, vm);
 
+	if (template && strcmp(template, "table"))
+		return template_print(template, shown);
 	if (globals.json)
 		print_json(shown);
 	else if (quiet)
@@ -173,21 +177,30 @@ static int tree(char **operands)
 	return 0;
 }
 
-static int inspect(char **operands)
+static int inspect(struct vmfork_store *store, const char *name)
 {
-	auto_outcome struct outcome outcome = { 0 };
-	if (client_call_vm("vm.inspect", operands[0], NULL, &outcome) < 0)
-		return FAILED;
-	auto_json json_t *vm = outcome_json(&outcome);
-	print_json(vm);
-	return 0;
+	(void)store;
+	auto_json json_t *vm = client_ask_vm("vm.inspect", name, NULL);
+	auto_json json_t *one = vm ? allocated(json_pack("[O]", vm)) : NULL;
+	if (vm && template)
+		return template_print(template, one);
+	if (vm)
+		print_json(vm);
+	return vm ? 0 : FAILED;
 }
+
+static const struct option inspect_options[] = {
+	{ "format", 'f', "TEMPLATE", "Print fields, as in '{{.name}} {{.ip}}'", .text = &template },
+	{ 0 },
+};
 
 static const struct option ps_options[] = {
 	{ "all", 'a', NULL, "Include stopped and failed VMs", .flag = &all },
 	{ "quiet", 'q', NULL, "Print only ids", .flag = &quiet },
 	{ "filter", 'f', "KEY=VALUE",
 	  "name=REGEX, id=PREFIX, state=STATE, parent=VM or label=K[=V]", .list = &filters },
+	{ "format", 0, "TEMPLATE", "Print fields, as in 'table {{.name}}\\t{{.ip}}'",
+	  .text = &template },
 	{ 0 },
 };
 
@@ -206,9 +219,10 @@ const struct command command_tree = {
 
 const struct command command_inspect = {
 	.name = "inspect",
-	.operands = "VM",
-	.summary = "Describe a VM in JSON",
+	.operands = "VM...",
+	.summary = "Describe VMs in JSON",
 	.min_operands = 1,
-	.max_operands = 1,
-	.run = inspect,
+	.max_operands = MANY,
+	.options = inspect_options,
+	.run_each = inspect,
 };

@@ -16,13 +16,13 @@ static struct process_args process;
 static struct vmfork_run_options request = { .size = sizeof(request) };
 static struct network_args network = { .idle_timeout_ms = NOT_GIVEN };
 static struct pull pull = { .policy = "missing" };
-static struct list labels, copies, disks;
+static struct list labels, copies, disks, volumes, tmpfs, hosts, dns, dns_search, sysctls, ulimits;
 static uint64_t cpus, stop_timeout_ms = NOT_GIVEN;
 static const char *allow_fork, *entrypoint[2], *health_command[] = { "/bin/sh", "-c", NULL, NULL };
-static bool auto_remove, no_agent, no_health_check, wait_healthy;
+static bool auto_remove, no_agent, no_health_check, wait_healthy, publish_all, read_only;
 
 static const struct option options[] = {
-	{ "image", 0, "REF", "Run this container image", .text = &pull.image },
+	{ "image", 0, "REF", "The image, if it is not the first operand", .text = &pull.image },
 	{ "rootfs", 0, "DIR|EXT4", "Boot a copy of this filesystem", .text = &request.rootfs },
 	{ "from", 0, "SNAPSHOT", "Continue from a snapshot", .text = &request.from },
 	{ "name", 0, "NAME", "Name the VM", .text = &request.name },
@@ -38,12 +38,25 @@ static const struct option options[] = {
 	  .text = &allow_fork },
 	NETWORK_OPTIONS(network),
 	PUBLISH_OPTION(network),
+	{ "publish-all", 'P', NULL, "Publish the ports that the image exposes",
+	  .flag = &publish_all },
+	{ "hostname", 0, "NAME", "Instead of the VM's name; clones keep it",
+	  .text = &request.hostname },
+	{ "add-host", 0, "NAME=ADDRESS", "Add a line to /etc/hosts", .list = &hosts },
+	{ "dns", 0, "ADDRESS", "A name server, instead of the host's", .list = &dns },
+	{ "dns-search", 0, "DOMAIN", "A domain in which to look for names", .list = &dns_search },
 	LIMIT_OPTIONS(request),
 	PROCESS_OPTIONS(process),
 	{ "entrypoint", 0, "PROGRAM", "Instead of the image's; \"\" for none", .text = entrypoint },
 	{ "pull", 0, "missing|always|never", "When to pull the image (missing)",
 	  .text = &pull.policy },
 	INSECURE_OPTION(pull),
+	{ "volume", 'v', "HOST|NAME:GUEST[:ro|:O]", "Share a folder, or a named volume",
+	  .list = &volumes },
+	{ "tmpfs", 0, "GUEST[:OPTIONS]", "Mount a filesystem in RAM", .list = &tmpfs },
+	{ "read-only", 0, NULL, "Mount the root disk read-only", .flag = &read_only },
+	{ "sysctl", 0, "KEY=VALUE", "Set a parameter of the guest's kernel", .list = &sysctls },
+	{ "ulimit", 0, "NAME=SOFT[:HARD]", "Limit the guest's processes", .list = &ulimits },
 	{ "copy", 0, "HOST:GUEST", "Put a file or a directory in first", .list = &copies },
 	{ "disk", 0, "FILE[:ro]", "Add a copy of this disk: vdb, vdc, ...", .list = &disks },
 	{ "restart", 0, "POLICY", "no, always or on-failure[:COUNT]", .text = &request.restart },
@@ -73,10 +86,19 @@ static const struct option options[] = {
 	{ 0 },
 };
 
+static bool has_source(void)
+{
+	return pull.image || request.rootfs || request.from || no_agent;
+}
+
 static int check_arguments(bool has_command)
 {
-	if (!pull.image && !request.rootfs && !request.from && !no_agent)
-		return fail("nothing to boot: give --image REF, --rootfs DIR|EXT4 or --from "
+	if (request.init && request.init[0] != '/')
+		return fail(
+			"--init takes the path of a program to be PID 1; a VM always has an init "
+			"that reaps processes, so leave Docker's --init out");
+	if (!has_source())
+		return fail("nothing to boot: give an image, --rootfs DIR|EXT4 or --from "
 			    "SNAPSHOT, before the command");
 	if (pull.image && (request.rootfs || request.from))
 		return fail("a VM has one source: give --image, --rootfs or --from");
@@ -113,6 +135,13 @@ static void describe_service(void)
 	request.entrypoint = !entrypoint[0] ? NULL : entrypoint + !entrypoint[0][0];
 	request.copies = copies.items;
 	request.disks = disks.items;
+	request.volumes = volumes.items;
+	request.tmpfs = tmpfs.items;
+	request.extra_hosts = hosts.items;
+	request.dns = dns.items;
+	request.dns_search = dns_search.items;
+	request.sysctls = sysctls.items;
+	request.ulimits = ulimits.items;
 	request.health_command = health_command[2] ? health_command : NULL;
 	request.stop_timeout_ms = stop_timeout_ms == NOT_GIVEN ? 0 : MAX(stop_timeout_ms, 1);
 }
@@ -152,6 +181,10 @@ static int stay_or_leave(struct vmfork_store *store, struct outcome *started)
 
 static int run(char **command)
 {
+	if (!has_source() && *command && !globals.has_dashes) {
+		pull.image = *command++;
+		command += *command && !strcmp(*command, "--");
+	}
 	bool may_have_command = *command || pull.image || entrypoint[0];
 	process.detach |= wait_healthy;
 
@@ -162,6 +195,8 @@ static int run(char **command)
 		return FAILED;
 
 	request.flags = (auto_remove ? VMFORK_RUN_AUTO_REMOVE : 0) |
+			(publish_all ? VMFORK_RUN_PUBLISH_ALL : 0) |
+			(read_only ? VMFORK_RUN_READ_ONLY : 0) |
 			(no_agent ? VMFORK_RUN_NO_AGENT : 0) |
 			(no_health_check ? VMFORK_RUN_NO_HEALTH_CHECK : 0) |
 			(globals.require_reflink ? VMFORK_RUN_REQUIRE_REFLINK : 0);
@@ -203,7 +238,7 @@ static int run(char **command)
 
 const struct command command_run = {
 	.name = "run",
-	.operands = "[--] [COMMAND...]",
+	.operands = "[IMAGE] [--] [COMMAND...]",
 	.summary = "Boot a VM from an image or a filesystem, or continue from a snapshot",
 	.max_operands = MANY,
 	.options = options,

@@ -134,6 +134,7 @@ void signals_release(void)
 		sigaction(caught[i], &inherited[i], NULL);
 	close_fd(&queue[0]);
 	close_fd(&queue[1]);
+	socket_to_cut = NULL;
 }
 
 int signals_fd(void)

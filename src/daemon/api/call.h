@@ -7,7 +7,8 @@
 
 struct call {
 	const struct peer *peer;
-	int socket; /* Only to notice that the client has gone. */
+	int socket;  /* Only to notice that the client has gone. */
+	char *owner; /* The connection's token, for owner_open(). */
 	size_t connections;
 	const char *method;
 	json_t *params;
@@ -70,26 +71,31 @@ int methods_call(const char *name, struct call *call, struct error *err);
 typedef int method_fn(struct call *call, struct error *err);
 
 /* method_host.c */
-method_fn method_version, method_host_guest, method_doctor, method_daemon_stop;
+method_fn method_version, method_host_guest, method_doctor, method_daemon_stop, method_owner;
 /* method_watch.c */
 method_fn method_list, method_inspect, method_wait, method_events, method_metrics;
 /* method_run.c */
 method_fn method_run;
 /* method_lifecycle.c */
 method_fn method_start, method_pause, method_resume, method_hibernate, method_wake, method_stop,
-	method_update, method_remove;
+	method_update, method_remove, method_kill, method_rename;
 /* method_fork.c */
 method_fn method_fork, method_stack_fork, method_prewarm;
 /* method_image.c */
 method_fn method_image_pull, method_image_pulls, method_image_list, method_image_remove,
-	method_prune, method_stack_remove_volumes;
+	method_prune;
+/* method_store.c */
+method_fn method_volume_list, method_volume_remove, method_stack_remove_volumes, method_usage;
+/* method_branch.c */
+method_fn method_diff, method_commit, method_promote, method_stack_promote;
 /* method_snapshot.c */
 method_fn method_snapshot, method_rollback, method_snapshot_list, method_snapshot_remove,
 	method_export, method_import;
 /* method_stats.c */
 method_fn method_stats;
 /* method_guest.c */
-method_fn method_exec, method_attach, method_connect, method_put, method_get, method_console;
+method_fn method_exec, method_attach, method_connect, method_put, method_get, method_console,
+	method_top;
 /* method_logs.c */
 method_fn method_logs;
 

@@ -13,6 +13,8 @@ static struct fork_options read_options(const struct call *call, json_t *setting
 		.key = call->key,
 		.settings = settings,
 		.ram = param_ram_mode(call),
+		.owner = param_text(call, "owner"),
+		.shares_folders = param_flag(call, "share_volumes"),
 		.paused = param_flag(call, "paused"),
 		.require_reflink = param_flag(call, "require_reflink"),
 	};
@@ -102,6 +104,9 @@ int method_prewarm(struct call *call, struct error *err)
 		return err->code == ENOENT
 			       ? error_set(err, ENOENT, "no such VM or snapshot: %s", name)
 			       : error_result(err);
+
+	if (snapshot.is_stopped)
+		return error_set(err, EBUSY, "cannot prewarm %s: it is of a stopped VM", name);
 
 	uint32_t count = (uint32_t)param_number(call, "count", 1);
 	int ready = is_snapshot ? spare_prewarm(snapshot.dir, ".", &snapshot.spec, count, err)

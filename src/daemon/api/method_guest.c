@@ -6,8 +6,11 @@
 #include "daemon/host/vmm_client.h"
 #include "daemon/ops/hibernate.h"
 #include "daemon/ops/lifecycle.h"
-#include "daemon/vm/agent_client.h"
+#include "daemon/ops/ops.h"
+#include "daemon/ops/scratch.h"
 #include "daemon/vm/visit.h"
+
+#define MAX_PROCESS_LIST (16 * MIB)
 
 static int check_agent(const struct visit *visit, const char *verb, struct error *err)
 {
@@ -156,9 +159,50 @@ int method_put(struct call *call, struct error *err)
 	return copy(call, AGENT_PUT, "copy to", err);
 }
 
+static int get_from_ended(struct call *call, struct vm *found, struct error *err)
+{
+	auto_scratch struct launch scratch = NO_LAUNCH;
+	auto_acquired struct vm *vm =
+		call_begin(call, err) < 0 ? NULL : lifecycle_acquire(found, err);
+	auto_fd int vmm = -1;
+	if (!vm || op_reach_files(vm, &scratch, &vmm, err) < 0)
+		return error_wrap(err, "cannot copy from %s", found->name);
+
+	auto_frame struct frame request = frame_request(AGENT_GET);
+	frame_add(&request, "path", "%s", param_text(call, "path"));
+	if ((call->result_fd = agent_request(vmm, &request, &call->exit_status, err)) < 0)
+		return error_wrap(err, "%s", vm->name);
+	return scratch.vm ? scratch_linger(&scratch, err) : 0;
+}
+
 int method_get(struct call *call, struct error *err)
 {
+	auto_vm struct vm *vm = call_find(call, err);
+	if (vm && vm_state_has_ended(vm_steady_state(vm)))
+		return get_from_ended(call, vm, err);
 	return copy(call, AGENT_GET, "copy from", err);
+}
+
+int method_top(struct call *call, struct error *err)
+{
+	auto_visit struct visit visit = NO_VISIT;
+	if (reach(&visit, call, "list the processes of", true, err) < 0)
+		return error_result(err);
+
+	struct records records = { 0 };
+	struct agent_process process;
+	int result = agent_list(visit.vmm, AGENT_LIST_PROCESSES, NULL, 0, &records,
+				MAX_PROCESS_LIST, err);
+	call->result = json_pack("{s[]}", "processes");
+	for (const char *command; (command = records_next(&records, &process, sizeof(process)));)
+		json_array_append_new(json_object_get(call->result, "processes"),
+				      json_pack("{sI sI sI sI so}", "pid", (json_int_t)process.pid,
+						"parent", (json_int_t)process.parent, "uid",
+						(json_int_t)process.uid, "cpu_ms",
+						(json_int_t)(process.cpu_ms & INT64_MAX), "command",
+						json_printable(command)));
+	free(records.bytes);
+	return result < 0 ? error_wrap(err, "%s", visit.vm->name) : 0;
 }
 
 int method_console(struct call *call, struct error *err)

@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "daemon/api/call.h"
+#include "daemon/api/owners.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/host.h"
 #include "daemon/host/jail.h"
@@ -184,5 +185,13 @@ int method_doctor(struct call *call, struct error *err)
 	json_object_set_new(report, "free_bytes", json_integer((json_int_t)check_store(report)));
 	check_network(report);
 	check_images(report, call->peer);
+	return 0;
+}
+
+int method_owner(struct call *call, struct error *err)
+{
+	(void)err;
+	owner_open(call->owner);
+	call->result = json_pack("{ss}", "owner", call->owner);
 	return 0;
 }

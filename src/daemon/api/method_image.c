@@ -1,4 +1,4 @@
-/* Methods that get, list and remove images, and remove kept volumes. */
+/* Methods that get, list and remove images. */
 #include "daemon/api/pull.h"
 #include "daemon/vm/volumes.h"
 
@@ -81,10 +81,17 @@ int method_prune(struct call *call, struct error *err)
 	}
 	if (!param_flag(call, "volumes"))
 		return 0;
-	return volumes_remove_all(json_object_get(call->result, "volumes"), err);
-}
 
-int method_stack_remove_volumes(struct call *call, struct error *err)
-{
-	return volumes_remove(param_text(call, "stack"), err);
+	auto_json json_t *volumes = json_array(), *stacks = json_object();
+	int result = volumes_prune(NULL, volumes, err);
+	for (size_t i = 0; i < json_array_size(volumes); i++) {
+		const json_t *volume = json_array_get(volumes, i);
+		const char *stack = json_text(volume, "stack");
+		if (!json_object_get(stacks, stack))
+			json_array_append(json_object_get(call->result, "volumes"),
+					  json_object_get(volume, stack[0] ? "stack" : "name"));
+		if (stack[0])
+			json_object_set(stacks, stack, json_true());
+	}
+	return result;
 }

@@ -1,4 +1,5 @@
 /* Methods that take one VM from one state to another. */
+#include "base/signal_name.h"
 #include "daemon/api/call.h"
 #include "daemon/ops/hibernate.h"
 #include "daemon/ops/lifecycle.h"
@@ -104,4 +105,19 @@ int method_remove(struct call *call, struct error *err)
 		return error_set(err, EBUSY, "cannot remove %s: it is %s; stop it first, or use -f",
 				 vm->name, vm_state_name(vm->state));
 	return lifecycle_remove(vm, err);
+}
+
+int method_kill(struct call *call, struct error *err)
+{
+	auto_acquired struct vm *vm = acquire_started(call, "kill", err);
+	if (!vm || op_kill(vm, signal_from_name(param_text(call, "signal") ?: "KILL"), err) < 0)
+		return error_result(err);
+	return answer_with(call, vm);
+}
+
+int method_rename(struct call *call, struct error *err)
+{
+	auto_acquired struct vm *vm = call_acquire(call, err);
+	return !vm || op_rename(vm, param_text(call, "name"), err) < 0 ? error_result(err)
+								       : answer_with(call, vm);
 }

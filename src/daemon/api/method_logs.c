@@ -5,11 +5,12 @@
 
 #include "base/io.h"
 #include "daemon/api/call.h"
+#include "daemon/vm/log_view.h"
 #include "service/allocated.h"
 
 struct reader {
 	struct vm *vm;
-	int log;
+	struct log_view view;
 	int output;
 	int changes; /* An inotify descriptor if following, or -1. */
 };
@@ -19,7 +20,8 @@ static void reader_free(struct reader **pointer)
 	struct reader *reader = *pointer;
 	if (!reader)
 		return;
-	close_fd(&reader->log);
+	close_fd(&reader->view.log);
+	close_fd(&reader->view.times);
 	close_fd(&reader->output);
 	close_fd(&reader->changes);
 	vm_unref(&reader->vm);
@@ -27,24 +29,6 @@ static void reader_free(struct reader **pointer)
 }
 
 #define auto_reader __attribute__((cleanup(reader_free)))
-
-/* Up to the end that the log has now. Returns false if the client has gone. */
-static bool copy_console(struct reader *reader, off_t *offset)
-{
-	char text[32 * KIB];
-
-	for (off_t end = lseek(reader->log, 0, SEEK_END); *offset < end;) {
-		/* The VMM turns old text into a hole. */
-		off_t start = lseek(reader->log, *offset, SEEK_DATA);
-		ssize_t size = start < 0 ? 0 : pread(reader->log, text, sizeof(text), start);
-		if (size <= 0)
-			break;
-		if (send_with_fds(reader->output, text, (size_t)size, NULL, 0) < 0)
-			return false;
-		*offset = start + size;
-	}
-	return true;
-}
 
 /* The operation that ends a VM may go on to schedule its restart. */
 static bool is_complete(const struct vm *vm)
@@ -58,13 +42,12 @@ static void *read_log(void *argument)
 	auto_reader struct reader *reader = argument;
 	struct wait wait = { reader->output, reader->changes, NO_DEADLINE };
 	char events[4096];
-	off_t offset = 0;
 
-	while (reader->changes >= 0 && copy_console(reader, &offset) &&
+	while (reader->changes >= 0 && log_view_send(&reader->view, reader->output) &&
 	       vm_await(reader->vm, is_complete, wait, &ignored) == 0 &&
 	       read(reader->changes, events, sizeof(events)) > 0)
 		continue;
-	copy_console(reader, &offset);
+	log_view_send(&reader->view, reader->output);
 	return NULL;
 }
 
@@ -76,7 +59,9 @@ static bool is_in_store(const struct vm *vm)
 int method_logs(struct call *call, struct error *err)
 {
 	auto_reader struct reader *reader = allocated(malloc(sizeof(*reader)));
-	*reader = (struct reader){ call_find(call, err), -1, -1, -1 };
+	*reader = (struct reader){
+		call_find(call, err), { -1, -1, param_flag(call, "timestamps") }, -1, -1
+	};
 
 	if (!reader->vm || vm_await(reader->vm, is_in_store, WAIT_UNLESS(call->socket), err) < 0)
 		return error_result(err);
@@ -85,17 +70,22 @@ int method_logs(struct call *call, struct error *err)
 		return error_result(err);
 
 	int pair[2];
-	reader->log = openat(dir, FILE_LOG, O_RDONLY | O_CLOEXEC);
-	if (reader->log < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+	reader->view.log = openat(dir, FILE_LOG, O_RDONLY | O_CLOEXEC);
+	if (reader->view.log < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return error_errno(err, "opening the log of %s", reader->vm->name);
 	call->result_fd = pair[0];
 	reader->output = pair[1];
+	reader->view.times = openat(dir, FILE_LOG_TIMES, O_RDONLY | O_CLOEXEC);
+	if (param(call, "since_ms"))
+		log_view_skip_to_time(&reader->view, param_number(call, "since_ms", 0) * NS_PER_MS);
+	if (param(call, "tail"))
+		log_view_skip_to_tail(&reader->view, param_number(call, "tail", 0));
 
 	if (param_flag(call, "follow")) {
 		reader->changes = inotify_init1(IN_CLOEXEC);
 		if (reader->changes < 0 ||
-		    inotify_add_watch(reader->changes, fd_path(reader->log, NULL).text, IN_MODIFY) <
-			    0)
+		    inotify_add_watch(reader->changes, fd_path(reader->view.log, NULL).text,
+				      IN_MODIFY) < 0)
 			return error_errno(err, "following the log of %s", reader->vm->name);
 	}
 

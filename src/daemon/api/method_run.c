@@ -14,6 +14,7 @@ static json_t *read_settings(const struct call *call, struct error *err)
 		"allow_fork", "image", "image_id", "restart", "stop_signal", "stop_timeout_ms",
 		"health_command", "health_interval_ms", "health_timeout_ms",
 		"health_start_period_ms", "health_start_interval_ms", "health_retries", "cpu_model",
+		"hostname", "extra_hosts", "dns", "dns_search", "sysctls", "ulimits", "read_only",
 		/* clang-format on */
 	};
 	json_t *settings = call_settings(call, err);
@@ -45,7 +46,7 @@ static struct run_files read_files(const struct call *call)
 		.initrd = param_text(call, "initrd"),
 		.disk_size = param_number(call, "disk_size", 0),
 		.disks = param(call, "disks"),
-		.volumes = param(call, "volumes"),
+		.mounts = param(call, "mounts"),
 		.copies = param(call, "copies"),
 	};
 }
@@ -84,7 +85,11 @@ int method_run(struct call *call, struct error *err)
 		.from = param_text(call, "from"),
 		.settings = settings,
 		.files = read_files(call),
-		.member.aliases = param(call, "aliases"),
+		.owner = param_text(call, "owner"),
+		.replaces = param_text(call, "replaces"),
+		.member = { .aliases = param(call, "aliases"),
+			    .networks = param(call, "networks"),
+			    .replica = (unsigned)param_number(call, "replica", 1) },
 		.ram = param_ram_mode(call),
 		.auto_remove = param_flag(call, "auto_remove"),
 		.require_reflink = param_flag(call, "require_reflink"),

@@ -44,7 +44,7 @@ static json_t *describe_snapshots(const char *key, struct error *err)
 {
 	auto_json json_t *entries = json_array();
 	struct listing listing = { entries, key };
-	if (store_for_each(host.store.snapshots, add_to_listing, &listing, err) < 0)
+	if (tree_for_each(host.store.snapshots, add_to_listing, &listing, err) < 0)
 		return NULL;
 
 	json_t *descriptions = json_array();

@@ -49,7 +49,7 @@ static void add_store(json_t *stats)
 		openat(host.store.vms, json_text(stats, "id"), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct store_use use = { .dir = dir };
 
-	store_for_each(dir, add_file, &use, &ignored);
+	tree_for_each(dir, add_file, &use, &ignored);
 	set_number(stats, "disk_private", use.disk.private);
 	set_number(stats, "disk_shared", use.disk.shared);
 	set_number(stats, "store_private", use.all.private);

@@ -1,5 +1,6 @@
 /* The table of methods, and what is done around every call. */
 #include "daemon/api/call.h"
+#include "daemon/api/owners.h"
 #include "daemon/api/params.h"
 #include "daemon/vm/counters.h"
 #include "service/name_lock.h"
@@ -23,11 +24,16 @@ static const struct method {
 	{ method_doctor, LOOKS, "host.doctor" },
 	{ method_host_guest, LOOKS, "host.guest" },
 	{ method_daemon_stop, LOOKS, "daemon.stop" },
+	{ method_owner, LOOKS, "owner" },
 	{ method_run, CREATES, "vm.run" },
 	{ method_fork, CREATES, "vm.fork" },
 	{ method_prewarm, CREATES, "prewarm" },
 	{ method_stack_fork, CREATES, "stack.fork" },
 	{ method_stack_remove_volumes, CHANGES, "stack.remove_volumes" },
+	{ method_stack_promote, CHANGES, "stack.promote" },
+	{ method_volume_list, LOOKS, "volume.list" },
+	{ method_volume_remove, CHANGES, "volume.remove" },
+	{ method_usage, LOOKS, "store.usage" },
 	{ method_image_pull, LOOKS, "image.pull" },
 	{ method_image_pulls, LOOKS, "image.pulls" },
 	{ method_image_list, LOOKS, "image.list" },
@@ -45,6 +51,11 @@ static const struct method {
 	{ method_stop, CHANGES, "vm.stop" },
 	{ method_update, CHANGES, "vm.update" },
 	{ method_remove, CHANGES, "vm.remove" },
+	{ method_kill, CHANGES, "vm.kill" },
+	{ method_rename, CHANGES, "vm.rename" },
+	{ method_diff, TRANSFERS, "vm.diff" },
+	{ method_commit, CREATES, "vm.commit" },
+	{ method_promote, CHANGES, "vm.promote" },
 	{ method_snapshot, CREATES, "vm.snapshot" },
 	{ method_rollback, CHANGES, "vm.rollback" },
 	{ method_snapshot_list, LOOKS, "snapshot.list" },
@@ -56,6 +67,7 @@ static const struct method {
 	{ method_connect, LOOKS, "vm.connect" },
 	{ method_put, LOOKS, "vm.put" },
 	{ method_get, LOOKS, "vm.get" },
+	{ method_top, LOOKS, "vm.top" },
 	{ method_logs, LOOKS, "vm.logs" },
 	{ method_console, LOOKS, "vm.console" },
 };
@@ -87,7 +99,11 @@ static int run_method(const struct method *method, struct call *call, struct err
 				  (method->effect == CREATES && call->cancels_on_hangup);
 	if (method->effect != LOOKS && call_begin(call, err) < 0)
 		return error_result(err);
-	if (method->run(call, err) == 0)
+
+	/* Afterwards too, as the owner may have gone before it had anything to take with it. */
+	const char *owner = param_text(call, "owner");
+	if (owner_check(owner, err) == 0 && method->run(call, err) == 0 &&
+	    owner_check(owner, err) == 0)
 		return 0;
 
 	/* Whichever step noticed a cancellation, the cancellation is the cause. */

@@ -1,5 +1,7 @@
 #include "daemon/api/params.h"
 
+#include <arpa/inet.h>
+
 #include "base/address.h"
 #include "base/signal_name.h"
 #include "daemon/host/spec.h"
@@ -45,6 +47,55 @@ static int format_destination(json_t **value, struct error *err)
 static int format_port(json_t **value, struct error *err)
 {
 	return port_parse(json_string_value(*value), &(struct port){ 0 }, err);
+}
+
+static bool is_host_name(const char *text, size_t length)
+{
+	for (size_t i = 0; i < length; i++)
+		if (!isalnum((unsigned char)text[i]) && !strchr("_.-", text[i]))
+			return false;
+	return length > 0 && length <= 253;
+}
+
+static bool is_address(const char *text)
+{
+	struct in6_addr address;
+	return inet_pton(AF_INET, text, &address) > 0 || inet_pton(AF_INET6, text, &address) > 0;
+}
+
+static int format_hostname(json_t **value, struct error *err)
+{
+	return require(is_host_name(json_string_value(*value), json_string_length(*value)), *value,
+		       "a host's name", err);
+}
+
+static int format_address(json_t **value, struct error *err)
+{
+	return require(is_address(json_string_value(*value)), *value, "an IP address", err);
+}
+
+/* Docker takes either separator, and brackets around an IPv6 address. */
+static int format_host(json_t **value, struct error *err)
+{
+	const char *text = json_string_value(*value);
+	size_t length = strcspn(text, "=:");
+	char address[INET6_ADDRSTRLEN + 2] = "";
+
+	if (text[length])
+		(void)sscanf(text + length + 1 + (text[length + 1] == '['), "%47[^]]", address);
+	if (require(is_host_name(text, length) &&
+			    (is_address(address) || strcmp(address, "host-gateway") == 0),
+		    *value, "NAME=ADDRESS or NAME=host-gateway", err) < 0)
+		return error_result(err);
+	auto_json json_t *given = *value;
+	*value = json_sprintf("%.*s=%s", (int)length, text, address);
+	return 0;
+}
+
+static int format_ulimit(json_t **value, struct error *err)
+{
+	return require(ulimit_parse(json_string_value(*value), &(struct ulimit){ 0 }), *value,
+		       "a limit such as nofile=1024:4096", err);
 }
 
 /* Of every object that may have any key. */

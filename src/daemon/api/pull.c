@@ -154,16 +154,7 @@ static bool is_current(const struct peer *peer, const struct image_ref *ref,
 
 static int name_by_tag(const struct call *call, struct image *image, struct error *err)
 {
-	struct image_ref tag;
-	if (!param(call, "tag"))
-		return 0;
-	if (image_ref_parse(&tag, param_text(call, "tag"), false, err) < 0)
-		return error_result(err);
-	if (tag.file[0] || strchr(tag.name, '@'))
-		return error_set(err, EINVAL, "%s cannot be a tag: write NAME[:TAG]", tag.name);
-	copy_text(image->name, tag.name);
-	image->stamp[0] = '\0';
-	return 0;
+	return param(call, "tag") ? images_set_tag(image, param_text(call, "tag"), err) : 0;
 }
 
 static int pull(const struct call *call, const struct image_ref *ref, struct image *image,

@@ -6,6 +6,7 @@
 
 #include "base/io.h"
 #include "daemon/api/call.h"
+#include "daemon/api/owners.h"
 #include "daemon/ops/ops.h"
 #include "service/allocated.h"
 #include "wire/daemon_protocol.h"
@@ -18,6 +19,7 @@
 struct client {
 	int socket;
 	struct peer peer;
+	char owner[OWNER_SIZE];
 	LIST_ENTRY(client) link;
 
 	FILE *input; /* Owns the socket. */
@@ -89,6 +91,7 @@ static bool serve_call(struct client *client, json_t *id, const char *method, co
 		.cancels_on_hangup = json_is_true(json_object_get(request, "cancel_on_hangup")),
 		.operation.warnings = json_array(),
 		.peer = &client->peer,
+		.owner = client->owner,
 		.socket = client->socket,
 		.params = json_is_object(params) ? json_incref(params) : json_object(),
 		.result_fd = -1,
@@ -222,6 +225,7 @@ static void *serve(void *argument)
 	for (ssize_t length; (length = read_line(client)) >= 0;)
 		if (!serve_line(client, client->line, (size_t)length))
 			break;
+	owner_close(client->owner);
 	client_free(client);
 	return NULL;
 }

@@ -362,6 +362,6 @@ void cgroup_sweep(const uint64_t *kept, size_t count)
 	struct error err;
 	struct sweep sweep = { kept, count, now_ns() + EMPTYING_NS };
 
-	if (group.dir >= 0 && store_for_each(group.dir, sweep_entry, &sweep, &err) < 0)
+	if (group.dir >= 0 && tree_for_each(group.dir, sweep_entry, &sweep, &err) < 0)
 		daemon_log("%s", err.message);
 }

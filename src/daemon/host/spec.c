@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/architecture.h"
 #include "base/signal_name.h"
@@ -66,7 +67,8 @@ static bool parse_network(struct spec *spec, struct error *err)
 			&spec->allow, "ports", &spec->ports, "last_ports", &spec->last_ports,
 			"idle_timeout_ms", &idle_timeout_ms) < 0)
 		return false;
-	spec->has_network = strcmp(network, "nat") == 0;
+	spec->is_restricted = strcmp(network, "restricted") == 0;
+	spec->has_network = spec->is_restricted || strcmp(network, "nat") == 0;
 	spec->idle_timeout_ns = (uint64_t)idle_timeout_ms * NS_PER_MS;
 	return (spec->has_network || strcmp(network, "none") == 0) &&
 	       (uint64_t)idle_timeout_ms <= MAX_TIMEOUT_MS &&
@@ -94,7 +96,7 @@ static bool parse_limits(struct limits *limits, const json_t *json)
 static bool parse_disks(struct spec *spec, json_int_t root_size)
 {
 	json_t *list = NULL;
-	if (json_unpack(spec->json, "{s?o s?o}", "disks", &list, "volumes", &spec->volumes) < 0 ||
+	if (json_unpack(spec->json, "{s?o s?o}", "disks", &list, "mounts", &spec->mounts) < 0 ||
 	    json_array_size(list) >= VM_MAX_DISKS || (uint64_t)root_size > VM_MAX_DISK)
 		return false;
 
@@ -108,9 +110,47 @@ static bool parse_disks(struct spec *spec, json_int_t root_size)
 			return false;
 		spec->disks[i + 1] = (struct disk){ (uint64_t)size, read_only };
 	}
-	spec->volume_disk = spec->volumes ? (unsigned)json_array_size(list) : 0;
-	return !spec->volumes ||
-	       (spec->volume_disk && json_array_size(spec->volumes) <= MAX_VOLUMES);
+	return mounts_are_valid(spec->mounts, json_array_size(list) + 1);
+}
+
+bool ulimit_parse(const char *text, struct ulimit *limit)
+{
+	static const char *const names[RLIM_NLIMITS] = {
+		/* clang-format off */
+		[RLIMIT_CPU] = "cpu=", [RLIMIT_FSIZE] = "fsize=", [RLIMIT_DATA] = "data=",
+		[RLIMIT_STACK] = "stack=", [RLIMIT_CORE] = "core=", [RLIMIT_RSS] = "rss=",
+		[RLIMIT_NPROC] = "nproc=", [RLIMIT_NOFILE] = "nofile=", [RLIMIT_MEMLOCK] = "memlock=",
+		[RLIMIT_AS] = "as=", [RLIMIT_LOCKS] = "locks=", [RLIMIT_SIGPENDING] = "sigpending=",
+		[RLIMIT_MSGQUEUE] = "msgqueue=", [RLIMIT_NICE] = "nice=", [RLIMIT_RTPRIO] = "rtprio=",
+		[RLIMIT_RTTIME] = "rttime=",
+		/* clang-format on */
+	};
+	char *end;
+
+	for (limit->resource = 0; !starts_with(text, names[limit->resource]);)
+		if (++limit->resource == RLIM_NLIMITS)
+			return false;
+	text += strlen(names[limit->resource]);
+	limit->soft = limit->hard = strtoull(text, &end, 10);
+	if (end > text && *end == ':')
+		limit->hard = strtoull(text = end + 1, &end, 10);
+	return end > text && !*end && limit->soft <= limit->hard;
+}
+
+static bool parse_guest(struct spec *spec)
+{
+	int read_only = 0;
+
+	if (json_unpack(spec->json, "{s?s s?o s?o s?o s?o s?o s?b}", "hostname", &spec->hostname,
+			"extra_hosts", &spec->extra_hosts, "dns", &spec->dns, "dns_search",
+			&spec->dns_search, "sysctls", &spec->sysctls, "ulimits", &spec->ulimits,
+			"read_only", &read_only) < 0)
+		return false;
+	spec->read_only = read_only;
+	spec->has_old_volumes = json_is_true(json_object_get(spec->json, "has_old_volumes"));
+	return json_is_texts(spec->extra_hosts) && json_is_texts(spec->dns) &&
+	       json_is_texts(spec->dns_search) && json_is_texts(spec->sysctls) &&
+	       json_is_texts(spec->ulimits);
 }
 
 bool restart_policy_parse(const char *text, struct restart_policy *policy)
@@ -181,8 +221,24 @@ static bool parse_cpu_model(struct spec *spec)
 	return false;
 }
 
-int spec_parse(struct spec *spec, json_t *json, struct error *err)
+/* Returns a new reference to the same description in today's form. */
+static json_t *bring_up_to_date(json_t *stored)
 {
+	const json_t *volumes = json_object_get(stored, "volumes");
+	if (!volumes || json_array_size(volumes) > MAX_MOUNTS)
+		return json_incref(stored);
+
+	json_t *json = json_copy(stored);
+	unsigned disk = (unsigned)json_array_size(json_object_get(json, "disks"));
+	json_object_set_new(json, "mounts", mounts_from_volumes(volumes, disk ?: VM_MAX_DISKS));
+	json_object_set(json, "has_old_volumes", json_true());
+	json_object_del(json, "volumes");
+	return json;
+}
+
+int spec_parse(struct spec *spec, json_t *stored, struct error *err)
+{
+	auto_json json_t *json = bring_up_to_date(stored);
 	struct spec parsed = { .json = json };
 	json_int_t cpus, memory, disk_size, allow_fork = 0;
 	int agent, own_kernel, own_initrd, stdin_open = 0, tty = 0;
@@ -208,7 +264,7 @@ int spec_parse(struct spec *spec, json_t *json, struct error *err)
 	    !parse_limits(&parsed.limits, json) || !json_is_texts(parsed.command) ||
 	    !json_is_texts(parsed.env) || (parsed.labels && !json_is_object(parsed.labels)) ||
 	    allow_fork < 0 || allow_fork > MAX_ALLOW_FORK || (allow_fork > 0 && !parsed.family) ||
-	    !parse_cpu_model(&parsed) || !parse_network(&parsed, err))
+	    !parse_cpu_model(&parsed) || !parse_guest(&parsed) || !parse_network(&parsed, err))
 		return error_set(err, EBADMSG, "its description has an impossible value");
 
 	parsed.agent = agent;
@@ -231,6 +287,14 @@ int spec_replace(struct spec *spec, json_t *json, struct error *err)
 	return 0;
 }
 
+int spec_with_mounts(struct spec *spec, const struct spec *from, json_t *mounts, struct error *err)
+{
+	auto_json json_t *json = json_copy(from->json);
+
+	json_object_set_new(json, "mounts", mounts);
+	return spec_parse(spec, json, err);
+}
+
 struct spec spec_share(const struct spec *spec)
 {
 	json_incref(spec->json);
@@ -251,18 +315,29 @@ const char *disk_name(size_t index)
 	return names[index];
 }
 
+static json_t *volumes_on(const struct spec *spec, size_t disk)
+{
+	json_t *list = NULL;
+
+	for_each_mount (mount, i, spec->mounts)
+		if (mount.disk == disk)
+			json_array_append_new(
+				list = list ?: json_array(),
+				json_pack("{ss ss}", "name", mount.source, "path", mount.path));
+	return list;
+}
+
 json_t *spec_describe_disks(const struct spec *spec)
 {
 	json_t *list = json_array();
 	int letter = spec->disks[0].size ? 'b' : 'a';
 
 	for (size_t i = 1; i < VM_MAX_DISKS && spec->disks[i].size; i++)
-		json_array_append_new(list,
-				      json_pack("{so sI sb sO*}", "device",
-						json_sprintf("/dev/vd%c", letter++), "size",
-						(json_int_t)spec->disks[i].size, "read_only",
-						spec->disks[i].read_only, "volumes",
-						i == spec->volume_disk ? spec->volumes : NULL));
+		json_array_append_new(list, json_pack("{so sI sb so*}", "device",
+						      json_sprintf("/dev/vd%c", letter++), "size",
+						      (json_int_t)spec->disks[i].size, "read_only",
+						      spec->disks[i].read_only, "volumes",
+						      volumes_on(spec, i)));
 	return list;
 }
 

@@ -4,6 +4,7 @@
 #include "base/address.h"
 #include "base/json.h"
 #include "base/util.h"
+#include "daemon/host/mounts.h"
 #include "wire/vmm_protocol.h"
 
 /* The files in the directory of a VM or of a snapshot. */
@@ -16,8 +17,6 @@
 #define MAX_ALLOW_FORK 65536
 #define MAX_NETWORK_LIST 1024 /* Of ports, and of allowed destinations. */
 #define MAX_TIMEOUT_MS (UINT64_C(366) * 24 * 3600 * 1000)
-
-#define MAX_VOLUMES 256
 
 /* The least that the kernel takes, and rates at which a VM can still be saved. */
 #define MIN_CPU_QUOTA 1000
@@ -62,7 +61,7 @@ struct spec {
 	uint64_t memory;
 	struct limits limits;
 	struct disk disks[VM_MAX_DISKS]; /* The first is the root. */
-	unsigned volume_disk;		 /* Which of them holds the volumes, or 0. */
+	bool has_old_volumes; /* Release 0.3.0 made the VM, with all its volumes on one disk. */
 	bool agent;
 	bool own_kernel; /* Whether the directory has FILE_KERNEL, and FILE_INITRD. */
 	bool own_initrd;
@@ -70,7 +69,9 @@ struct spec {
 	/* Any of these may be NULL. */
 	const char *image;
 	const char *image_id;
-	json_t *volumes;
+	json_t *mounts; /* See mounts.h. */
+	const char *hostname;
+	json_t *extra_hosts, *dns, *dns_search, *sysctls, *ulimits; /* Lists of text. */
 	const char *append;
 	const char *init;
 	const char *workdir;
@@ -78,6 +79,7 @@ struct spec {
 	json_t *command;
 	json_t *env;
 	json_t *labels;
+	bool read_only;
 	bool stdin_open; /* For the main command. */
 	bool tty;
 	int stop_signal; /* For the main command alone; or 0. */
@@ -90,6 +92,7 @@ struct spec {
 	const char *family; /* The id of the VM that began it. Set if allow_fork is. */
 
 	bool has_network;
+	bool is_restricted;
 	json_t *allow; /* Lists of text, or NULL: see spec_destination() and spec_port(). */
 	json_t *ports;
 	json_t *last_ports;	  /* The same, with the host ports that were picked for them. */
@@ -97,7 +100,7 @@ struct spec {
 };
 
 /* Takes a reference to `json`, which is untrusted. Fails with EBADMSG or ENOTSUP. */
-int spec_parse(struct spec *spec, json_t *json, struct error *err);
+int spec_parse(struct spec *spec, json_t *stored, struct error *err);
 
 /* Parses `json` in place of what `spec` holds. A failure leaves `spec` as it was. */
 int spec_replace(struct spec *spec, json_t *json, struct error *err);
@@ -107,6 +110,9 @@ int spec_check_destinations(const json_t *list, struct error *err);
 int spec_check_ports(const json_t *list, struct error *err);
 struct destination spec_destination(const json_t *list, size_t index);
 struct port spec_port(const json_t *list, size_t index);
+
+/* As spec_parse(), of `from` with other `mounts`, which this takes. */
+int spec_with_mounts(struct spec *spec, const struct spec *from, json_t *mounts, struct error *err);
 
 struct spec spec_share(const struct spec *spec);
 void spec_free(struct spec *spec);
@@ -154,3 +160,11 @@ int spec_link_constant_files(const struct spec *spec, int source_dir, int target
 
 /* no, always, unless-stopped or on-failure[:LIMIT]. */
 bool restart_policy_parse(const char *text, struct restart_policy *policy);
+
+struct ulimit {
+	int resource;
+	uint64_t soft, hard;
+};
+
+/* NAME=SOFT[:HARD], where -1 is no limit. */
+bool ulimit_parse(const char *text, struct ulimit *limit);

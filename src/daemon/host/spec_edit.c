@@ -63,7 +63,7 @@ static int choose_network(json_t *json, const json_t *settings, struct error *er
 		return error_set(err, EINVAL,
 				 "a VM with no network can have neither --publish nor --allow; "
 				 "give it --network nat");
-	if (!was_asked && !needs_one && strcmp(network, "nat") == 0 && geteuid() != 0) {
+	if (!was_asked && !needs_one && strcmp(network, "none") != 0 && geteuid() != 0) {
 		network = "none";
 		operation_warn(is_new ? "the VM has no network, because that needs root; "
 					"--network none says so"

@@ -6,6 +6,7 @@
 #include "base/bitmap.h"
 #include "base/io.h"
 #include "daemon/host/vmm_client.h"
+#include "daemon/vm/volumes.h"
 #include "store/file_copy.h"
 
 /* Pause once a round has had this little to copy, or once rounds have stopped getting shorter. */
@@ -14,7 +15,9 @@
 
 void capture_drop(struct capture *capture)
 {
+	close_fd(&capture->hold);
 	close_fd(&capture->vmm);
+	folder_copies_end(&capture->folders);
 	close_fd(&capture->state);
 	ram_capture_drop(&capture->ram);
 	close_disks(&capture->sources);
@@ -82,6 +85,26 @@ int capture_init(struct capture *capture, struct vm *vm, enum ram_goal goal, int
 	return 0;
 }
 
+int capture_add_folders(struct capture *capture, const struct site *to, struct error *err)
+{
+	struct site from = vm_site(capture->vm, capture->ram.dir);
+
+	if (!mounts_have_folders(from.mounts))
+		return 0;
+	capture->folders_dir = to->dir;
+	return folder_copies_add(&capture->folders, &from, to, false, err);
+}
+
+/* A server may be carrying out the paused guest's last request. */
+static int hold_folders(struct capture *capture, struct error *err)
+{
+	if (capture->folders_dir < 0)
+		return 0;
+	if ((capture->hold = folders_hold(capture->ram.dir, err)) < 0)
+		return error_result(err);
+	return folders_copy_progress(capture->ram.dir, capture->folders_dir, err);
+}
+
 /* Asks with VMM_COLLECT or VMM_FREEZE what has been written, and copies that. */
 static int copy_writes(struct capture *capture, enum vmm_op op, uint64_t *copied, struct error *err)
 {
@@ -133,6 +156,7 @@ int capture_freeze(struct capture *capture, struct error *err)
 		return 0;
 	capture->ram.borrower = NULL; /* The pause waits for no other VMM. */
 	if (operation_check(err) < 0 || copy_writes(capture, VMM_FREEZE, &copied, err) < 0 ||
+	    hold_folders(capture, err) < 0 || folder_copies_update(&capture->folders, err) < 0 ||
 	    ram_capture_switch(&capture->ram, err) < 0) {
 		close_fd(&capture->vmm);
 		return error_result(err);
@@ -144,6 +168,7 @@ int capture_freeze(struct capture *capture, struct error *err)
 int capture_thaw(struct capture *capture, struct error *err)
 {
 	struct vmm_reply reply;
+	close_fd(&capture->hold);
 	if (!capture->is_paused)
 		return 0;
 	if (vmm_do(capture->vmm, VMM_THAW, &reply, err) < 0) {
@@ -183,6 +208,13 @@ int capture_ahead(struct capture *capture, const struct working_set *prefetch,
 		return error_result(err);
 	capture->ram.has_history = tracking.has_history;
 	phase_end(phases, "prepare");
+
+	/* First, as it is the slowest. No guest is changing those of a hibernated VM. */
+	if ((capture->vmm < 0 && hold_folders(capture, err) < 0) ||
+	    folder_copies_update(&capture->folders, err) < 0)
+		return error_result(err);
+	if (capture->folders.count)
+		phase_end(phases, "folders");
 
 	bool has_disk = false;
 	for (size_t i = 0; i < VM_MAX_DISKS; i++) {

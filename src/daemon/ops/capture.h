@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "daemon/host/folder_copies.h"
 #include "daemon/host/phases.h"
 #include "daemon/ops/capture_ram.h"
 
@@ -19,6 +20,9 @@ struct capture {
 	bool is_paused;
 	struct disk_fds sources; /* Of the disks that are being copied. */
 	struct disk_fds targets;
+	struct folder_copies folders;
+	int folders_dir; /* The target, if the VM has folders; or -1. Not owned. */
+	int hold;	 /* On their servers, during the pause. */
 	int bitmap_fd;
 	uint64_t *bitmaps;
 };
@@ -29,6 +33,8 @@ struct capture {
 			   .ram = NO_RAM_CAPTURE,                                                  \
 			   .sources = NO_DISK_FDS,                                                 \
 			   .targets = NO_DISK_FDS,                                                 \
+			   .folders_dir = -1,                                                      \
+			   .hold = -1,                                                             \
 			   .bitmap_fd = -1 })
 
 /* Closing the connection also ends the tracking of writes, and thaws the VM if it is frozen. */
@@ -41,6 +47,9 @@ void capture_drop(struct capture *capture);
  */
 int capture_init(struct capture *capture, struct vm *vm, enum ram_goal goal, int target_dir,
 		 struct error *err);
+
+/* Has the capture also make the folders of its own that the clone at `to` needs. */
+int capture_add_folders(struct capture *capture, const struct site *to, struct error *err);
 
 int capture_run(struct capture *capture, struct phases *phases, struct error *err);
 

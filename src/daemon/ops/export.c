@@ -1,5 +1,6 @@
 /* Writes a snapshot to one file, with flat RAM, and makes a snapshot from such a file. */
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "base/peer_output.h"
 #include "daemon/host/spec_edit.h"
@@ -19,8 +20,9 @@ static json_t *portable_origin(json_t *from)
 	if (json_unpack(from, "{sI ss ss so so}", "created_ns", &created_ns, "vm", &vm, "vm_name",
 			&vm_name, "spec", &spec, "working_set", &working_set) < 0)
 		return NULL;
-	return json_pack("{sI ss ss sO sO}", "created_ns", created_ns, "vm", vm, "vm_name", vm_name,
-			 "spec", spec, "working_set", working_set);
+	return json_pack("{sI ss ss sO sO so*}", "created_ns", created_ns, "vm", vm, "vm_name",
+			 vm_name, "spec", spec, "working_set", working_set, "stopped",
+			 json_is_true(json_object_get(from, "stopped")) ? json_true() : NULL);
 }
 
 static int add_ram(struct archive *archive, const struct frozen *frozen, struct error *err)
@@ -46,10 +48,14 @@ static int export(const struct snapshot *snapshot, int fd, struct error *err)
 	if (!text)
 		return error_set(err, EBADMSG, "its description is incomplete");
 
-	auto_fd int state = snapshot_check(snapshot, &frozen, err);
-	if (state < 0 || archive_create(&archive, fd, cancel_fd, text, err) < 0 ||
-	    archive_add(&archive, state, err) < 0 || add_ram(&archive, &frozen, err) < 0)
+	bool has_ram = !snapshot->is_stopped;
+	auto_fd int state = has_ram ? snapshot_check(snapshot, &frozen, err) : -1;
+	if ((has_ram && state < 0) || archive_create(&archive, fd, cancel_fd, text, err) < 0 ||
+	    (has_ram &&
+	     (archive_add(&archive, state, err) < 0 || add_ram(&archive, &frozen, err) < 0)))
 		return error_result(err);
+	if (mounts_have_folders(snapshot->spec.mounts))
+		operation_warn("the export has none of the files of its shared folders");
 
 	struct spec_files files = spec_files(&snapshot->spec);
 	for (const char *const *name = files.names; *name; name++) {
@@ -78,12 +84,13 @@ int op_export(const struct snapshot_options *options, uint64_t *size, struct err
 }
 
 static int extract(struct archive *archive, const struct spec *spec, const struct staging *staging,
-		   struct error *err)
+		   bool has_ram, struct error *err)
 {
 	const struct store *store = staging->store;
-	if (archive_extract(archive, store, staging->dir, FILE_STATE, 0, STATE_MAX_SIZE, err) < 0 ||
-	    archive_extract(archive, store, staging->dir, FILE_RAM, spec->memory, spec->memory,
-			    err) < 0)
+	if (has_ram && (archive_extract(archive, store, staging->dir, FILE_STATE, 0, STATE_MAX_SIZE,
+					err) < 0 ||
+			archive_extract(archive, store, staging->dir, FILE_RAM, spec->memory,
+					spec->memory, err) < 0))
 		return error_result(err);
 
 	struct spec_files files = spec_files(spec);
@@ -104,6 +111,7 @@ static int try_state(const struct spec *spec, int dir, struct error *err)
 	if (launch_init(&launch, vm, spec, false, err) < 0)
 		return error_result(err);
 	launch.spec.has_network = false;
+	launch.spec.mounts = NULL;
 
 	for (size_t i = 0; i < VM_MAX_DISKS; i++) {
 		auto_fd int disk = file_create(launch.dir, disk_name(i), spec->disks[i].size, err);
@@ -119,12 +127,38 @@ static int try_state(const struct spec *spec, int dir, struct error *err)
 }
 
 /* What the file's author would have the guest allowed to do on this host is not for them to say. */
-static void drop_privileges(json_t *spec)
+static int drop_privileges(struct spec *spec, json_t *origin, struct error *err)
 {
 	static const char *const keys[] = { "allow", "ports", "allow_fork", LIMIT_SETTINGS };
 
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
-		json_object_del(spec, keys[i]);
+		json_object_del(json_object_get(origin, "spec"), keys[i]);
+
+	auto_spec struct spec given = { 0 };
+	if (spec_parse(&given, json_object_get(origin, "spec"), err) < 0 ||
+	    spec_with_mounts(spec, &given, mounts_for_import(given.mounts), err) < 0)
+		return error_result(err);
+	return json_object_set(origin, "spec", spec->json);
+}
+
+/* The guest has them mounted, and would wait for ever for a server. */
+static int make_empty_folders(const struct spec *spec, int dir, struct error *err)
+{
+	for_each_mount (mount, i, spec->mounts) {
+		if (!mount_is_folder(&mount))
+			continue;
+		struct peer user = mount_user(&mount);
+		auto_fd int folder = folder_create(dir, mount_volume(&mount, "").text, &user, err);
+		if (folder < 0)
+			return folder;
+		if (mount.entry[0] && (mknodat(folder, mount.entry, S_IFREG | 0600, 0) < 0 ||
+				       fchownat(folder, mount.entry, user.uid, user.gid, 0) < 0))
+			return error_errno(err, "making an empty file for %s", mount.path);
+		error_format(err, 0, "the shared folder at %s is dropped, and is empty",
+			     mount.path);
+		operation_warn(err->message);
+	}
+	return 0;
 }
 
 static int import(int fd, const struct snapshot_options *options, struct error *err)
@@ -139,18 +173,20 @@ static int import(int fd, const struct snapshot_options *options, struct error *
 	if (!origin)
 		return error_set(err, EBADMSG, "it is damaged: its description is invalid");
 
-	drop_privileges(json_object_get(origin, "spec"));
-
+	bool has_ram = !json_object_get(origin, "stopped");
 	auto_spec struct spec spec = { 0 };
 	auto_staging struct staging staging = NO_STAGING;
-	if (spec_parse(&spec, json_object_get(origin, "spec"), err) < 0 ||
+	if (drop_privileges(&spec, origin, err) < 0 ||
 	    staging_create(&staging, &host.store, err) < 0 ||
-	    extract(&archive, &spec, &staging, err) < 0 || try_state(&spec, staging.dir, err) < 0)
+	    extract(&archive, &spec, &staging, has_ram, err) < 0 ||
+	    (has_ram &&
+	     (try_state(&spec, staging.dir, err) < 0 || frozen_make(staging.dir, false, err) < 0)))
 		return error_result(err);
 
 	if (options->key)
 		json_object_set_new(origin, "key", json_string(options->key));
-	if (frozen_make(staging.dir, false, err) < 0 || snapshot_seal(staging.dir, origin, err) < 0)
+	if (make_empty_folders(&spec, staging.dir, err) < 0 ||
+	    snapshot_seal(staging.dir, origin, err) < 0)
 		return error_result(err);
 	return snapshot_commit(&staging, options->name, err);
 }

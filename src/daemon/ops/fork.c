@@ -8,6 +8,7 @@
 #include "daemon/vm/change.h"
 #include "daemon/vm/identity.h"
 #include "daemon/vm/stack.h"
+#include "daemon/vm/volumes.h"
 #include "service/allocated.h"
 #include "service/name_lock.h"
 #include "store/file_copy.h"
@@ -31,6 +32,7 @@ struct fork fork_new(struct vm *parent, const struct fork_options *options)
 		.capture = NO_CAPTURE,
 		.phases = phases_start(),
 		.state = -1,
+		.pending = -1,
 		.frozen = NO_FROZEN,
 	};
 }
@@ -67,10 +69,11 @@ static int add_child(struct fork *fork, const char *name, const char *stack, str
 	copy_text(member.stack, stack ?: "");
 	memcpy(vm->parent, fork->parent->id, sizeof(vm->parent));
 	vm->index = (uint32_t)index;
+	copy_text(vm->owner, fork->options->owner ?: "");
 	vm->spec = spec_share(&fork->spec);
 	vm->working_set = fork->working_set;
 	vm->health = vm_health(fork->parent);
-	if (stack_add(vm, &member, err) < 0)
+	if (stack_add(vm, &member, NULL, err) < 0)
 		return error_result(err);
 
 	struct child *child = &fork->children[fork->count++];
@@ -78,6 +81,7 @@ static int add_child(struct fork *fork, const char *name, const char *stack, str
 	if (launch_init(&child->launch, take_ptr(vm), &fork->spec, false, err) < 0)
 		return error_result(err);
 	child->launch.source = fork->source;
+	child->launch.pending = fork->pending;
 	vm_set_becomes_own(child->launch.vm, child->launch.dir, fork->becomes_own);
 	return 0;
 }
@@ -114,8 +118,11 @@ static int add_children(struct fork *fork, size_t wanted, const char *name, cons
 /* The first child is connected ahead of the capture, so a taken port costs the parent nothing. */
 int fork_reserve(struct fork *fork, const char *name, const char *stack, struct error *err)
 {
-	if (spec_edit_clone(&fork->spec, fork->parent->spec.json, fork->options->settings, err) <
-		    0 ||
+	struct clone_mounts how = { fork->all_mounts, stack, fork->options->shares_folders };
+	auto_json json_t *base = json_copy(fork->parent->spec.json);
+
+	json_object_set_new(base, "mounts", mounts_for_clone(fork->parent->spec.mounts, how));
+	if (spec_edit_clone(&fork->spec, base, fork->options->settings, err) < 0 ||
 	    add_children(fork, fork->options->count ?: 1, name, stack, err) < 0)
 		return error_result(err);
 	if (vm_has_ended(fork->parent))
@@ -131,20 +138,23 @@ static int copy_ended(const struct vm *parent, struct launch *child, struct erro
 	auto_fd int dir = vm_open_dir(parent, err);
 	if (dir < 0)
 		return dir;
+	struct site from = vm_site(parent, dir), to = launch_site(child);
 	child->run = parent->run;
-	return spec_copy_files(&child->spec, dir, child->dir, err);
+	return spec_copy_files(&child->spec, dir, child->dir, err)
+		       ?: folders_duplicate(&from, &to, err);
 }
 
 int fork_capture_ahead(struct fork *fork, struct error *err)
 {
 	struct launch *first = &fork->children[0].launch;
+	struct site site = launch_site(first);
 	enum ram_goal goal = fork->count < MANY_CHILDREN ? RAM_FREEZE : RAM_FREEZE_FOR_MANY;
 
 	if (vm_has_ended(fork->parent))
 		return copy_ended(fork->parent, first, err);
 	if (capture_init(&fork->capture, fork->parent, fork->mode == RAM_OWN ? RAM_KEEP : goal,
 			 first->dir, err) < 0 ||
-	    launch_spawn(first, err) < 0)
+	    launch_spawn(first, err) < 0 || capture_add_folders(&fork->capture, &site, err) < 0)
 		return error_result(err);
 	if (fork->mode == RAM_BORROWED) {
 		vm_set_becomes_own(fork->parent, fork->capture.ram.dir, fork->becomes_own);
@@ -206,20 +216,25 @@ static int make_sibling(void *context, size_t index, struct error *err)
 {
 	struct fork *fork = context;
 	struct launch *launch = &fork->children[index + 1].launch;
+	const struct launch *first = &fork->children[0].launch;
+	struct site from = launch_site(first), to = launch_site(launch);
 
-	if (spec_copy_files(&launch->spec, fork->children[0].launch.dir, launch->dir, err) < 0 ||
-	    launch_spawn(launch, err) < 0)
+	if (spec_copy_files(&launch->spec, first->dir, launch->dir, err) < 0 ||
+	    folders_duplicate(&from, &to, err) < 0)
 		return error_result(err);
-	return restore_child(fork, launch, err);
+	if (!vm_state_has_ended(fork->child_state))
+		return launch_spawn(launch, err) ?: restore_child(fork, launch, err);
+	launch->run = first->run;
+	return 0;
 }
 
 /* The first child comes last, because the others copy its files. */
 int fork_restore(struct fork *fork, struct error *err)
 {
-	if (vm_state_has_ended(fork->child_state))
-		return 0;
 	if (parallel_for(fork->count - 1, make_sibling, fork, err) < 0)
 		return error_result(err);
+	if (vm_state_has_ended(fork->child_state))
+		return 0;
 	if (fork->count > 1)
 		phase_end(&fork->phases, "siblings");
 
@@ -287,6 +302,8 @@ static int commit(struct fork *forks, size_t count, struct error *err)
 		if (parallel_for(fork->count, record_child, fork, err) < 0 ||
 		    operation_check(err) < 0)
 			return error_result(err);
+	if (forks->pending >= 0 && volumes_commit(forks->pending, err) < 0)
+		return error_result(err);
 	for_each_child (fork, child, forks, count) {
 		if (staging_commit(&child->launch.staging, host.store.vms, child->launch.vm->id,
 				   err) < 0) {
@@ -315,7 +332,7 @@ int op_fork(struct vm **acquired, const struct fork_options *options, struct for
 {
 	auto_vm struct vm *parent = vm_ref(*acquired);
 	__attribute__((cleanup(fork_drop))) struct fork fork = fork_new(parent, options);
-	if (lifecycle_need_started(parent, parent->state, "fork", err) < 0 ||
+	if (lifecycle_need_whole(parent, err) < 0 ||
 	    host_check_reflink(options->require_reflink, err) < 0)
 		return error_result(err);
 

@@ -18,6 +18,8 @@ struct fork {
 	struct vm *parent;	   /* The caller's reference. Acquired until fork_leave_parent(). */
 	enum vm_state child_state; /* If the parent has ended, so have its children. */
 	struct spec spec;	   /* The children's, as is the mode. */
+	const json_t *all_mounts;  /* Of the parent's stack, if that is forked whole. */
+	int pending;		   /* Then has the new stack's volumes. Not owned. */
 	enum ram_mode mode;
 	bool becomes_own; /* With borrowed children: both they and the parent. */
 	struct spare_source source;

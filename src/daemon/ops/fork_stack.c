@@ -11,6 +11,11 @@ struct stack_fork {
 	struct fork *forks;
 	size_t count;
 	struct phases *phases;
+
+	/* The folders that the new stack's members share. */
+	json_t *mounts;
+	struct staging pending;
+	struct folder_copies volumes;
 };
 
 static void release_parents(struct stack_fork *all)
@@ -27,13 +32,16 @@ static void stack_fork_drop(struct stack_fork *all)
 	for (size_t i = 0; i < all->count; i++)
 		fork_drop(&all->forks[i]);
 	free(all->forks);
+	folder_copies_end(&all->volumes);
+	staging_drop(&all->pending);
+	json_decref(all->mounts);
 	vm_list_free(&all->members);
 }
 
 static int check_free(const char *name, struct error *err)
 {
 	auto_vm_list struct vm_list others = registry_in_stack(name);
-	if (others.count > 0 || volumes_are_kept(name))
+	if (others.count > 0 || volumes_exist(name))
 		return error_set(
 			err, EEXIST,
 			"the name %s is taken by %s; choose another, or run `vmctl compose "
@@ -51,12 +59,15 @@ static int acquire_parents(struct stack_fork *all, const char *stack,
 
 	for (size_t i = 0; i < MIN(all->members.count, STACK_MAX_MEMBERS); i++) {
 		struct vm *member = all->members.vms[i];
-		if (vm_steady_state(member) == VM_NEW)
+		if (vm_steady_state(member) == VM_NEW || !member->member.replica)
 			continue;
 		all->acquired[all->count] = lifecycle_acquire(member, err);
 		if (!all->acquired[all->count])
 			return error_result(err);
 		all->forks[all->count++] = fork_new(member, options);
+		json_array_extend(all->mounts, member->spec.mounts);
+		if (lifecycle_need_whole(member, err) < 0)
+			return error_result(err);
 	}
 	if (all->count == 0)
 		return error_set(err, ENOENT, "no such stack: %s; `vmctl compose up` makes it",
@@ -64,12 +75,26 @@ static int acquire_parents(struct stack_fork *all, const char *stack,
 	return 0;
 }
 
+static int add_volumes(struct stack_fork *all, const struct fork *fork, struct error *err)
+{
+	auto_fd int dir = vm_open_dir(fork->parent, err);
+	struct site from = vm_site(fork->parent, dir), to = launch_site(&fork->children[0].launch);
+	return dir < 0 ? dir : folder_copies_add(&all->volumes, &from, &to, true, err);
+}
+
 static int reserve(struct stack_fork *all, const char *stack, struct error *err)
 {
+	if (mounts_have_folders(all->mounts) && staging_create(&all->pending, &host.store, err) < 0)
+		return error_result(err);
+
 	for (struct fork *fork = all->forks; fork < all->forks + all->count; fork++) {
-		char name[2 * NAME_SIZE + 2];
-		(void)snprintf(name, sizeof(name), "%s-%s-1", stack, fork->parent->member.service);
-		if (fork_reserve(fork, name, stack, err) < 0)
+		const struct member *member = &fork->parent->member;
+		char name[3 * NAME_SIZE];
+		(void)snprintf(name, sizeof(name), "%s-%s-%u", stack, member->service,
+			       member->replica);
+		fork->all_mounts = all->mounts;
+		fork->pending = all->pending.dir;
+		if (fork_reserve(fork, name, stack, err) < 0 || add_volumes(all, fork, err) < 0)
 			return error_wrap(err, "%s", fork->parent->name);
 	}
 	phase_end(all->phases, "network");
@@ -119,7 +144,8 @@ static int conclude(struct fork *fork, struct error *err)
 static int capture_instant(struct stack_fork *all, struct error *err)
 {
 	struct error later;
-	int result = take_step(all, freeze, "freeze", err);
+	int result =
+		take_step(all, freeze, "freeze", err) ?: folder_copies_update(&all->volumes, err);
 
 	for (size_t i = 0; i < all->count; i++) {
 		struct capture *capture = &all->forks[i].capture;
@@ -137,13 +163,14 @@ static int capture_instant(struct stack_fork *all, struct error *err)
 int op_fork_stack(const char *stack, const struct fork_options *options, struct fork_result *result,
 		  struct error *err)
 {
-	__attribute__((
-		cleanup(stack_fork_drop))) struct stack_fork all = { .phases = &result->phases };
+	__attribute__((cleanup(stack_fork_drop))) struct stack_fork all = {
+		.phases = &result->phases, .mounts = json_array(), .pending = NO_STAGING
+	};
 	if (check_free(options->name, err) < 0 || acquire_parents(&all, stack, options, err) < 0 ||
 	    host_check_reflink(options->require_reflink, err) < 0)
 		return error_result(err);
 
-	if (reserve(&all, options->name, err) < 0 ||
+	if (reserve(&all, options->name, err) < 0 || folder_copies_update(&all.volumes, err) < 0 ||
 	    take_step(&all, fork_capture_ahead, "ahead", err) < 0 ||
 	    take_step(&all, catch_up, "catch_up", err) < 0 || capture_instant(&all, err) < 0 ||
 	    take_step(&all, fork_restore, "restore", err) < 0 ||

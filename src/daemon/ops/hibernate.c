@@ -13,6 +13,7 @@
 #include "daemon/vm/change.h"
 #include "daemon/vm/counters.h"
 #include "daemon/vm/record.h"
+#include "daemon/vm/volumes.h"
 #include "store/file_copy.h"
 
 #define FILE_STATE_IN_TRANSIT FILE_STATE ".moving"
@@ -60,7 +61,8 @@ static int save(struct vm *vm, int dir, int state, struct error *err)
 	/* With no VMM to ask, the layer map alone says that RAM is borrowed. */
 	if (vm->run.ram == RAM_OWN)
 		frozen_sweep(dir, 0, true);
-	int result = store_sync_files(dir, err);
+	struct site site = vm_site(vm, dir);
+	int result = folders_sync(&site, err) ?: store_sync_files(dir, err);
 	phase_end(&phases, "sync");
 	counters_add_phases("hibernate", &phases);
 	return result;
@@ -125,7 +127,7 @@ static void fall_asleep(struct vm *vm, int dir)
 
 	jail_end(&vmm);
 	(void)unlinkat(dir, FILE_CONTROL, 0);
-	store_for_each(dir, release_cache, &dir, &ignored);
+	tree_for_each(dir, release_cache, &dir, &ignored);
 	vm_transition(vm, vm->steady == VM_PAUSED ? VM_HIBERNATED_PAUSED : VM_HIBERNATED);
 }
 

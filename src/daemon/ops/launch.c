@@ -11,8 +11,10 @@
 #include "daemon/host/cgroup.h"
 #include "daemon/host/jail.h"
 #include "daemon/host/vmm_client.h"
+#include "daemon/vm/agent_boot.h"
 #include "daemon/vm/change.h"
 #include "daemon/vm/job.h"
+#include "daemon/vm/log_view.h"
 #include "daemon/vm/network.h"
 #include "daemon/vm/record.h"
 #include "service/allocated.h"
@@ -47,6 +49,19 @@ void launch_drop(struct launch *launch)
 	close_fd(&launch->dir);
 	staging_drop(&launch->staging);
 	spec_free(&launch->spec);
+}
+
+struct site launch_site(const struct launch *launch)
+{
+	return (struct site){ launch->spec.mounts, launch->vm->member.stack, launch->dir,
+			      launch->pending };
+}
+
+static int serve_folders(const struct launch *launch, struct error *err)
+{
+	struct site own = launch_site(launch);
+	return folders_serve_anew(launch->visited ?: &own, launch->dir, launch->vmm,
+				  launch->visited, err);
 }
 
 static int open_file(int *fd, int dir, const char *name, int flags, struct error *err)
@@ -107,9 +122,10 @@ int launch_spawn(struct launch *launch, struct error *err)
 		return error_result(err);
 
 	__attribute__((cleanup(close_disks))) struct disk_fds disks = NO_DISK_FDS;
-	auto_fd int log = -1, exit = -1;
+	auto_fd int log = -1, times = -1, exit = -1;
 	if (open_disks(&disks, &launch->spec, dir, err) < 0 ||
 	    open_file(&log, dir, FILE_LOG, O_WRONLY | O_CREAT | O_APPEND, err) < 0 ||
+	    open_file(&times, dir, FILE_LOG_TIMES, O_WRONLY | O_CREAT | O_APPEND, err) < 0 ||
 	    open_exit_file(&exit, dir, err) < 0)
 		return error_result(err);
 
@@ -123,6 +139,7 @@ int launch_spawn(struct launch *launch, struct error *err)
 		vmm_attach(&call, vmm_fd_of_disk(i), disks.list[i]);
 	vmm_attach(&call, VMM_FD_TAP, network_tap(launch->vm));
 	vmm_attach(&call, VMM_FD_LOG, log);
+	vmm_attach(&call, VMM_FD_LOG_TIMES, times);
 	vmm_attach(&call, VMM_FD_EXIT, exit);
 	vmm_attach(&call, VMM_FD_LISTENER, listener);
 	return vmm_send(launch->vmm, &call, err);
@@ -211,7 +228,7 @@ int launch_restore(struct launch *launch, int state, struct error *err)
 	vmm_attach(&call, VMM_FD_STATE, state);
 	launch->run.greeting = GREETING_CLONED;
 	launch->is_clone = true;
-	return vmm_call(launch->vmm, &call, NULL, err);
+	return vmm_call(launch->vmm, &call, NULL, err) ?: serve_folders(launch, err);
 }
 
 static int load_kernel(struct launch *launch, struct error *err)
@@ -233,9 +250,14 @@ static int load_kernel(struct launch *launch, struct error *err)
 
 static int await_agent(struct launch *launch, struct error *err)
 {
-	auto_frame struct frame request = agent_boot(launch->vm, &launch->spec);
+	auto_frame struct frame request =
+		agent_boot(launch->vm, &launch->spec, launch->has_new_root);
 	auto_fd int stream = agent_send(launch->vmm, &request, err);
-	if (stream < 0 || agent_await(stream, 0, NULL, err) < 0)
+
+	/* The new clients count from 1 again. */
+	(void)unlinkat(launch->dir, FILE_PROGRESS, 0);
+	if (stream < 0 || agent_await(stream, 0, NULL, err) < 0 || serve_folders(launch, err) < 0 ||
+	    agent_mount_all(launch->vmm, &launch->spec, !launch->visited, err) < 0)
 		return launch_explain(launch, err);
 	launch_learn_working_set(launch->vm, NULL, &launch->run, 0);
 	return 0;

@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include "daemon/host/folders.h"
 #include "daemon/ops/spare.h"
 #include "daemon/vm/agent_client.h"
 
@@ -25,15 +26,23 @@ struct launch {
 	struct vm_run run;
 	enum vm_state recorded; /* By launch_record(). */
 	bool is_clone;
+	bool has_new_root; /* The caller sets these three. Its root disk has never booted. */
+	int pending;	   /* As in struct site. Not owned. */
+	const struct site
+		*visited; /* Another VM's folders, to be read instead of its own; or NULL. */
 };
 
-#define NO_LAUNCH ((struct launch){ .staging = NO_STAGING, .dir = -1, .vmm = -1, .run = NEW_RUN })
+#define NO_LAUNCH                                                                                  \
+	((struct launch){                                                                          \
+		.staging = NO_STAGING, .dir = -1, .vmm = -1, .pending = -1, .run = NEW_RUN })
 void launch_drop(struct launch *launch);
 #define auto_launch __attribute__((cleanup(launch_drop)))
 
 /* In a new staging directory, or with `in_place` in the VM's own. */
 int launch_init(struct launch *launch, struct vm *vm, const struct spec *spec, bool in_place,
 		struct error *err);
+
+struct site launch_site(const struct launch *launch);
 
 /* Gets a VMM, and gives the VM its network while that starts. */
 int launch_connect(struct launch *launch, struct error *err);

@@ -35,6 +35,12 @@ int lifecycle_need_started(const struct vm *vm, enum vm_state state, const char 
 			 vm->name, state == VM_FAILED ? "has" : "is", vm_state_name(state));
 }
 
+int lifecycle_need_whole(const struct vm *vm, struct error *err)
+{
+	return vm->spec.json ? 0
+			     : error_set(err, EBADMSG, "%s; it can only be removed", vm->run.error);
+}
+
 int lifecycle_pause(struct vm *vm, struct error *err)
 {
 	if (vm_is_hibernated(vm))

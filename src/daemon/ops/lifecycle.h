@@ -12,6 +12,9 @@ struct vm *lifecycle_acquire(struct vm *vm, struct error *err);
 int lifecycle_need_started(const struct vm *vm, enum vm_state state, const char *verb,
 			   struct error *err);
 
+/* Fails if the VM's record is damaged. */
+int lifecycle_need_whole(const struct vm *vm, struct error *err);
+
 int lifecycle_pause(struct vm *vm, struct error *err);
 
 /* Resumes the VM's VMM, and gives the guest any greeting that is due. Changes no state. */

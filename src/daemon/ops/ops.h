@@ -9,19 +9,22 @@
 
 #include "base/peer.h"
 #include "daemon/host/phases.h"
-#include "daemon/vm/agent_client.h"
+#include "daemon/ops/launch.h"
+#include "daemon/vm/images.h"
 
 /* The files that a new VM takes from the host, as the parameters of vm.run give them. */
 struct run_files {
 	const struct peer *peer; /* Whose rights open them. */
 	const char *rootfs, *kernel, *initrd;
 	uint64_t disk_size;
-	json_t *disks, *volumes, *copies;
+	json_t *disks, *mounts, *copies;
 };
 
 struct run_options {
 	const char *name, *key;
-	const char *from; /* A snapshot to restore, instead of booting. */
+	const char *owner;    /* The token of the connection that it is to go with. */
+	const char *replaces; /* A VM whose place it takes: see replace.h. */
+	const char *from;     /* A snapshot to restore, instead of booting. */
 	json_t *settings;
 	struct run_files files;
 	struct member member;
@@ -50,7 +53,8 @@ struct fork_options {
 	size_t key_limit; /* Fails with EUSERS if more VMs than this would have the key. */
 	json_t *settings;
 	enum ram_mode ram;
-	bool paused, require_reflink;
+	const char *owner;
+	bool paused, require_reflink, shares_folders;
 	bool keeps_parent; /* Leaves the parent acquired until the children are ready. */
 };
 
@@ -67,6 +71,26 @@ int op_fork(struct vm **acquired, const struct fork_options *options, struct for
 /* Forks every member of a stack at one instant. It acquires them itself. */
 int op_fork_stack(const char *stack, const struct fork_options *options, struct fork_result *result,
 		  struct error *err);
+
+/*
+ * Sets *vmm to a connection to a running guest that has the VM's files: its own, which is woken, or
+ * for a VM that has ended a `scratch` one (scratch.h).
+ */
+int op_reach_files(struct vm *vm, struct launch *scratch, int *vmm, struct error *err);
+
+/* These three acquire their VMs themselves. `other` is NULL for the changes since the fork. */
+int op_diff(struct vm *vm, struct vm *other, json_t *changes, struct error *err);
+int op_promote(struct vm *child, struct vm *old, char old_name[NAME_SIZE], struct error *err);
+int op_promote_stack(const char *branch, const char *stack, char old_name[NAME_SIZE],
+		     struct error *err);
+
+/* Makes an image with the name that `image` has, and sets its id. */
+int op_commit(struct vm *vm, struct image *image, struct error *err);
+
+/* Signals the main command. Without one that can take it, SIGKILL switches the VM off. */
+int op_kill(struct vm *vm, int signal, struct error *err);
+
+int op_rename(struct vm *vm, const char *name, struct error *err);
 
 struct snapshot_options {
 	const char *name, *key;
@@ -93,6 +117,9 @@ struct update_options {
 int op_update(struct vm *vm, const struct update_options *options, struct error *err);
 
 /* The daemon's start and exit, which are no operations. VMs run on without a daemon. */
+
+/* Completes a promotion that was committed. */
+int promotion_recover(struct error *err);
 
 /* Finds the VMs in the store, and undoes what was left half done. */
 int recover_store(struct error *err);

@@ -8,6 +8,7 @@
 #include "daemon/host/vmm_client.h"
 #include "daemon/ops/hibernate.h"
 #include "daemon/ops/lifecycle.h"
+#include "daemon/ops/old_volumes.h"
 #include "daemon/ops/ops.h"
 #include "daemon/ram/frozen.h"
 #include "daemon/vm/change.h"
@@ -88,7 +89,7 @@ static int load_vm(void *unused, const char *id, struct error *err)
 	int result = registry_add(vm, err);
 	if (result == -EEXIST) {
 		vm_log(vm, "goes by its id, because another VM has its name");
-		memcpy(vm->name, vm->id, sizeof(vm->id));
+		vm_set_name(vm, vm->id);
 		result = registry_add(vm, err);
 	}
 	return result;
@@ -163,7 +164,9 @@ static void recover_vm(struct vm *vm)
 	struct error err;
 	auto_fd int dir = vm_open_dir(vm, &err);
 
-	if (faccessat(dir, FILE_DOOMED, F_OK, 0) == 0 && lifecycle_remove(vm, &err) < 0)
+	/* An owner's connection went with the last daemon. */
+	if ((vm->owner[0] || faccessat(dir, FILE_DOOMED, F_OK, 0) == 0) &&
+	    lifecycle_remove(vm, &err) < 0)
 		vm_log(vm, "%s", err.message);
 	hibernate_recover(vm, dir);
 	if (vm_is_live(vm) && vm->spec.has_network && process_has_exited(&vm->run.vmm))
@@ -201,11 +204,12 @@ static void sweep_cgroups(const struct vm_list *all)
 int recover_store(struct error *err)
 {
 	/* In this order: what is in tmp/ says which forks were never completed. */
-	if (store_for_each(host.store.vms, load_vm, NULL, err) < 0 ||
-	    store_for_each(host.store.tmp, discard_staged, NULL, err) < 0)
+	if (promotion_recover(err) < 0 || tree_for_each(host.store.vms, load_vm, NULL, err) < 0 ||
+	    tree_for_each(host.store.tmp, discard_staged, NULL, err) < 0)
 		return error_result(err);
 
 	auto_vm_list struct vm_list all = registry_all();
+	old_volumes_migrate();
 	sweep_cgroups(&all);
 	firewall_begin_recovery();
 	for (size_t i = 0; i < all.count; i++)

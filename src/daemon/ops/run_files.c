@@ -6,7 +6,6 @@
 #include "base/io.h"
 #include "daemon/vm/agent_client.h"
 #include "daemon/vm/images.h"
-#include "daemon/vm/volumes.h"
 #include "image/rootfs.h"
 #include "store/file_copy.h"
 #include "wire/file_tree.h"
@@ -111,22 +110,6 @@ static int place_disk(const struct run_files *files, const json_t *disk, int dir
 	return list_disk(disks, dir, json_is_true(json_object_get(disk, "read_only")), err);
 }
 
-/* A new one is a copy of the root disk, so that a volume starts with what the image has there. */
-static int place_volumes(const struct launch *launch, json_t *disks, struct error *err)
-{
-	const char *name = disk_name(json_array_size(disks) + 1);
-	int lent = volumes_lend(launch->vm, launch->dir, name, err);
-	if (lent < 0)
-		return lent;
-	if (!lent) {
-		auto_fd int root = openat(launch->dir, FILE_DISK, O_RDONLY | O_CLOEXEC);
-		auto_fd int copy = file_duplicate(root, launch->dir, name, err);
-		if (copy < 0)
-			return error_wrap(err, "making a disk for its volumes");
-	}
-	return list_disk(disks, launch->dir, false, err);
-}
-
 int run_files_place(const struct run_files *files, struct launch *launch, struct error *err)
 {
 	uint64_t size;
@@ -142,12 +125,6 @@ int run_files_place(const struct run_files *files, struct launch *launch, struct
 	for (size_t i = 0; i < json_array_size(files->disks); i++)
 		if (place_disk(files, json_array_get(files->disks, i), launch->dir, disks, err) < 0)
 			return error_result(err);
-
-	if (json_array_size(files->volumes) > 0) {
-		json_object_set(json, "volumes", files->volumes);
-		if (place_volumes(launch, disks, err) < 0)
-			return error_result(err);
-	}
 	return spec_replace(&launch->spec, json, err);
 }
 

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
+#include "daemon/host/folder_copies.h"
+#include "daemon/vm/volumes.h"
 #include "snapshot/state.h"
 #include "store/seal.h"
 
@@ -29,13 +31,13 @@ int snapshot_check_name(const char *name, struct error *err)
 		"the name %s is taken; `vmctl rmsnapshot` removes the snapshot that has it", name);
 }
 
-json_t *snapshot_origin(struct vm *vm, const char *key)
+json_t *snapshot_origin(struct vm *vm, const struct spec *spec, const char *key)
 {
 	struct working_set set = vm_working_set(vm);
 	json_t *working_set = working_set_to_json(&set);
 
 	return json_pack("{sI ss ss ss* sO so}", "created_ns", (json_int_t)clock_ns(CLOCK_REALTIME),
-			 "vm", vm->id, "vm_name", vm->name, "key", key, "spec", vm->spec.json,
+			 "vm", vm->id, "vm_name", vm->name, "key", key, "spec", spec->json,
 			 "working_set", working_set);
 }
 
@@ -53,6 +55,8 @@ static int seal_entry(void *context, const char *name, struct error *err)
 	auto_fd int fd = openat(sealing->dir, name, O_RDONLY | O_CLOEXEC);
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return error_errno(err, "opening its %s", name);
+	if (S_ISDIR(status.st_mode))
+		return syncfs(fd) < 0 ? error_errno(err, "syncing its %s", name) : 0;
 	if (status.st_mode & S_IWUSR && seal_file(fd, name, err) < 0)
 		return error_result(err);
 	json_object_set_new(sealing->sizes, name, json_integer(status.st_size));
@@ -64,7 +68,7 @@ int snapshot_seal(int dir, json_t *origin, struct error *err)
 	auto_json json_t *record = json_pack("{si s{}}", "version", SNAPSHOT_VERSION, "sizes");
 	struct sealing sealing = { dir, json_object_get(record, "sizes") };
 
-	if (store_for_each(dir, seal_entry, &sealing, err) < 0)
+	if (tree_for_each(dir, seal_entry, &sealing, err) < 0)
 		return error_result(err);
 	json_object_update_missing(record, origin);
 	json_object_set_new(record, "checksum", checksum(record));
@@ -123,6 +127,7 @@ static int read_description(struct snapshot *snapshot, struct error *err)
 			err, ENOTSUP,
 			"it has format %lld, and this vmfork reads format %d; upgrade vmfork",
 			version, SNAPSHOT_VERSION);
+	snapshot->is_stopped = json_is_true(json_object_get(record, "stopped"));
 	return spec_parse(&snapshot->spec, json_object_get(record, "spec"), err);
 }
 
@@ -146,8 +151,7 @@ int snapshot_open_file(const struct snapshot *snapshot, const char *name, struct
 	return seal_open(snapshot->dir, name, (uint64_t)json_integer_value(size), err);
 }
 
-/* The state file is read here as well as in the VMM, so as to fail before any copying. */
-int snapshot_check(const struct snapshot *snapshot, struct frozen *frozen, struct error *err)
+static int check_files(const struct snapshot *snapshot, struct error *err)
 {
 	struct spec_files files = spec_files(&snapshot->spec);
 	for (const char *const *file = files.names; *file; file++) {
@@ -155,6 +159,14 @@ int snapshot_check(const struct snapshot *snapshot, struct frozen *frozen, struc
 		if (fd < 0)
 			return snapshot_blame(snapshot, err);
 	}
+	return 0;
+}
+
+/* The state file is read here as well as in the VMM, so as to fail before any copying. */
+int snapshot_check(const struct snapshot *snapshot, struct frozen *frozen, struct error *err)
+{
+	if (check_files(snapshot, err) < 0)
+		return error_result(err);
 
 	auto_state struct state state = { 0 };
 	auto_fd int fd = snapshot_open_file(snapshot, FILE_STATE, err);
@@ -164,16 +176,60 @@ int snapshot_check(const struct snapshot *snapshot, struct frozen *frozen, struc
 	return take_fd(&fd);
 }
 
+static void name_disk(const struct mount *mount, const char *stack, const json_t *own)
+{
+	struct volume_name name = volume_name(stack, mount->key);
+	auto_vm struct vm *holder = volume_holder(name.text, &(unsigned){ 0 });
+
+	mount_set_home(mount->json,
+		       !own && !holder && !volume_type(name.text) ? HOME_STACK : HOME_VM);
+	for_each_mount (other, i, own)
+		if (other.disk && strcmp(other.source, mount->source) == 0) {
+			json_mirror(mount->json, other.json, "home");
+			json_mirror(mount->json, other.json, "key");
+		}
+}
+
+json_t *snapshot_mounts_for(const struct snapshot *snapshot, const char *stack, const json_t *own)
+{
+	json_t *mounts = json_deep_copy(snapshot->spec.mounts);
+
+	for_each_mount (mount, i, mounts)
+		if (mount.disk)
+			name_disk(&mount, stack, own);
+	return mounts;
+}
+
+static int copy_files(const struct snapshot *snapshot, struct launch *launch, struct error *err)
+{
+	struct site from = { snapshot->spec.mounts, "", snapshot->dir, -1 },
+		    to = launch_site(launch);
+
+	if (spec_copy_files(&snapshot->spec, snapshot->dir, launch->dir, err) < 0 ||
+	    folders_duplicate(&from, &to, err) < 0 || launch_spawn(launch, err) < 0)
+		return snapshot_blame(snapshot, err);
+	return 0;
+}
+
+static int boot_stopped(const struct snapshot *snapshot, struct launch *launch, struct error *err)
+{
+	if (check_files(snapshot, err) < 0 || copy_files(snapshot, launch, err) < 0 ||
+	    launch_empty_ram(launch, RAM_OWN, err) < 0 || launch_boot(launch, err) < 0)
+		return error_result(err);
+	return launch_start_init(launch, err);
+}
+
 int snapshot_restore(const struct snapshot *snapshot, struct launch *launch, enum ram_mode mode,
 		     struct error *err)
 {
+	if (snapshot->is_stopped)
+		return boot_stopped(snapshot, launch, err);
+
 	auto_frozen struct frozen frozen = NO_FROZEN;
 	auto_fd int state = snapshot_check(snapshot, &frozen, err);
-	if (state < 0)
-		return state;
-
-	if (spec_copy_files(&snapshot->spec, snapshot->dir, launch->dir, err) < 0 ||
-	    launch_spawn(launch, err) < 0 || launch_frozen_ram(launch, &frozen, mode, err) < 0)
+	if (state < 0 || copy_files(snapshot, launch, err) < 0)
+		return error_result(err);
+	if (launch_frozen_ram(launch, &frozen, mode, err) < 0)
 		return snapshot_blame(snapshot, err);
 
 	struct working_set set =
@@ -193,9 +249,10 @@ json_t *snapshot_describe(const struct snapshot *snapshot)
 	json_t *record = snapshot->record;
 	json_int_t created_ns = json_integer_value(json_object_get(record, "created_ns"));
 
-	return json_pack("{ss so sO? sO? si sI sI sn}", "name", snapshot->name, "created",
+	return json_pack("{ss so sO? sO? si sI sI sb sn}", "name", snapshot->name, "created",
 			 json_timestamp((uint64_t)created_ns), "vm", json_object_get(record, "vm"),
 			 "vm_name", json_object_get(record, "vm_name"), "cpus",
 			 (int)snapshot->spec.cpus, "memory", (json_int_t)snapshot->spec.memory,
-			 "disk_size", (json_int_t)snapshot->spec.disks[0].size, "error");
+			 "disk_size", (json_int_t)snapshot->spec.disks[0].size, "stopped",
+			 snapshot->is_stopped, "error");
 }

@@ -9,15 +9,31 @@
 #include "daemon/ops/snapshot.h"
 #include "daemon/vm/change.h"
 #include "daemon/vm/events.h"
+#include "daemon/vm/log_view.h"
 #include "daemon/vm/network.h"
 #include "daemon/vm/volumes.h"
 #include "store/file_copy.h"
 
-static int capture_into(int dir, struct vm *vm, struct phases *phases, struct error *err)
+static int copy_ended(const struct site *to, struct vm *vm, struct error *err)
 {
+	auto_fd int dir = vm_open_dir(vm, err);
+	struct site from = vm_site(vm, dir);
+
+	if (dir < 0 || spec_copy_files(&vm->spec, dir, to->dir, err) < 0)
+		return error_result(err);
+	return folders_duplicate(&from, to, err);
+}
+
+static int capture_into(int dir, struct vm *vm, const struct spec *spec, struct phases *phases,
+			struct error *err)
+{
+	struct site to = { spec->mounts, "", dir, -1 };
+	if (vm_has_ended(vm))
+		return copy_ended(&to, vm, err);
+
 	auto_capture struct capture capture = NO_CAPTURE;
 	if (capture_init(&capture, vm, RAM_KEEP, dir, err) < 0 ||
-	    capture_run(&capture, phases, err) < 0)
+	    capture_add_folders(&capture, &to, err) < 0 || capture_run(&capture, phases, err) < 0)
 		return error_result(err);
 	phases->pause_ns = capture.pause_ns;
 
@@ -33,14 +49,20 @@ int op_snapshot(struct vm **acquired, const struct snapshot_options *options, st
 {
 	auto_vm struct vm *vm = vm_ref(*acquired);
 	auto_staging struct staging staging = NO_STAGING;
-	if (lifecycle_need_started(vm, vm->state, "snapshot", err) < 0 ||
+	auto_spec struct spec spec = { 0 };
+	if (lifecycle_need_whole(vm, err) < 0 ||
+	    spec_with_mounts(&spec, &vm->spec,
+			     mounts_for_clone(vm->spec.mounts, (struct clone_mounts){ 0 }),
+			     err) < 0 ||
 	    host_check_reflink(options->require_reflink, err) < 0 ||
 	    snapshot_check_name(options->name, err) < 0)
 		return error_result(err);
 
 	bool is_captured = staging_create(&staging, &host.store, err) == 0 &&
-			   capture_into(staging.dir, vm, phases, err) == 0;
-	auto_json json_t *origin = snapshot_origin(vm, options->key);
+			   capture_into(staging.dir, vm, &spec, phases, err) == 0;
+	auto_json json_t *origin = snapshot_origin(vm, &spec, options->key);
+	if (vm_has_ended(vm))
+		json_object_set(origin, "stopped", json_true());
 	vm_release(acquired);
 	if (!is_captured || snapshot_seal(staging.dir, origin, err) < 0 ||
 	    snapshot_commit(&staging, options->name, err) < 0)
@@ -57,7 +79,11 @@ static int make_spec(struct spec *spec, const struct snapshot *snapshot, const s
 	static const char *const own[] = { "network",	 "allow",	    "ports",
 					   "last_ports", "idle_timeout_ms", LIMIT_SETTINGS };
 	auto_json json_t *json = json_copy(snapshot->spec.json);
+	auto_json json_t *none = json_array();
 
+	json_object_set_new(
+		json, "mounts",
+		snapshot_mounts_for(snapshot, vm->member.stack, vm->spec.mounts ?: none));
 	json_object_set(json, "labels", vm->spec.labels);
 	json_object_set_new(json, "allow_fork", json_integer(vm->spec.allow_fork));
 	json_object_set_new(json, "family", json_string(vm->spec.family ?: vm->id));
@@ -66,25 +92,58 @@ static int make_spec(struct spec *spec, const struct snapshot *snapshot, const s
 	return spec_parse(spec, json, err);
 }
 
+/* A named volume's disk would go with the VM's old files. A shared folder is only left behind. */
+static int check_mounts(const struct vm *vm, const struct spec *spec, const char *snapshot,
+			struct error *err)
+{
+	for_each_mount (mount, i, vm->spec.mounts) {
+		bool is_volume = mount_volume(&mount, vm->member.stack).is_volume, is_kept = false;
+		for_each_mount (other, j, spec->mounts)
+			is_kept |= other.disk && strcmp(other.source, mount.source) == 0;
+		if (mount.disk && is_volume && !is_kept)
+			return error_set(
+				err, EINVAL,
+				"it would lose its named volumes, as snapshot %s has no %s",
+				snapshot, mount.source);
+		if (!mount.disk && (is_volume || (mount.home == HOME_HOST && !mount.read_only &&
+						  !mount.overlay))) {
+			error_format(err, 0,
+				     "%s is as it was, and no longer shared: %s has what the "
+				     "snapshot has at %s",
+				     mount.source, vm->name, mount.path);
+			operation_warn(err->message);
+		}
+	}
+	return 0;
+}
+
+static int keep_log(int dir, const char *name, const struct launch *launch, struct error *err)
+{
+	if (linkat(dir, name, launch->dir, name, 0) < 0 && errno != ENOENT)
+		return error_errno(err, "keeping its log");
+	return 0;
+}
+
 /* The new VMM is complete before the old one is touched, so a failure loses nothing. */
 static int roll_back(struct vm *vm, const struct snapshot *snapshot, struct error *err)
 {
-	enum vm_state state = vm->state == VM_PAUSED ? VM_PAUSED : VM_RUNNING;
+	enum vm_state state =
+		vm->state == VM_PAUSED && !snapshot->is_stopped ? VM_PAUSED : VM_RUNNING;
 	auto_spec struct spec spec = { 0 };
 	auto_launch struct launch launch = NO_LAUNCH;
 	auto_fd int dir = vm_open_dir(vm, err);
 	if (dir < 0 || make_spec(&spec, snapshot, vm, err) < 0 || host_check(&spec, err) < 0)
 		return error_result(err);
-	if (volumes_are_named(vm) && !spec.volume_disk)
-		return error_set(err, EINVAL,
-				 "it would lose its named volumes, as snapshot %s has none",
-				 snapshot->name);
 
-	if (launch_init(&launch, vm, &spec, false, err) < 0)
-		return error_result(err);
-	if (linkat(dir, FILE_LOG, launch.dir, FILE_LOG, 0) < 0 && errno != ENOENT)
-		return error_errno(err, "keeping its log");
-	if (snapshot_restore(snapshot, &launch, vm->run.ram, err) < 0 ||
+	struct exec_options main = { .stdin_open = spec.stdin_open,
+				     .tty = spec.tty,
+				     .detach = true };
+	if (check_mounts(vm, &spec, snapshot->name, err) < 0 ||
+	    launch_init(&launch, vm, &spec, false, err) < 0 ||
+	    keep_log(dir, FILE_LOG, &launch, err) < 0 ||
+	    keep_log(dir, FILE_LOG_TIMES, &launch, err) < 0 ||
+	    snapshot_restore(snapshot, &launch, vm->run.ram, err) < 0 ||
+	    (snapshot->is_stopped && launch_main_command(&launch, main, NULL, NULL, err) < 0) ||
 	    launch_record(&launch, state, err) < 0)
 		return error_result(err);
 

@@ -1,4 +1,6 @@
 /* Stops a VM: cleanly if its agent cooperates, and by a power cut otherwise. */
+#include <signal.h>
+
 #include "daemon/ops/hibernate.h"
 #include "daemon/ops/launch.h"
 #include "daemon/ops/lifecycle.h"
@@ -58,6 +60,37 @@ int op_stop(struct vm *vm, uint64_t grace_ms, struct error *err)
 		error_prefix(&cause, "%s was switched off without a clean shutdown", vm->name);
 		operation_warn(cause.message);
 	}
+	lifecycle_end(vm);
+	return 0;
+}
+
+int op_kill(struct vm *vm, int signal, struct error *err)
+{
+	if (hibernate_wake(vm, err) < 0)
+		return error_result(err);
+	bool can_signal = vm->spec.command && vm->state == VM_RUNNING;
+	if (!can_signal && signal != SIGKILL)
+		return error_set(err, EBUSY,
+				 "%s has no main command that is running, to take the signal",
+				 vm->name);
+
+	struct vm_run run = vm->run;
+	run.stop_requested |= signal == SIGKILL;
+	vm_set_run(vm, run);
+	if (can_signal) {
+		auto_frame struct frame request = frame_request(AGENT_SIGNAL_MAIN);
+		frame_add(&request, "signal", "%d", signal);
+		auto_fd int vmm = vm_connect(vm, err),
+			    stream = vmm < 0 ? vmm : agent_send(vmm, &request, err);
+		int result = stream < 0 ? stream : agent_await(stream, ACCEPT_TIMEOUT_S, NULL, err);
+		if (signal != SIGKILL)
+			return result;
+		/* The guest shuts down when its command ends, and so loses nothing that was
+		 * written. */
+		if (result == 0)
+			operation_wait(vm->run.vmm.pidfd, now_ns() + POWER_OFF_NS);
+	}
+	vm_transition(vm, VM_STOPPING);
 	lifecycle_end(vm);
 	return 0;
 }

@@ -75,9 +75,7 @@ static int change_spec(struct vm *vm, json_t *settings, struct error *err)
 	auto_spec struct spec spec = { 0 };
 	uint64_t cgroup = settings_have_limits(settings) ? vm->run.vmm.cgroup : 0;
 
-	if (!vm->spec.json)
-		return error_set(err, EBADMSG, "%s; it can only be removed", vm->run.error);
-	if (spec_edit(&spec, vm->spec.json, settings, err) < 0)
+	if (lifecycle_need_whole(vm, err) < 0 || spec_edit(&spec, vm->spec.json, settings, err) < 0)
 		return error_result(err);
 	if (cgroup_limit(cgroup, &spec, false, err) < 0 || change_network(vm, &spec, err) < 0) {
 		cgroup_limit(cgroup, &vm->spec, false, &(struct error){ 0 });
@@ -100,4 +98,19 @@ int op_update(struct vm *vm, const struct update_options *options, struct error 
 	    change_ram(vm, options, err) < 0)
 		return error_wrap(err, "cannot update %s", vm->name);
 	return 0;
+}
+
+int op_rename(struct vm *vm, const char *name, struct error *err)
+{
+	const char *former = vm->name;
+
+	if (lifecycle_need_whole(vm, err) < 0 ||
+	    registry_rename(&(struct renaming){ vm, name }, 1, err) < 0)
+		return error_wrap(err, "cannot rename %s", former);
+	if (record_save(vm, vm->state, err) < 0) {
+		registry_rename(&(struct renaming){ vm, former }, 1, &(struct error){ 0 });
+		return error_wrap(err, "cannot rename %s", former);
+	}
+	network_leave_stack(vm);
+	return network_rejoin_stack(vm, err);
 }

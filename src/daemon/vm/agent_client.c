@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "daemon/host/vmm_client.h"
+#include "service/allocated.h"
 
 #define SEND_STALL_S 60
 #define MAX_HOSTNAME 63
@@ -110,7 +111,7 @@ struct frame agent_identity(enum agent_frame_type type, const struct vm *vm)
 
 	struct frame request = frame_request(type);
 	frame_add(&request, "id", "%s", vm->id);
-	frame_add(&request, "hostname", "%.*s", MAX_HOSTNAME, vm->name);
+	frame_add(&request, "hostname", "%.*s", MAX_HOSTNAME, vm->spec.hostname ?: vm->name);
 	frame_add(&request, "parent", "%s", vm->parent);
 	frame_add(&request, "index", "%u", vm->index);
 	frame_add(&request, "seed", "%s", seed);
@@ -121,24 +122,6 @@ struct frame agent_identity(enum agent_frame_type type, const struct vm *vm)
 	/* A boot request waits for the agent, and a new kernel has the time from kvmclock. */
 	if (type == AGENT_CLONED)
 		frame_add(&request, "time_ns", "%ju", (uintmax_t)clock_ns(CLOCK_REALTIME));
-	return request;
-}
-
-struct frame agent_boot(const struct vm *vm, const struct spec *spec)
-{
-	struct frame request = agent_identity(AGENT_BOOT, vm);
-
-	if (spec->image && !spec->init)
-		frame_add(&request, "keep_run", "1");
-	if (spec->image && spec->workdir)
-		frame_add(&request, "directory", "%s", spec->workdir);
-	if (spec->volume_disk)
-		frame_add(&request, "volume_disk", "/dev/vd%c", 'a' + (int)spec->volume_disk);
-	for (size_t i = 0; i < json_array_size(spec->volumes); i++) {
-		const json_t *volume = json_array_get(spec->volumes, i);
-		frame_add(&request, "volume", "%s:%s", json_text(volume, "name"),
-			  json_text(volume, "path"));
-	}
 	return request;
 }
 
@@ -175,6 +158,13 @@ struct frame agent_exec(const struct spec *spec, const json_t *command, struct e
 	add_texts(&request, "arg", command);
 	add_texts(&request, "env", spec->env);
 	add_texts(&request, "env", options.env);
+	for (size_t i = 0; i < json_array_size(spec->ulimits); i++) {
+		const char *text = json_string_value(json_array_get(spec->ulimits, i));
+		struct ulimit limit;
+		if (ulimit_parse(text, &limit))
+			frame_add(&request, "rlimit", "%d %ju %ju %s", limit.resource,
+				  (uintmax_t)limit.soft, (uintmax_t)limit.hard, text);
+	}
 	add_text(&request, "cwd", options.workdir ?: spec->workdir);
 	add_text(&request, "user", options.user ?: spec->user);
 	add_number(&request, "timeout_ms", options.timeout_ms);
@@ -203,4 +193,40 @@ int agent_attach(int vmm, struct exec_options options, struct agent_attached *at
 		return error_set(err, EPROTO, "its agent's answer is too short");
 	memcpy(attached, reply.payload, sizeof(*attached));
 	return take_fd(&stream);
+}
+
+int agent_list(int vmm, enum agent_frame_type type, void *head, size_t head_size,
+	       struct records *records, size_t most, struct error *err)
+{
+	auto_frame struct frame request = frame_request(type), reply = { 0 };
+	auto_fd int stream = agent_send(vmm, &request, err);
+	if (stream < 0 || agent_receive(stream, 0, &reply, NULL, err) < 0)
+		return error_result(err);
+	if (head)
+		memcpy(head, reply.payload, MIN(head_size, reply.size));
+
+	uint64_t deadline = operation_deadline(&(unsigned){ 0 });
+	do {
+		operation_guard(stream);
+		if (conclude(frame_receive(stream, &reply, AGENT_MAX_PAYLOAD, deadline, err), err) <
+		    0)
+			return error_result(err);
+		if (records->size + reply.size > most)
+			return error_set(err, E2BIG, "its list is over the limit of %zu MiB",
+					 most >> 20);
+		records->bytes = allocated(realloc(records->bytes, records->size + reply.size + 1));
+		memcpy(records->bytes + records->size, reply.payload, reply.size + 1);
+		records->size += reply.size;
+	} while (reply.size > 0);
+	return 0;
+}
+
+const char *records_next(struct records *records, void *record, size_t size)
+{
+	if (records->next + size >= records->size)
+		return NULL;
+	const char *text = records->bytes + records->next + size;
+	memcpy(record, records->bytes + records->next, size);
+	records->next += size + strlen(text) + 1;
+	return text;
 }

@@ -33,8 +33,7 @@ int agent_request(int vmm, const struct frame *request, int *exit_status, struct
 /* A request with the fields of AGENT_CLONED, to be sent at once: it carries the time. */
 struct frame agent_identity(enum agent_frame_type type, const struct vm *vm);
 
-/* The same for AGENT_BOOT, with all its fields, and for AGENT_WOKEN. */
-struct frame agent_boot(const struct vm *vm, const struct spec *spec);
+/* The same for AGENT_WOKEN. */
 struct frame agent_woken(void);
 
 /* As the parameters of vm.exec. Any may be left zero. */
@@ -52,3 +51,16 @@ struct frame agent_exec(const struct spec *spec, const json_t *command,
 /* Attaches to `options.session`, with its `rows` and `cols`. Returns the stream. */
 int agent_attach(int vmm, struct exec_options options, struct agent_attached *attached,
 		 int *exit_status, struct error *err);
+
+/* Starts zeroed. The caller frees `bytes`. */
+struct records {
+	char *bytes;
+	size_t size, next;
+};
+
+/* Makes a request that is answered with records, of at most `most` bytes. `head` may be NULL. */
+int agent_list(int vmm, enum agent_frame_type type, void *head, size_t head_size,
+	       struct records *records, size_t most, struct error *err);
+
+/* Copies the next record's struct, and returns its text; or NULL at the end. */
+const char *records_next(struct records *records, void *record, size_t size);

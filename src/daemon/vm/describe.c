@@ -24,11 +24,16 @@ static json_t *describe_spec(const struct spec *spec)
 		spec->agent, "labels", json_incref(spec->labels) ?: json_object(), "command",
 		spec->command, "env", json_incref(spec->env) ?: json_array(), "workdir",
 		spec->workdir, "user", spec->user, "allow_fork", (int)spec->allow_fork, "network",
-		spec->has_network ? "nat" : "none", "allow",
-		json_incref(spec->allow) ?: json_array(), "idle_timeout_ms",
+		spec->is_restricted ? "restricted"
+		: spec->has_network ? "nat"
+				    : "none",
+		"allow", json_incref(spec->allow) ?: json_array(), "idle_timeout_ms",
 		(json_int_t)(spec->idle_timeout_ns / NS_PER_MS), "image", spec->image, "image_id",
 		spec->image_id, "restart", spec->restart.text ?: "no");
-	json_object_set_new(description, "cpu_model", json_string(spec->cpu_model ?: "host"));
+	json_object_update_new(description,
+			       json_pack("{ss so ss? sb}", "cpu_model", spec->cpu_model ?: "host",
+					 "mounts", mounts_describe(spec->mounts), "hostname",
+					 spec->hostname, "read_only", spec->read_only));
 	json_object_update_new(description, spec_describe_limits(spec));
 	return description;
 }
@@ -55,6 +60,7 @@ static json_t *describe(struct vm *vm)
 		vm->steady == VM_FAILED ? json_printable(run->error) : NULL, "console_tail");
 	json_object_set_new(description, "becomes_own",
 			    json_boolean(vm->becomes_own && run->ram == RAM_BORROWED));
+	json_object_set_new(description, "replica", json_integer(vm->member.replica));
 	json_object_update_new(description, describe_spec(&vm->spec));
 	network_describe(vm, description);
 	return description;

@@ -77,13 +77,25 @@ int images_find(const char *text, struct image *image, struct error *err)
 		text + (starts_with(text, SHA256_PREFIX) ? strlen(SHA256_PREFIX) : 0), image
 	};
 	if (strlen(search.prefix) >= MIN_ID_PREFIX &&
-	    store_for_each(host.store.images, match_id, &search, err) < 0)
+	    tree_for_each(host.store.images, match_id, &search, err) < 0)
 		return error_result(err);
 	if (search.matches > 1)
 		return error_set(err, EINVAL, "%s is ambiguous: it starts the ids of %zu images",
 				 text, search.matches);
 	if (search.matches == 0)
 		return error_set(err, ENOENT, "no such image: %s; `vmctl images` lists them", text);
+	return 0;
+}
+
+int images_set_tag(struct image *image, const char *text, struct error *err)
+{
+	struct image_ref tag;
+	if (image_ref_parse(&tag, text, false, err) < 0)
+		return error_result(err);
+	if (tag.file[0] || strchr(tag.name, '@'))
+		return error_set(err, EINVAL, "%s cannot be a tag: write NAME[:TAG]", tag.name);
+	copy_text(image->name, tag.name);
+	image->stamp[0] = '\0';
 	return 0;
 }
 
@@ -180,7 +192,7 @@ json_t *images_describe(const char *id, struct error *err)
 	auto_json json_t *names = read_names(err);
 	auto_json json_t *images = json_array();
 	struct listing listing = { id, names, images };
-	if (!names || store_for_each(host.store.images, add_to_listing, &listing, err) < 0)
+	if (!names || tree_for_each(host.store.images, add_to_listing, &listing, err) < 0)
 		return NULL;
 	return take_ptr(images);
 }
@@ -241,5 +253,5 @@ void images_trim(const char *id)
 	struct error ignored;
 	auto_fd int dir = open_image(id, &ignored);
 	if (dir >= 0)
-		store_for_each(dir, remove_if_grown, &dir, &ignored);
+		tree_for_each(dir, remove_if_grown, &dir, &ignored);
 }

@@ -20,6 +20,9 @@ int images_find(const char *text, struct image *image, struct error *err);
 
 bool images_have(const char *id);
 
+/* Checks NAME[:TAG], and sets `name` to it. */
+int images_set_tag(struct image *image, const char *text, struct error *err);
+
 /* Gives the image its `name`, which any other image loses. */
 int images_name(const struct image *image, struct error *err);
 

@@ -116,7 +116,10 @@ static int set_policy(struct network *network, const struct spec *spec, struct e
 	struct destination destinations[MAX_NETWORK_LIST];
 	for (size_t i = 0; i < count; i++)
 		destinations[i] = spec_destination(spec->allow, i);
-	struct link_policy policy = { destinations, count, network->ports, network->port_count };
+	struct link_policy policy = { destinations, count, network->ports, network->port_count,
+				      spec->is_restricted };
+	/* A guest that has name servers of its own then goes on to those. */
+	dns_set_local(network->dns, spec->is_restricted || json_array_size(spec->dns));
 	return link_set_policy(network->link, &policy, err);
 }
 
@@ -164,20 +167,42 @@ static struct network *reserve_ports(struct vm *vm, const struct spec *spec, boo
 	return take_ptr(network);
 }
 
+/* Has room for two more, and then NULL. */
+static const char **list_of(const json_t *texts)
+{
+	const char **list = allocated(calloc(json_array_size(texts) + 3, sizeof(*list)));
+	for (size_t i = 0; i < json_array_size(texts); i++)
+		list[i] = json_string_value(json_array_get(texts, i));
+	return list;
+}
+
 static int join_stack(struct network *network, struct error *err)
 {
 	const struct member *member = &network->vm->member;
-	size_t count = json_array_size(member->aliases);
 	if (!member->stack[0])
 		return 0;
 
-	auto_free const char **names = (const char **)allocated(calloc(count + 3, sizeof(*names)));
-	names[0] = member->service;
-	names[1] = network->vm->name;
-	for (size_t i = 0; i < count; i++)
-		names[i + 2] = json_string_value(json_array_get(member->aliases, i));
-	network->member = private_join(network->link, member->stack, member->index, names, err);
+	auto_free const char **names = list_of(member->aliases),
+			     **networks = list_of(member->networks);
+	names[json_array_size(member->aliases)] = network->vm->name;
+	names[json_array_size(member->aliases) + 1] = member->replica ? member->service : NULL;
+	network->member = private_join(
+		network->link,
+		(struct private_place){ member->stack, member->index, names, networks }, err);
 	return network->member ? 0 : error_result(err);
+}
+
+void network_leave_stack(struct vm *vm)
+{
+	struct error err;
+	if (vm->network && vm->network->member &&
+	    private_leave(take_ptr(vm->network->member), &err) < 0)
+		vm_log(vm, "%s", err.message);
+}
+
+int network_rejoin_stack(struct vm *vm, struct error *err)
+{
+	return vm->network ? join_stack(vm->network, err) : 0;
 }
 
 static int serve_link(struct network *network, const struct spec *spec, struct error *err)
@@ -245,6 +270,56 @@ int network_publish(struct vm *vm, struct error *err)
 		return error_result(err);
 	network_resume(vm);
 	return 0;
+}
+
+struct network *network_claim_ports(const struct vm *old, struct error *err)
+{
+	return reserve_ports((struct vm *)old, old->network ? &(struct spec){ 0 } : &old->spec,
+			     true, err);
+}
+
+void network_release_ports(struct network **ports)
+{
+	network_free(ports);
+}
+
+/* Gives `network` the ports of `other`, and the other way round. */
+static void swap_ports(struct network *network, struct network *other)
+{
+	struct network was = *network;
+
+	hold(&network->vm->lock);
+	network->port_count = other->port_count;
+	network->ports = other->ports;
+	network->reservations = other->reservations;
+	other->port_count = was.port_count;
+	other->ports = was.ports;
+	other->reservations = was.reservations;
+}
+
+int network_move_ports(struct vm *from, struct vm *to, struct network **claimed, struct error *err)
+{
+	struct network *old = from->network, *new = to ? to->network : NULL;
+	auto_network struct network *moving =
+		take_ptr(*claimed) ?: network_claim_ports(&(struct vm){ 0 }, err);
+	uint32_t address = old ? old->link->address : 0;
+
+	if (old)
+		swap_ports(old, moving);
+	int result = new ? firewall_move(address, new->link->address, moving->ports,
+					 moving->port_count, err)
+			 : firewall_publish(address, moving->ports, moving->port_count, false, err);
+	if (new) {
+		swap_ports(new, moving);
+		new->is_published = true;
+		network_resume(to);
+		result = result ?: set_policy(new, &to->spec, err)
+			?: firewall_publish(new->link->address, moving->ports, moving->port_count, false, err);
+	}
+	/* Its clients' connections would otherwise hang, rather than be reset. */
+	if (old)
+		conntrack_forget_address(address);
+	return result ?: old ? set_policy(old, &from->spec, err) : 0;
 }
 
 int network_recover(struct vm *vm, int tap, struct error *err)

@@ -27,6 +27,21 @@ void network_resume(struct vm *vm);
 
 int network_set_policy(struct vm *vm, const struct spec *spec, struct error *err);
 
+/* For a VM whose name or stack changes: before, and after. */
+void network_leave_stack(struct vm *vm);
+int network_rejoin_stack(struct vm *vm, struct error *err);
+
+/* Reserves the ports of `old` that it does not hold now, for network_move_ports(); or gives NULL.
+ */
+struct network *network_claim_ports(const struct vm *old, struct error *err);
+void network_release_ports(struct network **ports);
+
+/*
+ * Gives `to` the published ports of `from` in place of its own, with no moment between. Without a
+ * `to`, they are closed. Takes *claimed, which may be NULL.
+ */
+int network_move_ports(struct vm *from, struct vm *to, struct network **claimed, struct error *err);
+
 /* The VM's tap, which the caller must not close, or -1 if it has no network. */
 int network_tap(const struct vm *vm);
 

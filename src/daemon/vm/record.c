@@ -6,8 +6,9 @@ static json_t *member_to_json(const struct member *member)
 {
 	if (!member->stack[0])
 		return NULL;
-	return json_pack("{ss ss si sO*}", "stack", member->stack, "service", member->service,
-			 "index", (int)member->index, "aliases", member->aliases);
+	return json_pack("{ss ss si sO* sO* si}", "stack", member->stack, "service",
+			 member->service, "index", (int)member->index, "aliases", member->aliases,
+			 "networks", member->networks, "replica", (int)member->replica);
 }
 
 int record_write(struct vm *vm, const struct spec *spec, const struct vm_run *run,
@@ -30,6 +31,9 @@ int record_write(struct vm *vm, const struct spec *spec, const struct vm_run *ru
 		health_name(vm_health(vm).status), "awaits_room", state == VM_AWAITING_ROOM,
 		"cgroup", (json_int_t)run->vmm.cgroup);
 
+	if (vm->owner[0])
+		json_object_set_new(record, "owner", json_string(vm->owner));
+
 	/* A sync would slow down every fork, so a new clone's record is left to JOB_SYNC. */
 	bool durable = vm->steady != VM_NEW || (!vm->parent[0] && !vm->snapshot[0]);
 	return json_write_file(dir, FILE_RECORD, record, durable, err);
@@ -47,17 +51,21 @@ int record_save(struct vm *vm, enum vm_state state, struct error *err)
 static int load_member(struct member *member, json_t *json, struct error *err)
 {
 	const char *stack, *service;
-	json_t *aliases = NULL;
-	int index;
+	json_t *aliases = NULL, *networks = NULL;
+	int index, replica = 1;
 
 	if (!json)
 		return 0;
-	if (json_unpack(json, "{ss ss si s?o}", "stack", &stack, "service", &service, "index",
-			&index, "aliases", &aliases) < 0 ||
+	if (json_unpack(json, "{ss ss si s?o s?o s?i}", "stack", &stack, "service", &service,
+			"index", &index, "aliases", &aliases, "networks", &networks, "replica",
+			&replica) < 0 ||
 	    !name_is_valid(stack) || !name_is_valid(service) || index < 1 ||
-	    index > STACK_MAX_MEMBERS || !json_is_texts(aliases))
+	    index > STACK_MAX_MEMBERS || !json_is_texts(aliases) || !json_is_texts(networks))
 		return error_set(err, EBADMSG, "its place in a stack is invalid");
-	*member = (struct member){ .index = (unsigned)index, .aliases = json_incref(aliases) };
+	*member = (struct member){ .index = (unsigned)index,
+				   .aliases = json_incref(aliases),
+				   .networks = json_incref(networks),
+				   .replica = (unsigned)replica };
 	copy_text(member->stack, stack);
 	copy_text(member->service, service);
 	return 0;
@@ -117,7 +125,8 @@ int record_load(struct vm *vm, int dir, struct error *err)
 	    load_run(vm, record, err) < 0)
 		return error_result(err);
 
-	copy_text(vm->name, name);
+	vm_set_name(vm, name);
+	copy_text(vm->owner, json_text(record, "owner"));
 	copy_text(vm->parent, parent);
 	copy_text(vm->snapshot, snapshot);
 	copy_text(vm->commits_with, commits_with);

@@ -13,7 +13,7 @@ static struct {
 	pthread_mutex_t lock;
 	TAILQ_HEAD(vm_queue, vm) vms; /* Oldest first. Holds a reference to each. */
 	size_t count;
-	void *names, *ids; /* tsearch(3) trees, whose keys point into the VMs. */
+	void *names, *ids; /* tsearch(3) trees: of the VMs, and of their ids. */
 	json_t *remembered[REMEMBERED];
 	size_t next_remembered;
 } registry = { PTHREAD_MUTEX_INITIALIZER, TAILQ_HEAD_INITIALIZER(registry.vms) };
@@ -23,13 +23,26 @@ static int compare(const void *a, const void *b)
 	return strcmp(a, b);
 }
 
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(((const struct vm *)a)->name, ((const struct vm *)b)->name);
+}
+
 static struct vm *find_exact(const char *text)
 {
-	char **name = tfind(text, &registry.names, compare);
-	if (name)
-		return container_of(*name, struct vm, name);
+	struct vm key;
+	key.name = text;
+	struct vm **named = tfind(&key, &registry.names, compare_names);
+	if (named)
+		return *named;
 	char **id = tfind(text, &registry.ids, compare);
 	return id ? container_of(*id, struct vm, id) : NULL;
+}
+
+static int refuse_name(const char *name, struct error *err)
+{
+	return error_set(err, EEXIST, "the name %s is taken; remove that VM or choose another",
+			 name);
 }
 
 static int insert(struct vm *vm, struct error *err)
@@ -38,10 +51,8 @@ static int insert(struct vm *vm, struct error *err)
 
 	hold(&registry.lock);
 	if (find_exact(vm->name))
-		return error_set(err, EEXIST,
-				 "the name %s is taken; remove that VM or choose another",
-				 vm->name);
-	allocated(tsearch(vm->name, &registry.names, compare));
+		return refuse_name(vm->name, err);
+	allocated(tsearch(vm, &registry.names, compare_names));
 	allocated(tsearch(vm->id, &registry.ids, compare));
 	vm->is_acquired = true;
 	vm->holder = operation_current();
@@ -72,7 +83,7 @@ void registry_remove(struct vm *vm)
 	jobs_close(vm);
 
 	pthread_mutex_lock(&registry.lock);
-	tdelete(vm->name, &registry.names, compare);
+	tdelete(vm, &registry.names, compare_names);
 	tdelete(vm->id, &registry.ids, compare);
 	TAILQ_REMOVE(&registry.vms, vm, link);
 	registry.count--;
@@ -80,6 +91,38 @@ void registry_remove(struct vm *vm)
 
 	vm_transition(vm, VM_REMOVED);
 	vm_unref(&vm);
+}
+
+int registry_rename(const struct renaming *list, size_t count, struct error *err)
+{
+	hold(&registry.lock);
+	for (const struct renaming *each = list; each < list + count; each++) {
+		const struct vm *other = find_exact(each->name);
+		bool is_free = !other || other == each->vm;
+		for (size_t i = 0; other && i < count; i++)
+			is_free |= other == list[i].vm && strcmp(other->id, each->name) != 0;
+		for (const struct renaming *earlier = list; earlier < each; earlier++)
+			is_free &= strcmp(earlier->name, each->name) != 0;
+		if (!is_free)
+			return refuse_name(each->name, err);
+	}
+
+	for (size_t i = 0; i < count; i++)
+		tdelete(list[i].vm, &registry.names, compare_names);
+	for (size_t i = 0; i < count; i++) {
+		vm_set_name(list[i].vm, list[i].name);
+		list[i].vm->recorded = VM_NEW;
+		allocated(tsearch(list[i].vm, &registry.names, compare_names));
+	}
+	return 0;
+}
+
+void registry_set_stack(struct vm *vm, const char *stack)
+{
+	hold(&vm->lock);
+	pthread_mutex_lock(&registry.lock);
+	copy_text(vm->member.stack, stack);
+	pthread_mutex_unlock(&registry.lock);
 }
 
 struct vm *registry_find(const char *text, struct error *err)

@@ -9,6 +9,15 @@ int registry_add(struct vm *vm, struct error *err);
 /* Frees an acquired VM's name and network, and makes it VM_REMOVED. References stay valid. */
 void registry_remove(struct vm *vm);
 
+struct renaming {
+	struct vm *vm;
+	const char *name;
+};
+
+/* Renames acquired VMs all at once, or none if a name is taken. The caller records that. */
+int registry_rename(const struct renaming *list, size_t count, struct error *err);
+void registry_set_stack(struct vm *vm, const char *stack);
+
 /* By exact name, else by id, else by a unique prefix of an id. Returns a reference, or NULL. */
 struct vm *registry_find(const char *text, struct error *err);
 

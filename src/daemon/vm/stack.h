@@ -5,6 +5,7 @@
 
 /*
  * Does as registry_add(), having given the VM the place that `member` describes, if that names a
- * stack. An index of 0 stands for any that is free.
+ * stack. An index of 0 stands for any that is free. The VM `replaced`, or NULL, is about to go.
  */
-int stack_add(struct vm *vm, const struct member *member, struct error *err);
+int stack_add(struct vm *vm, const struct member *member, const struct vm *replaced,
+	      struct error *err);

@@ -9,6 +9,22 @@
 #define TAIL_BYTES 3000
 #define TAIL_LINES 40
 
+bool member_name(char name[NAME_SIZE], const char *stack, const struct member *member)
+{
+	return member->replica && snprintf(name, NAME_SIZE, "%s-%s-%u", stack, member->service,
+					   member->replica) < NAME_SIZE;
+}
+
+void vm_set_name(struct vm *vm, const char *name)
+{
+	struct vm_name *new = allocated(malloc(sizeof(*new)));
+
+	new->earlier = vm->names;
+	copy_text(new->text, name);
+	vm->names = new;
+	vm->name = new->text;
+}
+
 struct vm *vm_new(const char *name, const char *key)
 {
 	struct vm *vm = allocated(malloc(sizeof(*vm)));
@@ -26,7 +42,7 @@ struct vm *vm_new(const char *name, const char *key)
 		.references = 1,
 	};
 	random_hex(vm->id, sizeof(vm->id));
-	copy_text(vm->name, name ?: vm->id);
+	vm_set_name(vm, name ?: vm->id);
 	return vm;
 }
 
@@ -43,6 +59,9 @@ void vm_unref(struct vm **pointer)
 		return;
 	spec_free(&vm->spec);
 	json_decref(vm->member.aliases);
+	json_decref(vm->member.networks);
+	for (struct vm_name *name; (name = vm->names); free(name))
+		vm->names = name->earlier;
 	free(vm->key);
 	free(vm);
 }

@@ -16,6 +16,7 @@
 #include "daemon/vm/state.h"
 
 #define VM_ID_SIZE 13
+#define OWNER_SIZE 17
 #define STACK_MAX_MEMBERS 250
 
 #define FILE_RECORD "vm.json"
@@ -50,9 +51,20 @@ struct vm_run {
 struct member {
 	char stack[NAME_SIZE]; /* Empty if the VM is in none. */
 	char service[NAME_SIZE];
-	json_t *aliases; /* More names for the service, or NULL. */
-	unsigned index;	 /* From 1. */
+	json_t *aliases;  /* More names for the service, or NULL. */
+	json_t *networks; /* It reaches the members that share one. NULL is "default". */
+	unsigned replica; /* From 1; or 0 for a VM that the others do not know as the service. */
+	unsigned index;	  /* From 1. */
 };
+
+/* Whether both are the same replica of one service. */
+static inline bool member_is(const struct member *a, const struct member *b)
+{
+	return a->replica && a->replica == b->replica && strcmp(a->service, b->service) == 0;
+}
+
+/* STACK-SERVICE-REPLICA. Returns false if it has no such name, or that is too long. */
+bool member_name(char name[NAME_SIZE], const char *stack, const struct member *member);
 
 struct health {
 	enum health_status {
@@ -101,6 +113,7 @@ enum job_kind {
 	JOB_SPACE,
 	JOB_OWN,
 	JOB_GUEST_FORK,
+	JOB_FOLDERS,
 	JOB_KINDS
 };
 
@@ -110,17 +123,27 @@ struct job {
 	bool is_running;
 };
 
+/* A name that a VM has had. It is kept, since any thread may still be reading it. */
+struct vm_name {
+	struct vm_name *earlier;
+	char text[NAME_SIZE];
+};
+
 struct vm {
+	/* Changed only by the registry, with the VM acquired. Any thread may read it. */
+	const char *_Atomic name;
+	struct vm_name *names;
+
 	/* Constant once the VM is in the registry. */
 	char id[VM_ID_SIZE];
-	char name[NAME_SIZE];
 	char parent[VM_ID_SIZE]; /* This and the next may be empty. */
 	char snapshot[NAME_SIZE];
 	uint32_t index; /* Among the children of one fork, from 1. */
 	uint64_t created_ns;
 	char *key; /* The method and the idempotency key that made the VM, or NULL. */
 	bool auto_remove;
-	struct member member;
+	char owner[OWNER_SIZE]; /* The token of the connection that it goes with, or empty. */
+	struct member member;	/* But for its stack, which changes as `spec` does. */
 
 	/* Written with the VM acquired and the mutex held, so either is enough for reading. */
 	enum vm_state state;
@@ -159,6 +182,9 @@ struct vm {
 
 /* Returns a reference to a VM that is starting, and has an id. `name` and `key` may be NULL. */
 struct vm *vm_new(const char *name, const char *key);
+
+/* Only for a VM that is not in the registry. */
+void vm_set_name(struct vm *vm, const char *name);
 
 struct vm *vm_ref(struct vm *vm);
 void vm_unref(struct vm **pointer);

@@ -34,6 +34,7 @@ static const struct watcher *const table[JOB_KINDS] = {
 	[JOB_SPACE] = &space_watcher,
 	[JOB_OWN] = &own_watcher,
 	[JOB_GUEST_FORK] = &guest_fork_watcher,
+	[JOB_FOLDERS] = &folder_watcher,
 };
 
 void watchers_init(void)

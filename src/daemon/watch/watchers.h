@@ -7,7 +7,7 @@
 void watchers_init(void);
 
 extern const struct watcher wake_watcher, idle_watcher, health_watcher, restart_watcher,
-	space_watcher, own_watcher, guest_fork_watcher;
+	space_watcher, own_watcher, guest_fork_watcher, folder_watcher;
 
 /* Makes room for a daemon to start on a full store. */
 void space_release_reserve(void);

@@ -1,35 +1,51 @@
-/* The subcommands of vmctl compose, but for up. */
+/* The subcommands of vmctl compose that act on the VMs that a stack has, and need no file. */
 #include "base/util.h"
 #include "client.h"
 #include "command.h"
+#include "cp.h"
 #include "exec.h"
 #include "network.h"
-#include "project.h"
 #include "stack.h"
-#include "table.h"
 
-static uint64_t timeout_ms = NOT_GIVEN;
-static bool remove_volumes, remove_orphans, all, quiet, follow, no_tty;
+static uint64_t timeout_ms = NOT_GIVEN, replica = 1;
+static bool remove_volumes, remove_orphans, no_tty, share_volumes;
 static const char *ram;
 static struct exec_args exec_args = { .process.interactive = true };
 
-static json_t *find_vms(struct project *project, char **names)
+static int stop_all(json_t *vms, bool remove)
 {
-	return project_identify(project) < 0 ? NULL : stack_vms(project->name, names);
+	return vms ? stack_stop(vms, timeout_ms == NOT_GIVEN ? NULL : &timeout_ms, remove) : FAILED;
+}
+
+static json_t *find_services(char **names)
+{
+	auto_json json_t *vms = stack_find(names);
+	return vms ? stack_select(vms, NULL, false) : NULL;
 }
 
 static int stop(char **names)
 {
-	auto_project struct project project = { 0 };
-	auto_json json_t *vms = find_vms(&project, names);
-	return vms ? stack_stop(vms, timeout_ms == NOT_GIVEN ? NULL : &timeout_ms, false) : FAILED;
+	auto_json json_t *vms = find_services(names);
+	return stop_all(vms, false);
+}
+
+static int start(char **names)
+{
+	auto_json json_t *vms = find_services(names);
+	return vms ? stack_start(vms) : FAILED;
+}
+
+static int restart(char **names)
+{
+	return stop(names) < 0 ? FAILED : start(names);
 }
 
 static int down(char **operands)
 {
 	auto_project struct project project = { 0 };
-	auto_json json_t *vms = find_vms(&project, operands);
-	if (!vms || stack_stop(vms, timeout_ms == NOT_GIVEN ? NULL : &timeout_ms, true) < 0)
+	auto_json json_t *vms =
+		project_identify(&project) < 0 ? NULL : stack_vms(project.name, operands);
+	if (stop_all(vms, true) < 0)
 		return FAILED;
 
 	auto_json json_t *params = allocated(json_pack("{ss}", "stack", project.name));
@@ -37,85 +53,40 @@ static int down(char **operands)
 	return remove_volumes ? client_call("stack.remove_volumes", params, &outcome) : 0;
 }
 
-static void add_ports(struct table *table, const json_t *ports)
-{
-	auto_free char *text = allocated(strdup(""));
-	size_t i;
-	const json_t *port;
-	json_array_foreach (ports, i, port) {
-		auto_free char *start = text;
-		text = format_text("%s%s%s:%lld->%lld/%s", start, i ? ", " : "",
-				   json_text(port, "ip"),
-				   json_integer_value(json_object_get(port, "host")),
-				   json_integer_value(json_object_get(port, "guest")),
-				   json_text(port, "protocol"));
-	}
-	table_add(table, text);
-}
-
-static void print_table(const json_t *vms)
-{
-	struct table table =
-		table_new((const char *[]){ "NAME", "SERVICE", "IMAGE", "STATE", "PORTS", NULL });
-	size_t i;
-	const json_t *vm;
-	json_array_foreach (vms, i, vm) {
-		table_add(&table, json_text(vm, "name"));
-		table_add(&table, json_text(vm, "service"));
-		table_add(&table, json_text(vm, "image"));
-		table_add_state(&table, vm);
-		add_ports(&table, json_object_get(vm, "ports"));
-	}
-	table_finish(&table);
-}
-
-static int ps(char **names)
-{
-	auto_project struct project project = { 0 };
-	auto_json json_t *vms = find_vms(&project, names), *shown = allocated(json_array());
-	if (!vms)
-		return FAILED;
-
-	const char *name;
-	json_t *vm;
-	json_object_foreach (vms, name, vm)
-		if (all || !vm_has_ended(vm))
-			json_array_append(shown, vm);
-	if (globals.json)
-		print_json(shown);
-	else if (quiet)
-		print_column(shown, "id");
-	else
-		print_table(shown);
-	return 0;
-}
-
-static int logs(char **names)
-{
-	auto_project struct project project = { 0 };
-	auto_json json_t *vms = find_vms(&project, names);
-	return vms ? stack_print_logs(vms, follow) : FAILED;
-}
-
 static int exec(char **operands)
 {
-	auto_project struct project project = { 0 };
-	auto_json json_t *vms = find_vms(&project, (char *[]){ operands[0], NULL });
-	if (!vms)
-		return FAILED;
-
+	auto_json json_t *vm = stack_find_one(operands[0], replica);
 	struct process_args *process = &exec_args.process;
 	process->tty |=
 		!no_tty && !process->detach && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
-	return exec_in(json_text(json_object_get(vms, operands[0]), "id"), operands + 1,
-		       &exec_args);
+	return vm ? exec_in(json_text(vm, "id"), operands + 1, &exec_args) : FAILED;
+}
+
+/* As in Docker, every replica gets a copy, and the first gives one. */
+static int cp(char **operands)
+{
+	struct copy copy;
+	if (copy_parse(&copy, operands) < 0)
+		return FAILED;
+	auto_json json_t *vms = find_services((char *[]){ operands[copy.is_inward], NULL });
+	const char *key;
+	const json_t *vm;
+
+	json_object_foreach (vms, key, vm) {
+		copy.vm = json_text(vm, "name");
+		int status = copy_run(&copy);
+		if (status < 0 || !copy.is_inward || !strcmp(copy.host, "-"))
+			return status;
+	}
+	return vms ? 0 : FAILED;
 }
 
 static int fork_stack(char **operands)
 {
 	auto_project struct project project = { 0 };
 	auto_json json_t *params =
-		allocated(json_pack("{sb}", "require_reflink", globals.require_reflink));
+		allocated(json_pack("{sb sb}", "require_reflink", globals.require_reflink,
+				    "share_volumes", share_volumes));
 	auto_outcome struct outcome outcome = { 0 };
 	if (project_identify(&project) < 0 || params_set_text(params, "stack", project.name) < 0 ||
 	    params_set_text(params, "name", operands[0]) < 0 ||
@@ -126,15 +97,17 @@ static int fork_stack(char **operands)
 	return 0;
 }
 
-static int config(char **names)
+static int promote(char **operands)
 {
 	auto_project struct project project = { 0 };
-	if (project_load(&project, names) < 0)
+	auto_json json_t *params = allocated(json_object());
+	auto_outcome struct outcome outcome = { 0 };
+	if (project_identify(&project) < 0 || params_set_text(params, "over", project.name) < 0 ||
+	    params_set_text(params, "stack", operands[0]) < 0 ||
+	    client_call("stack.promote", params, &outcome) < 0)
 		return FAILED;
-	auto_json json_t *result =
-		allocated(json_pack("{ss sO}", "name", project.name, "services", project.services));
-	if (!quiet)
-		print_json(result);
+	report("the old %s is now %s", project.name, vmfork_result_string(outcome.result, "old"));
+	outcome_print(&outcome, project.name);
 	return 0;
 }
 
@@ -156,31 +129,18 @@ static const struct option down_options[] = {
 	{ 0 },
 };
 
-static const struct option ps_options[] = {
-	{ "all", 'a', NULL, "Include those that have stopped", .flag = &all },
-	{ "quiet", 'q', NULL, "Print only ids", .flag = &quiet },
-	{ 0 },
-};
-
-static const struct option logs_options[] = {
-	{ "follow", 'f', NULL, "Go on until they stop", .flag = &follow },
-	{ 0 },
-};
-
 static const struct option exec_options[] = {
 	PROCESS_OPTIONS(exec_args.process),
 	{ "no-TTY", 'T', NULL, "Give it no terminal, though vmctl has one", .flag = &no_tty },
 	{ "no-tty", .flag = &no_tty },
+	INDEX_OPTION(replica),
 	{ 0 },
 };
 
 static const struct option fork_options[] = {
 	{ "ram", 0, "auto|own|borrowed", "How the new VMs' RAM is kept (auto)", .text = &ram },
-	{ 0 },
-};
-
-static const struct option config_options[] = {
-	{ "quiet", 'q', NULL, "Only check", .flag = &quiet },
+	{ "share-volumes", 0, NULL, "Let it write the host's folders, not copies",
+	  .flag = &share_volumes },
 	{ 0 },
 };
 
@@ -195,31 +155,11 @@ const struct command command_compose_down = {
 const struct command command_compose_stop = {
 	.name = "compose stop",
 	.operands = "[SERVICE...]",
-	.summary = "Stop a stack's VMs, for `up` to start again",
+	.summary = "Stop a stack's VMs, and keep their disks",
 	.max_operands = MANY,
 	.options = stop_options,
 	.group_options = project_options,
 	.run = stop,
-};
-
-const struct command command_compose_ps = {
-	.name = "compose ps",
-	.operands = "[SERVICE...]",
-	.summary = "List a stack's VMs",
-	.max_operands = MANY,
-	.options = ps_options,
-	.group_options = project_options,
-	.run = ps,
-};
-
-const struct command command_compose_logs = {
-	.name = "compose logs",
-	.operands = "[SERVICE...]",
-	.summary = "Print the services' output",
-	.max_operands = MANY,
-	.options = logs_options,
-	.group_options = project_options,
-	.run = logs,
 };
 
 const struct command command_compose_exec = {
@@ -245,12 +185,42 @@ const struct command command_compose_fork = {
 	.run = fork_stack,
 };
 
-const struct command command_compose_config = {
-	.name = "compose config",
+const struct command command_compose_start = {
+	.name = "compose start",
 	.operands = "[SERVICE...]",
-	.summary = "Show, in JSON, what a Compose file comes to",
+	.summary = "Boot a stack's stopped VMs",
 	.max_operands = MANY,
-	.options = config_options,
 	.group_options = project_options,
-	.run = config,
+	.run = start,
+};
+
+const struct command command_compose_restart = {
+	.name = "compose restart",
+	.operands = "[SERVICE...]",
+	.summary = "Stop a stack's VMs, and boot them again",
+	.max_operands = MANY,
+	.options = stop_options,
+	.group_options = project_options,
+	.run = restart,
+};
+
+const struct command command_compose_cp = {
+	.name = "compose cp",
+	.operands = "[SERVICE:]SOURCE [SERVICE:]DESTINATION",
+	.summary = "Copy a file or a tree into or out of a service",
+	.min_operands = 2,
+	.max_operands = 2,
+	.options = cp_options,
+	.group_options = project_options,
+	.run = cp,
+};
+
+const struct command command_compose_promote = {
+	.name = "compose promote",
+	.operands = "BRANCH",
+	.summary = "Give a fork this stack's name and ports, and hibernate this one",
+	.min_operands = 1,
+	.max_operands = 1,
+	.group_options = project_options,
+	.run = promote,
 };

@@ -32,10 +32,31 @@ void jobs_add_wait(json_t *jobs, const char *service, const char *other)
 	add_step(jobs, service, json_pack("{ss}", "after", other));
 }
 
-void step_expect(json_t *step, const char *field, json_t *value, const char *otherwise)
+/* The call's result must have `field` as `value`, which is taken; or must have it at all, if NULL.
+ */
+static void step_expect(json_t *step, const char *field, json_t *value, const char *otherwise)
 {
 	json_object_update_new(step, json_pack("{ss so* ss}", "field", field, "value", value,
 					       "otherwise", otherwise));
+}
+
+void jobs_add_dependency(json_t *jobs, const char *service, const char *other,
+			 const char *condition, const char *vm)
+{
+	jobs_add_wait(jobs, service, other);
+	if (!strcmp(condition, "service_started"))
+		return;
+
+	bool healthy = !strcmp(condition, "service_healthy");
+	json_t *step = jobs_add_call(jobs, service, "vm.wait",
+				     json_pack("{ss sb}", "vm", vm, "healthy", healthy), NULL);
+	auto_free char *otherwise =
+		healthy ? format_text("it waits for %s to be healthy, which has no health check",
+				      other)
+			: format_text("it waits for %s, which has failed: see `vmctl compose logs`",
+				      other);
+	step_expect(step, healthy ? "health" : "exit_code", healthy ? NULL : json_integer(0),
+		    otherwise);
 }
 
 static int check_result(const struct job *job, const json_t *step, const struct outcome *outcome)

@@ -13,9 +13,9 @@ json_t *jobs_add_call(json_t *jobs, const char *service, const char *method, jso
 		      const char *done);
 /* Waits until every step of `other` is done, if it has any. */
 void jobs_add_wait(json_t *jobs, const char *service, const char *other);
-/* The call's result must have `field` as `value`, which is taken; or must have it at all, if NULL.
- */
-void step_expect(json_t *step, const char *field, json_t *value, const char *otherwise);
+/* The same, and then until `vm` meets a condition of depends_on. */
+void jobs_add_dependency(json_t *jobs, const char *service, const char *other,
+			 const char *condition, const char *vm);
 
 /*
  * After a failure, or an interruption that signals_catch() has caught, no further step begins, and

@@ -86,3 +86,21 @@ json_t *field_of(json_t *object, const char *field, json_t *(*make)(void))
 		json_object_set_new(object, field, allocated(make()));
 	return json_object_get(object, field);
 }
+
+void add_text(json_t *list, const char *text)
+{
+	for (size_t i = 0; i < json_array_size(list); i++)
+		if (!strcmp(json_string_value(json_array_get(list, i)), text))
+			return;
+	json_array_append_new(list, json_string(text));
+}
+
+int key_mode(const struct key *key, const char *text)
+{
+	char *end;
+	const char *digits = starts_with(text, "0o") ? text + 2 : text;
+	unsigned long mode = strtoul(digits, &end, strpbrk(digits, "89") ? 10 : 8);
+	if (*end || end == digits || mode > 07777)
+		return key_fail(key, ": \"%s\" is not a mode, such as 0440", text);
+	return (int)mode;
+}

@@ -26,9 +26,14 @@ json_t *key_pairs(const struct key *key);
 int key_boolean(const struct key *key, const json_t *value);
 /* 1 or 0 for a field of `mapping`, `fallback` if it is missing, or FAILED. */
 int key_flag(const struct key *key, const json_t *mapping, const char *field, bool fallback);
+/* A file's mode, or FAILED. It is octal unless it has an 8 or a 9, as tools that write YAML give
+ * it. */
+int key_mode(const struct key *key, const char *text);
 /* Warns of the fields that are not in `known`, and refuses those in it that are not text. */
 int key_check_fields(const struct key *key, json_t *mapping, const char *const *known);
 #define FIELDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
 /* The field of `object`, made by `make` if it is missing. */
 json_t *field_of(json_t *object, const char *field, json_t *(*make)(void));
+/* Adds it once, since an override file may say it again. */
+void add_text(json_t *list, const char *text);

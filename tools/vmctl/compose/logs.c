@@ -56,7 +56,7 @@ static void read_more(struct logs *logs, size_t index)
 	close_fd(&logs->fds[index].fd);
 }
 
-static int open_logs(struct logs *logs, json_t *vms, bool follow)
+static int open_logs(struct logs *logs, json_t *vms, json_t *params)
 {
 	logs->each = allocated(calloc(json_object_size(vms) + 1, sizeof(*logs->each)));
 	logs->fds = allocated(calloc(json_object_size(vms) + 1, sizeof(*logs->fds)));
@@ -65,8 +65,8 @@ static int open_logs(struct logs *logs, json_t *vms, bool follow)
 	const json_t *vm;
 	json_object_foreach (vms, service, vm) {
 		auto_outcome struct outcome outcome = { 0 };
-		if (client_call_vm("vm.logs", json_text(vm, "id"),
-				   json_pack("{sb}", "follow", follow), &outcome) < 0)
+		if (client_call_vm("vm.logs", json_text(vm, "id"), allocated(json_copy(params)),
+				   &outcome) < 0)
 			return FAILED;
 		logs->width = MAX(logs->width, (int)strlen(service));
 		logs->each[logs->count].service = service;
@@ -77,10 +77,10 @@ static int open_logs(struct logs *logs, json_t *vms, bool follow)
 	return 0;
 }
 
-int stack_print_logs(json_t *vms, bool follow)
+int stack_print_logs(json_t *vms, json_t *params)
 {
 	__attribute__((cleanup(logs_free))) struct logs logs = { 0 };
-	if (open_logs(&logs, vms, follow) < 0)
+	if (open_logs(&logs, vms, params) < 0)
 		return FAILED;
 
 	for (size_t open = logs.count; open > 0 && fflush(stdout) == 0;) {

@@ -1,11 +1,10 @@
-/* Lays one Compose file over another. */
+/* Lays one Compose file, or one service, over another. */
 #pragma once
 
 #include <jansson.h>
 
-/*
- * First respells what `document` may write in two ways: the lists of `environment`, `labels`,
- * `args`, `depends_on` and `networks` become mappings, and `build` and `env_file` take their long
- * forms. What is malformed is left for its reader to name.
- */
-void merge_document(json_t *model, json_t *document);
+/* Both are respelled. `under` comes to share parts of `over`. */
+void merge(json_t *under, json_t *over);
+
+/* Removes the traces of !reset and !override, once nothing more is to be merged. */
+void merge_finish(json_t *model);

@@ -5,14 +5,11 @@
 
 #include "base/util.h"
 #include "dotenv.h"
-#include "merge.h"
+#include "model.h"
 #include "output.h"
 #include "path.h"
 #include "service.h"
 #include "variables.h"
-#include "yaml_file.h"
-
-#define MAX_SERVICES 250
 
 static struct list given_files, env_files, profiles;
 static const char *given_name;
@@ -28,6 +25,7 @@ const struct option project_options[] = {
 void project_free(struct project *project)
 {
 	free(project->name);
+	free(project->origin);
 	free(project->directory);
 	json_decref(project->variables);
 	json_decref(project->model);
@@ -80,36 +78,18 @@ static int read_variables(struct project *project)
 	return 0;
 }
 
-static int add_file(struct project *project, const char *path)
-{
-	auto_json json_t *documents = yaml_file_read(path, project->variables);
-	size_t i;
-	json_t *document;
-
-	json_array_foreach (documents, i, document) {
-		if (!json_is_object(document) && !json_is_null(document))
-			return fail("%s is not a Compose file: it should begin with `services:`",
-				    path);
-		merge_document(project->model, document);
-	}
-	return documents ? 0 : FAILED;
-}
-
 static int read_files(struct project *project)
 {
-	project->model = allocated(json_object());
-	for (size_t i = 0; i < given_files.count; i++)
-		if (add_file(project, given_files.items[i]) < 0)
-			return FAILED;
-	if (given_files.count)
-		return 0;
+	auto_json json_t *files = allocated(json_array());
+	auto_free char *file = given_files.count ? NULL : find_file(project->directory, "");
+	auto_free char *override = file ? find_file(project->directory, ".override") : NULL;
 
-	auto_free char *file = find_file(project->directory, "");
-	auto_free char *override = find_file(project->directory, ".override");
-	return (file && add_file(project, file) < 0) ||
-			       (override && add_file(project, override) < 0)
-		       ? FAILED
-		       : 0;
+	for (size_t i = 0; i < given_files.count; i++)
+		json_array_append_new(files, json_string_nocheck(given_files.items[i]));
+	json_array_append_new(files, json_string_nocheck(file));
+	json_array_append_new(files, json_string_nocheck(override));
+	project->model = model_read(files, project->directory, project->variables);
+	return project->model ? 0 : FAILED;
 }
 
 /* What Docker makes of a directory's name. */
@@ -204,19 +184,22 @@ static int add_service(struct project *project, const char *name, json_t *begun)
 	const char *other;
 	const json_t *condition;
 	json_object_foreach (json_object_get(service, "depends_on"), other, condition)
-		if (add_service(project, other, begun) < 0)
+		if (!project->has_no_dependencies && add_service(project, other, begun) < 0)
 			return FAILED;
 	return json_object_set(project->services, name, service);
 }
 
-/* Of volumes and networks, all that is supported is to name the driver that is the default. */
-static void warn_of_settings(const struct project *project, const char *section, const char *driver)
+/* Only the default driver is supported. Labels say nothing that could have an effect. */
+static void warn_of_settings(const struct project *project, const char *section, const char *driver,
+			     const char *known)
 {
 	const char *name, *key;
 	json_t *settings, *value;
 	json_object_foreach (json_object_get(project->model, section), name, settings)
 		json_object_foreach (settings, key, value)
-			if (strcmp(key, "driver") || strcmp(json_text(settings, key), driver))
+			if (!is_among(key, known) && !is_among(key, "name,labels") &&
+			    !starts_with(key, "x-") &&
+			    (strcmp(key, "driver") || strcmp(json_text(settings, key), driver)))
 				warn_unsupported("%s.%s.%s", section, name, key);
 }
 
@@ -225,13 +208,13 @@ static int check_top_level(const struct project *project)
 	const char *key;
 	json_t *value;
 	json_object_foreach (project->model, key, value)
-		if (!is_among(key, "services,volumes,networks,name,version") &&
+		if (!is_among(key, "services,volumes,networks,secrets,configs,name,version") &&
 		    !starts_with(key, "x-"))
 			warn_unsupported("%s", key);
-	warn_of_settings(project, "volumes", "local");
-	warn_of_settings(project, "networks", "bridge");
-	if (json_object_size(json_object_get(project->model, "networks")) > 1)
-		report("warning: networks: a stack has one, so every service reaches every other");
+	warn_of_settings(project, "volumes", "local", "external,driver_opts");
+	warn_of_settings(project, "networks", "bridge", "internal,attachable");
+	warn_of_settings(project, "secrets", "", "file,environment,external");
+	warn_of_settings(project, "configs", "", "file,environment,content,external");
 
 	size_t count = json_object_size(json_object_get(project->model, "services"));
 	if (count == 0)

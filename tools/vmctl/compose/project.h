@@ -6,7 +6,10 @@
 #include "options.h"
 
 struct project {
+	bool has_no_dependencies; /* Set by the caller: only the services that are named are read.
+				   */
 	char *name;
+	char *origin; /* The stack that it is a fork of, or else its name. Set by plan_begin(). */
 	char *directory; /* Absolute. Relative paths in the files start here. */
 	json_t *variables;
 	json_t *model;	  /* The files, merged. */

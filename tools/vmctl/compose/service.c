@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "base/util.h"
+#include "model.h"
 #include "service_keys.h"
 
 #define MAX_NAME 63
@@ -98,9 +99,13 @@ static int read_labels(const struct key *key)
 static int read_replicas(const struct key *key)
 {
 	const char *text = key_text(key, key->value);
-	if (text && strcmp(text, "1"))
-		warn_unsupported("%s: %s", key->where, text);
-	return text ? 0 : FAILED;
+	uint64_t count = 0;
+	if (text && strcmp(text, "0") && (parse_count(text, &count) || count > MAX_SERVICES))
+		return key_fail(key, ": \"%s\" is not a number from 0 to %d", text, MAX_SERVICES);
+	return !text	    ? FAILED
+	       : count == 1 ? 0
+			    : json_object_set_new(key->result, "replicas",
+						  json_integer((json_int_t)count));
 }
 
 static int read_profiles(const struct key *key)
@@ -108,7 +113,10 @@ static int read_profiles(const struct key *key)
 	return key_list(key) ? 0 : FAILED;
 }
 
-/* For what is so in any case: every port is open within a stack, and every VM has an init. */
+/*
+ * For what is so in any case: every port is open within a stack, every VM has an init, and its root
+ * may do anything to its kernel.
+ */
 static int read_nothing(const struct key *key)
 {
 	(void)key;
@@ -140,10 +148,13 @@ static const struct known_key {
 	{ "tty", read_flag, "tty" },
 	{ "stdin_open", read_flag, "stdin" },
 	{ "init", read_nothing },
+	{ "privileged", read_nothing },
+	{ "cap_add", read_nothing },
 	{ "restart", read_restart, "restart" },
 	{ "stop_signal", read_text, "stop_signal" },
 	{ "stop_grace_period", read_wait, "stop_timeout_ms" },
 	{ "depends_on", read_depends_on },
+	{ "links", read_links },
 	{ "profiles", read_profiles },
 	{ "labels", read_labels },
 
@@ -161,7 +172,19 @@ static const struct known_key {
 	{ "networks", read_networks },
 	{ "network_mode", read_network_mode },
 	{ "container_name", read_container_name },
+	{ "hostname", read_text, "hostname" },
+	{ "extra_hosts", read_texts, "extra_hosts" },
+	{ "dns", read_texts, "dns" },
+	{ "dns_search", read_texts, "dns_search" },
+	{ "sysctls", read_sysctls },
+	{ "ulimits", read_ulimits },
+
 	{ "volumes", read_volumes },
+	{ "tmpfs", read_tmpfs },
+	{ "shm_size", read_shm_size },
+	{ "read_only", read_flag, "read_only" },
+	{ "secrets", read_files, "secrets" },
+	{ "configs", read_files, "configs" },
 
 	{ "cpus", read_cpus, "cpus" },
 	{ "mem_limit", read_size, "memory" },
@@ -169,6 +192,7 @@ static const struct known_key {
 	{ "storage_opt.size", read_size, "disk_size" },
 	{ "scale", read_replicas },
 	{ "deploy", read_section },
+	{ "deploy.mode", read_nothing },
 	{ "deploy.replicas", read_replicas },
 	{ "deploy.resources", read_section },
 	{ "deploy.resources.limits", read_section },
@@ -215,8 +239,13 @@ static int read_service(const struct key *key)
 		return FAILED;
 	if (!json_object_get(key->run, "image") && !json_object_get(key->result, "build"))
 		return key_fail(key, " has neither an image nor a build");
+	if (finish_networks(key) < 0)
+		return FAILED;
 	finish_image(key);
 	finish_environment(key);
+	finish_mounts(key);
+	if (json_object_get(key->value, "container_name") && service_replicas(key->result) > 1)
+		return key_fail(key, " has replicas, which cannot share a container_name");
 	return 0;
 }
 

@@ -13,15 +13,11 @@ int read_image(const struct key *key)
 	if (!text)
 		return FAILED;
 
-	const char *path = image_ref_path(text);
-	auto_free char *absolute = path ? path_resolve(key->project->directory, path) : NULL;
-	auto_free char *name =
-		path ? format_text("%.*s%s", (int)(path - text), text, absolute) : NULL;
 	struct image_ref ref;
 	struct error err;
-	if (image_ref_parse(&ref, name ? name : text, false, &err) < 0)
+	if (image_ref_parse(&ref, text, false, &err) < 0)
 		return key_fail(key, ": %s", err.message);
-	return json_object_set_new(key->run, "image", allocated(json_string(name ? name : text)));
+	return json_object_set(key->run, "image", key->value);
 }
 
 int read_platform(const struct key *key)

@@ -22,15 +22,6 @@ static bool parse_span(const char *text, struct span *span)
 	return !*end && span->first <= last && last <= UINT16_MAX;
 }
 
-/* Once, since an override file may say it again. */
-static void add_text(json_t *list, const char *text)
-{
-	for (size_t i = 0; i < json_array_size(list); i++)
-		if (!strcmp(json_string_value(json_array_get(list, i)), text))
-			return;
-	json_array_append_new(list, json_string(text));
-}
-
 static int add_ports(const struct key *key, const char *address, const char *host,
 		     const char *guest, const char *protocol)
 {
@@ -142,4 +133,34 @@ int read_container_name(const struct key *key)
 {
 	return add_alias(key, key->value) < 0 ? FAILED
 					      : json_object_set(key->run, "name", key->value);
+}
+
+/* With no list, a VM is on the network "default". */
+int finish_networks(const struct key *service)
+{
+	const json_t *declared = json_object_get(service->project->model, "networks");
+	auto_json json_t *names = allocated(json_array());
+	const char *name;
+	json_t *value;
+	size_t i;
+
+	json_object_foreach (json_object_get(service->value, "networks"), name, value)
+		json_array_append_new(names, json_string(name));
+	if (json_array_size(names) == 0)
+		json_array_append_new(names, json_string("default"));
+	if (json_object_get(service->run, "network"))
+		return 0;
+
+	bool is_internal = true, is_default = json_array_size(names) == 1;
+	json_array_foreach (names, i, value) {
+		int flag = key_flag(service, json_object_get(declared, json_string_value(value)),
+				    "internal", false);
+		if (flag < 0)
+			return FAILED;
+		is_internal &= flag;
+		is_default &= !strcmp(json_string_value(value), "default");
+	}
+	if (is_internal)
+		json_object_set_new(service->run, "network", json_string("restricted"));
+	return is_default ? 0 : json_object_set(service->run, "networks", names);
 }

@@ -4,7 +4,6 @@
 #include "base/util.h"
 #include "dotenv.h"
 #include "env.h"
-#include "path.h"
 #include "service_keys.h"
 #include "variables.h"
 
@@ -128,17 +127,15 @@ static int read_raw_file(const char *path, json_t *into)
 
 static int read_env_file(const struct key *key, json_t *item)
 {
-	const char *written =
-		key_text(key, json_is_object(item) ? json_object_get(item, "path") : item);
+	const char *path = key_text(key, json_object_get(item, "path"));
 	int required = key_flag(key, item, "required", true);
 	const char *format = json_text(item, "format");
-	if (!written || required < 0 ||
+	if (!path || required < 0 ||
 	    key_check_fields(key, item, FIELDS("path", "required", "format")) < 0)
 		return FAILED;
 	if (*format && strcmp(format, "raw"))
 		return key_fail(key, ": the format %s is not supported", format);
 
-	auto_free char *path = path_resolve(key->project->directory, written);
 	json_t *into = field_of(key->result, "env_file", json_object);
 	if (!required && access(path, F_OK) < 0)
 		return 0;
@@ -213,4 +210,21 @@ int read_depends_on(const struct key *key)
 		if (read_dependency(key, name, settings) < 0)
 			return FAILED;
 	return mapping ? 0 : FAILED;
+}
+
+int read_links(const struct key *key)
+{
+	json_t *list = key_list(key), *item;
+	size_t i;
+	json_array_foreach (list, i, item) {
+		auto_free char *name = allocated(strdup(key_text(key, item) ?: ""));
+		char *alias = name;
+		strsep(&alias, ":");
+		if (alias && strcmp(alias, name))
+			warn_unsupported("%s: the alias %s", key->where, alias);
+		if (!json_object_get(json_object_get(key->result, "depends_on"), name) &&
+		    (!json_is_string(item) || read_dependency(key, name, json_null()) < 0))
+			return FAILED;
+	}
+	return list ? 0 : FAILED;
 }

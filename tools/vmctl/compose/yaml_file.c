@@ -3,7 +3,7 @@
 #include <yaml.h>
 
 #include "base/util.h"
-#include "output.h"
+#include "key.h"
 #include "variables.h"
 
 #define MAX_DEPTH 64
@@ -93,6 +93,13 @@ static int read_alias(struct reader *reader, json_t **value)
 
 static int read_node(struct reader *reader, json_t **value);
 
+/* Of the node that begins now. Three kinds of node begin with the same two fields. */
+static bool has_tag(const struct reader *reader, const char *name)
+{
+	const char *tag = (const char *)reader->event.data.scalar.tag;
+	return reader->event.type != YAML_ALIAS_EVENT && tag && !strcmp(tag, name);
+}
+
 /* Items, up to the event `end`. */
 static int read_items(struct reader *reader, yaml_event_type_t end, json_t *list)
 {
@@ -104,9 +111,11 @@ static int read_items(struct reader *reader, yaml_event_type_t end, json_t *list
 		if (type == YAML_STREAM_START_EVENT || type == YAML_DOCUMENT_START_EVENT ||
 		    type == YAML_DOCUMENT_END_EVENT)
 			continue;
+		bool is_reset = has_tag(reader, "!reset");
 		if (read_node(reader, &item) < 0)
 			break;
-		json_array_append(list, item);
+		if (!is_reset)
+			json_array_append(list, item);
 	}
 	return FAILED;
 }
@@ -131,9 +140,15 @@ static int read_pair(struct reader *reader, json_t *mapping, json_t *merged)
 		return refuse(reader, "the key %.100s is there twice", key);
 
 	auto_json json_t *value = NULL;
-	if (weigh(reader, strlen(key), 0) < 0 || advance(reader) < 0 ||
-	    read_node(reader, &value) < 0)
+	if (weigh(reader, strlen(key), 0) < 0 || advance(reader) < 0)
 		return FAILED;
+	bool is_reset = has_tag(reader, "!reset");
+	if (is_reset || has_tag(reader, "!override"))
+		json_array_append_new(field_of(mapping, YAML_REPLACED_KEYS, json_array),
+				      json_string(key));
+	int status = read_node(reader, &value);
+	if (status < 0 || is_reset)
+		return status;
 	return strcmp(key, "<<") ? json_object_set(mapping, key, value)
 				 : gather_merged(reader, merged, value);
 }
@@ -170,11 +185,11 @@ static int read_node(struct reader *reader, json_t **value)
 	if (reader->event.type == YAML_ALIAS_EVENT)
 		return read_alias(reader, value);
 
-	/* The other three kinds of node begin with the same two fields. */
 	const char *tag = (const char *)reader->event.data.scalar.tag;
 	const char *name = (const char *)reader->event.data.scalar.anchor;
 	auto_free char *anchor = name ? allocated(strdup(name)) : NULL;
-	if (tag && !starts_with(tag, "tag:yaml.org,2002:"))
+	if (tag && !starts_with(tag, "tag:yaml.org,2002:") && strcmp(tag, "!reset") &&
+	    strcmp(tag, "!override"))
 		return refuse(reader, "the tag %.100s is not supported", tag);
 
 	uint64_t before = reader->weight;

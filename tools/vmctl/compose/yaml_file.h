@@ -4,6 +4,12 @@
 #include <jansson.h>
 
 /*
+ * In a mapping, this key lists the keys whose values had the tag !reset or !override. With !reset
+ * the value itself is left out.
+ */
+#define YAML_REPLACED_KEYS "\n!"
+
+/*
  * An array of the file's documents, with aliases and merge keys resolved, and `variables` filled
  * in. Returns NULL once a failure is reported.
  */
