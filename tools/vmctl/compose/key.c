@@ -21,6 +21,16 @@ json_t *key_list(const struct key *key)
 	return NULL;
 }
 
+int key_each(const struct key *key, int (*read)(const struct key *key, json_t *item))
+{
+	json_t *list = key_list(key), *item;
+	size_t i;
+	json_array_foreach (list, i, item)
+		if (read(key, item) < 0)
+			return FAILED;
+	return list ? 0 : FAILED;
+}
+
 json_t *key_mapping(const struct key *key)
 {
 	if (json_is_object(key->value))

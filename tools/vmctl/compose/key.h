@@ -22,6 +22,8 @@ json_t *key_list(const struct key *key);
 json_t *key_mapping(const struct key *key);
 /* The same for a mapping whose values are text or null. */
 json_t *key_pairs(const struct key *key);
+/* Reads each item of a list, until one fails. Returns 0 or FAILED. */
+int key_each(const struct key *key, int (*read)(const struct key *key, json_t *item));
 /* 1, 0 or FAILED. */
 int key_boolean(const struct key *key, const json_t *value);
 /* 1 or 0 for a field of `mapping`, `fallback` if it is missing, or FAILED. */

@@ -93,10 +93,5 @@ static int read_one(const struct key *key, json_t *item)
 
 int read_files(const struct key *key)
 {
-	json_t *list = key_list(key), *item;
-	size_t i;
-	json_array_foreach (list, i, item)
-		if (read_one(key, item) < 0)
-			return FAILED;
-	return list ? 0 : FAILED;
+	return key_each(key, read_one);
 }

@@ -85,12 +85,7 @@ static int read_port(const struct key *key, json_t *item)
 
 int read_ports(const struct key *key)
 {
-	json_t *list = key_list(key), *item;
-	size_t i;
-	json_array_foreach (list, i, item)
-		if (read_port(key, item) < 0)
-			return FAILED;
-	return list ? 0 : FAILED;
+	return key_each(key, read_port);
 }
 
 static int add_alias(const struct key *key, const json_t *alias)

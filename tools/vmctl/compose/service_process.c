@@ -145,12 +145,7 @@ static int read_env_file(const struct key *key, json_t *item)
 
 int read_env_files(const struct key *key)
 {
-	json_t *list = key_list(key), *item;
-	size_t i;
-	json_array_foreach (list, i, item)
-		if (read_env_file(key, item) < 0)
-			return FAILED;
-	return list ? 0 : FAILED;
+	return key_each(key, read_env_file);
 }
 
 static int compare_texts(const void *a, const void *b)
@@ -212,19 +207,20 @@ int read_depends_on(const struct key *key)
 	return mapping ? 0 : FAILED;
 }
 
+static int read_link(const struct key *key, json_t *item)
+{
+	auto_free char *name = allocated(strdup(key_text(key, item) ?: ""));
+	char *alias = name;
+	strsep(&alias, ":");
+	if (alias && strcmp(alias, name))
+		warn_unsupported("%s: the alias %s", key->where, alias);
+	if (!json_object_get(json_object_get(key->result, "depends_on"), name) &&
+	    (!json_is_string(item) || read_dependency(key, name, json_null()) < 0))
+		return FAILED;
+	return 0;
+}
+
 int read_links(const struct key *key)
 {
-	json_t *list = key_list(key), *item;
-	size_t i;
-	json_array_foreach (list, i, item) {
-		auto_free char *name = allocated(strdup(key_text(key, item) ?: ""));
-		char *alias = name;
-		strsep(&alias, ":");
-		if (alias && strcmp(alias, name))
-			warn_unsupported("%s: the alias %s", key->where, alias);
-		if (!json_object_get(json_object_get(key->result, "depends_on"), name) &&
-		    (!json_is_string(item) || read_dependency(key, name, json_null()) < 0))
-			return FAILED;
-	}
-	return list ? 0 : FAILED;
+	return key_each(key, read_link);
 }

@@ -161,28 +161,23 @@ static int read_volume(const struct key *key, json_t *item)
 
 int read_volumes(const struct key *key)
 {
-	json_t *list = key_list(key), *item;
-	size_t i;
-	json_array_foreach (list, i, item)
-		if (read_volume(key, item) < 0)
-			return FAILED;
-	return list ? 0 : FAILED;
+	return key_each(key, read_volume);
+}
+
+static int read_one_tmpfs(const struct key *key, json_t *item)
+{
+	auto_free char *path = allocated(strdup(key_text(key, item) ?: ""));
+	char *options = path;
+	strsep(&options, ":");
+	if (!json_is_string(item) ||
+	    add_mount(key, path, json_pack("{ss ss*}", "type", "tmpfs", "options", options)) < 0)
+		return FAILED;
+	return 0;
 }
 
 int read_tmpfs(const struct key *key)
 {
-	json_t *list = key_list(key), *item;
-	size_t i;
-	json_array_foreach (list, i, item) {
-		auto_free char *path = allocated(strdup(key_text(key, item) ?: ""));
-		char *options = path;
-		strsep(&options, ":");
-		if (!json_is_string(item) ||
-		    add_mount(key, path,
-			      json_pack("{ss ss*}", "type", "tmpfs", "options", options)) < 0)
-			return FAILED;
-	}
-	return list ? 0 : FAILED;
+	return key_each(key, read_one_tmpfs);
 }
 
 int read_shm_size(const struct key *key)
