@@ -9,6 +9,7 @@ import chain
 import crowd
 import fleet
 import floor
+import folders
 import footprint
 import hibernation
 import image_size
@@ -23,7 +24,7 @@ import unsynced
 from scenarios import SCENARIOS
 
 PROBE_MODULES = chain, unsynced, owning, hibernation, size, rewrite, floor, calls, crowd, fleet
-LINUX_MODULES = redis_fork, boot, throughput, footprint, image_size
+LINUX_MODULES = redis_fork, boot, throughput, folders, footprint, image_size
 MODULES = PROBE_MODULES + LINUX_MODULES
 
 TITLES = (

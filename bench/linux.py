@@ -59,13 +59,13 @@ def await_output(stream: socket.socket) -> None:
 
 
 class VmforkLinux(Linux):
-    def __init__(self, vmfork: Vmfork, root: Path, stack: ExitStack) -> None:
+    def __init__(self, vmfork: Vmfork, root: Path, stack: ExitStack, **settings: object) -> None:
         self._vmfork = vmfork
-        self._root = root
+        self._settings = {"rootfs": str(root), "memory": MEMORY_MIB << 20, **settings}
         self._stack = stack
 
     def boot(self) -> None:
-        vm = self._vmfork.call("vm.run", rootfs=str(self._root), memory=MEMORY_MIB << 20)
+        vm = self._vmfork.call("vm.run", **self._settings)
         self._vm, self._address = vm["id"], vm["ip"]
         self._vmfork.remove_later([self._vm], self._stack)
         self.run(COMMAND)

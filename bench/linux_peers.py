@@ -8,7 +8,7 @@ import random
 import socket
 import time
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -230,8 +230,11 @@ def connect_to(cid: int) -> socket.socket:
 class QemuLinux(PeerLinux):
     """One that is to have children keeps its RAM in a file, which they map."""
 
-    def __init__(self, peer: Qemu, root: Path, stack: ExitStack, lends: bool) -> None:
+    def __init__(
+        self, peer: Qemu, root: Path, stack: ExitStack, lends: bool, more: Sequence[str] = ()
+    ) -> None:
         self._peer = peer
+        self._more = more
         self._directory = peer.make_directory(stack)
         self._memory = self._directory / "memory" if lends else None
         super().__init__(self._directory, root, stack)
@@ -249,7 +252,7 @@ class QemuLinux(PeerLinux):
             {"-incoming defer" if role == "child" else ""}
         """.split()
         options += ["-kernel", built("bzImage"), "-initrd", str(self._directory / "initrd")]
-        options += ["-append", CMDLINE]
+        options += ["-append", CMDLINE, *self._more]
         options += qemu.ram_options(MEMORY_MIB, self._memory, shared=role == "parent")
         wrapper = "env", "--chdir", str(directory), *WITH_TAP
         return qemu.Process(role, options, stack, wrapper), partial(connect_to, cid)

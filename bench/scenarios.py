@@ -32,6 +32,7 @@ class Plan:
     sandboxes: int
     sandboxes_at_once: int
     transfer_mib: int
+    folder_files: int
     small_image_mb: int
     large_image_mb: int
     # The longest wait for the host to be idle.
@@ -64,6 +65,7 @@ FULL = Plan(
     sandboxes=100,
     sandboxes_at_once=20,
     transfer_mib=64,
+    folder_files=5000,
     small_image_mb=50,
     large_image_mb=2000,
     settle_s=20,
@@ -86,6 +88,7 @@ QUICK = Plan(
     sandboxes=2,
     sandboxes_at_once=2,
     transfer_mib=4,
+    folder_files=25,
     small_image_mb=1,
     large_image_mb=10,
     settle_s=0,

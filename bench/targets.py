@@ -10,6 +10,7 @@ import chain
 import crowd
 import fleet
 import floor
+import folders
 import footprint
 import hibernation
 import image_size
@@ -64,6 +65,18 @@ def pause(mib: int) -> Figure:
 
 def io(title: str, name: str, unit: str = "ms") -> Target:
     return Target(title, Figure(throughput.NAME, name), ONE, unit=unit)
+
+
+def in_folder(side: str, limit: Fraction | None) -> list[Target]:
+    return [
+        beside(f"{title}, against {side}", Figure(folders.NAME, name), limit, side)
+        for title, name in (
+            ("Folder: git status, uncached", "status_cold_ms"),
+            ("Folder: git status again", "status_again_ms"),
+            ("Folder: write", "write_ms"),
+            ("Folder: read", "read_ms"),
+        )
+    ]
 
 
 def ageing(title: str, name: str) -> Target:
@@ -165,6 +178,7 @@ MAIN = [
     io("vsock to the guest", "vsock_in_ms_per_mib", "ms/MiB"),
     io("vsock from the guest", "vsock_out_ms_per_mib", "ms/MiB"),
     io("Exec round trip", "exec_ms"),
+    *in_folder(folders.LIVE, Fraction(5, 4)),
     *(
         Target(f"{title}, {ram} RAM", Figure(rewrite.NAME, name, side), limit, unit=unit)
         for ram, side in (("own", "vmfork"), ("borrowed", rewrite.BORROWER))
@@ -204,6 +218,7 @@ MORE = [
     ),
     Target("Hibernating an idle guest", Figure(hibernation.NAME, "hibernate_ms"), Fraction(1, 20)),
     io("TCP round trip", "round_trip_ms"),
+    *in_folder(folders.NOT_LIVE, None),
     beside("A fork, against no network", output("networked"), Fraction(10, 9), Unconnected.name),
     beside("100 children, against no network", output("networked-fan-out"), None, Unconnected.name),
     beside("A fork, against no jail", output("jail"), TENTH_MORE, Unjailed.name),

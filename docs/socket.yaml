@@ -434,6 +434,9 @@ methods:
       - {name: service, schema: *name, description: Its name in the stack}
       - {name: aliases, schema: *texts}
       - {name: networks, schema: {type: array, maxItems: 256, items: *short}, description: It reaches the members that share one}
+      - name: addresses
+        description: For any of its networks, the IPv4 address at which the members there know it, or a range to pick that from
+        schema: {type: object, additionalProperties: *short}
       - name: replica
         description: Its number in its service. With 0, the stack neither knows it by that name nor forks it.
         schema: {type: integer, minimum: 0, maximum: 250, default: 1}

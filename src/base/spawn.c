@@ -114,7 +114,7 @@ pid_t spawn_start(const struct spawn *spawn)
 		.spawn = spawn,
 		.user = spawn->user && peer_is_other(spawn->user) ? spawn->user : NULL,
 		.parent = getpid(),
-		.fds = { input, spawn->output, spawn->errors },
+		.fds = { spawn->input ? *spawn->input : input, spawn->output, spawn->errors },
 		.fd_count = STREAM_COUNT,
 	};
 	for (size_t i = 0; i < spawn->fd_count; i++)

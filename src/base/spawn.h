@@ -26,6 +26,7 @@ struct spawn {
 	int orphan_signal; /* Sent to the child if the calling thread ends first. */
 	/* For a daemon: a session of its own, /dev/null as input, and no ignored signals. */
 	bool is_detached;
+	const int *input; /* The child's standard input. By default it is this process's. */
 };
 
 /*

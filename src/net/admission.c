@@ -84,7 +84,7 @@ static bool names_links(const char *table, const char *chain)
 	auto_free char *rules = NULL;
 
 	(void)snprintf(command, sizeof(command), "list table %s", table);
-	return nft_run_here(command, &rules, &(struct error){ 0 }) == 0 && rules &&
+	return nft_run_in(NETNS_HOST, command, &rules, &(struct error){ 0 }) == 0 && rules &&
 	       mentions_links(rules, chain, JUMPS);
 }
 
@@ -172,7 +172,7 @@ static void look(struct survey *survey)
 	auto_free char *listing = NULL;
 	const char *table = "", *chain = "", *name;
 
-	nft_run_here("list chains", &listing, &survey->problems[FORWARD]);
+	nft_run_in(NETNS_HOST, "list chains", &listing, &survey->problems[FORWARD]);
 	for (char *line, *rest = listing; (line = strsep(&rest, "\n"));) {
 		if ((name = named(line, "table ")))
 			table = name;

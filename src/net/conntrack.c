@@ -152,8 +152,10 @@ static int on_flow(struct nl_msg *message, void *context)
 static void run(struct sweep sweep)
 {
 	struct error ignored;
-	auto_netlink struct nl_sock *dumper = netlink_open(NETLINK_NETFILTER, &ignored);
-	auto_netlink struct nl_sock *deleter = netlink_open(NETLINK_NETFILTER, &ignored);
+	auto_netlink struct nl_sock *dumper =
+		netlink_open(netns_hub(), NETLINK_NETFILTER, &ignored);
+	auto_netlink struct nl_sock *deleter =
+		netlink_open(netns_hub(), NETLINK_NETFILTER, &ignored);
 
 	sweep.deleter = deleter;
 	if (dumper && deleter &&

@@ -36,7 +36,7 @@ static int check_route(struct rtnl_route *route, struct range subnet, struct err
 int diagnose_subnet(struct range subnet, struct error *err)
 {
 	auto_nl_cache struct nl_cache *routes = NULL;
-	auto_netlink struct nl_sock *socket = netlink_open(NETLINK_ROUTE, err);
+	auto_netlink struct nl_sock *socket = netlink_open(NETNS_HOST, NETLINK_ROUTE, err);
 	if (!socket || netlink_check(rtnl_route_alloc_cache(socket, AF_INET, 0, &routes),
 				     "listing the host's routes", err) < 0)
 		return error_result(err);

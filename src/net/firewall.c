@@ -1,5 +1,6 @@
 #include "net/firewall.h"
 
+#include <arpa/inet.h>
 #include <search.h>
 
 #include "base/log.h"
@@ -7,10 +8,12 @@
 #include "base/util.h"
 #include "net/conntrack.h"
 #include "net/host_rules.h"
+#include "net/hub_rules.h"
 #include "net/nft.h"
 #include "net/nft_watch.h"
+#include "net/seal.h"
 
-/* An element of one of the sets and maps in host_rules.h, as nft spells it. */
+/* An element of one of the sets and maps in host_rules.h or hub_rules.h, as nft spells it. */
 struct element {
 	const char *set;
 	char key[48];
@@ -107,7 +110,8 @@ static int rewrite(struct error *err)
 	/* Deleting a table that is not there is an error, so it is added first. */
 	(void)fprintf(script.file, "add table ip %1$s\ndelete table ip %1$s\n", firewall.table);
 	if (firewall.installed) {
-		host_rules_write(script.file, firewall.table, firewall.group);
+		(netns_is_rootless() ? hub_rules_write : host_rules_write)(
+			script.file, firewall.table, firewall.group);
 		twalk_r(firewall.elements, write_node, script.file);
 	}
 	return run(&script, err) < 0 ? error_wrap(err, "setting up the host's firewall") : 0;
@@ -192,6 +196,8 @@ static struct element *port_elements(uint32_t address, const struct port *ports,
 int firewall_publish(uint32_t address, const struct port *ports, size_t count, bool publish,
 		     struct error *err)
 {
+	if (netns_is_rootless())
+		return 0;
 	auto_free struct element *elements = port_elements(address, ports, count, err);
 	return elements ? change(elements, 2 * count, publish, err) : error_result(err);
 }
@@ -199,6 +205,8 @@ int firewall_publish(uint32_t address, const struct port *ports, size_t count, b
 int firewall_move(uint32_t from, uint32_t to, const struct port *ports, size_t count,
 		  struct error *err)
 {
+	if (netns_is_rootless())
+		return 0;
 	auto_free struct element *old = port_elements(from, ports, count, err);
 	auto_free struct element *new = port_elements(to, ports, count, err);
 	if (!old || !new)
@@ -221,8 +229,24 @@ static struct element address_element(const char *map, uint32_t key, uint32_t va
 	return element;
 }
 
+static int join_in_hub(uint32_t address, uint32_t tag, bool join, struct error *err)
+{
+	uint32_t stack = tag & IN_CLASSC_NET;
+	uint32_t private = ntohl(inet_addr(PRIVATE_FIRST)) + (tag & IN_CLASSC_HOST);
+	struct element elements[] = { address_element("stacks", address, 0),
+				      address_element("members", 0, address),
+				      address_element("sources", address, private) };
+
+	(void)snprintf(elements[0].value, sizeof(elements[0].value), " : %u", stack);
+	(void)snprintf(elements[1].key, sizeof(elements[1].key), "%u . %.15s", stack,
+		       address_text(private).text);
+	return change(elements, ARRAY_SIZE(elements), join, err);
+}
+
 int firewall_join(uint32_t address, uint32_t tag, bool join, struct error *err)
 {
+	if (netns_is_rootless())
+		return join_in_hub(address, tag, join, err);
 	struct element elements[] = { address_element("members", tag, address),
 				      address_element("tags", address, tag) };
 	return change(elements, ARRAY_SIZE(elements), join, err);
@@ -269,7 +293,7 @@ void firewall_init(uint32_t group)
 	hold(&firewall.lock);
 	firewall.group = group;
 	(void)snprintf(firewall.table, sizeof(firewall.table), NFT_TABLE_PREFIX "%08x", group);
-	struct nft_ctx *nft = nft_open(&port, &firewall.nft_failure);
+	struct nft_ctx *nft = nft_open(netns_hub(), &port, &firewall.nft_failure);
 	if (nft && nft_watch_start(firewall.table, port, repair, &firewall.nft_failure) == 0)
 		firewall.nft = nft;
 	else

@@ -3,6 +3,8 @@
  * and stacks. The table outlives the daemon, as VMs do. If another program changes or removes it,
  * a thread writes it again and logs that. VMs stay confined meanwhile: see seal.h.
  *
+ * Without root the table is in the hub (netns.h), and has no ports: relay.h serves those.
+ *
  * Any thread may call these. A VM that has no ports and no stack needs nothing in the table.
  */
 #pragma once

@@ -9,7 +9,6 @@
 #include <netlink/route/link/veth.h>
 #include <netlink/route/neighbour.h>
 #include <netlink/route/route.h>
-#include <sched.h>
 #include <sys/ioctl.h>
 
 #include <linux/if_tun.h>
@@ -35,53 +34,20 @@ static struct link_name link_name(uint32_t address)
 	return name;
 }
 
-/* Namespaces. Only the calling thread moves. */
-
-/* Nothing that this thread would do next is safe in a guest's namespace. */
-static void go_home(int *home)
-{
-	if (*home >= 0 && setns(*home, CLONE_NEWNET) < 0)
-		abort();
-	close_fd(home);
-}
-
-#define auto_home __attribute__((cleanup(go_home)))
-
-/* Enters `space`, or for -1 a new namespace. Returns the way back. */
-static int enter(int space, struct error *err)
-{
-	auto_fd int home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
-	/* First, that there is a way back. */
-	if (home >= 0 && setns(home, CLONE_NEWNET) == 0 &&
-	    (space < 0 ? unshare(CLONE_NEWNET) : setns(space, CLONE_NEWNET)) == 0)
-		return take_fd(&home);
-	if (errno == EPERM)
-		return error_set(err, EPERM,
-				 "a network needs a daemon that is root, with CAP_NET_ADMIN and "
-				 "CAP_SYS_ADMIN; use --network none");
-	return error_errno(err, "making a network namespace");
-}
-
 static int open_namespace(const struct link *link, struct error *err)
 {
 	int space = ioctl(link->tap, TUNGETDEVNETNS);
 	return space < 0 ? error_errno(err, "finding the namespace of its tap") : space;
 }
 
-/* Enters the link's namespace. Returns the way back. */
-static int enter_link(const struct link *link, struct error *err)
-{
-	auto_fd int space = open_namespace(link, err);
-	return space < 0 ? space : enter(space, err);
-}
-
 /* A setting that this kernel lacks, such as IPv6's, is no failure. */
-static int turn_on(const char *setting, struct error *err)
+static int turn_on(int space, const char *setting, struct error *err)
 {
-	auto_fd int dir = open("/proc/sys/net", O_PATH | O_CLOEXEC);
-	auto_fd int fd = openat(dir, setting, O_WRONLY | O_CLOEXEC);
+	char path[96];
+	(void)snprintf(path, sizeof(path), "/proc/sys/net/%s", setting);
+	auto_fd int fd = netns_open(space, path, O_WRONLY);
 	if (fd < 0 ? errno != ENOENT : write_full(fd, "1", 1) < 0)
-		return error_errno(err, "turning on /proc/sys/net/%s", setting);
+		return error_errno(err, "turning on %s", path);
 	return 0;
 }
 
@@ -89,7 +55,7 @@ static int turn_on_for(const char *family, const char *device, const char *name,
 {
 	char setting[64];
 	(void)snprintf(setting, sizeof(setting), "%s/conf/%s/%s", family, device, name);
-	return turn_on(setting, err);
+	return turn_on(netns_hub(), setting, err);
 }
 
 /* Devices. */
@@ -98,7 +64,11 @@ static int turn_on_for(const char *family, const char *device, const char *name,
 static int start_device(struct nl_sock *socket, const char *name, uint32_t address, uint32_t peer,
 			struct error *err)
 {
-	int index = (int)if_nametoindex(name);
+	struct ifreq request = { 0 };
+	copy_text(request.ifr_name, name);
+	int index = ioctl(nl_socket_get_fd(socket), SIOCGIFINDEX, &request) < 0
+			    ? 0
+			    : request.ifr_ifindex;
 	auto_nl_address struct nl_addr *near = netlink_address(address);
 	auto_nl_address struct nl_addr *far = netlink_address(peer);
 	auto_nl_object struct rtnl_addr *assignment = rtnl_addr_alloc();
@@ -117,34 +87,34 @@ static int start_device(struct nl_sock *socket, const char *name, uint32_t addre
 	return index;
 }
 
-static int open_tun(struct error *err)
+static int open_tun(int space, struct error *err)
 {
-	int fd = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+	int fd = netns_open(space, "/dev/net/tun", O_RDWR | O_NONBLOCK);
 	if (fd < 0)
 		return error_set(
-			err, ENOTSUP,
-			"cannot open /dev/net/tun: %s; load the module tun, pass the device "
-			"into the container, or use --network none",
-			strerrordesc_np(errno));
+			err, ENOTSUP, "cannot open /dev/net/tun: %s; %s, or use --network none",
+			strerrordesc_np(errno),
+			errno == EACCES
+				? "give it the usual mode 0666"
+				: "load the module tun, pass the device into the container");
 	return fd;
 }
 
 int link_check_rights(struct error *err)
 {
-	auto_home int home = enter(-1, err);
-	auto_fd int tun = home < 0 ? home : open_tun(err);
+	auto_fd int tun = netns_check(err) ?: open_tun(NETNS_HOST, err);
 	return MIN(tun, 0);
 }
 
 /* Persistent, so that closing it does not wait for its removal: it goes with the namespace. */
-static int open_tap(struct link *link, struct error *err)
+static int open_tap(struct link *link, int space, struct error *err)
 {
 	struct ifreq request = { .ifr_name = LINK_TAP,
 				 .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
 	struct ifreq mac = { .ifr_hwaddr = { ARPHRD_ETHER, GUEST_GATEWAY_MAC } };
 	int header_size = sizeof(struct virtio_net_hdr_v1);
 
-	link->tap = open_tun(err);
+	link->tap = open_tun(space, err);
 	if (link->tap < 0)
 		return link->tap;
 	if (ioctl(link->tap, TUNSETIFF, &request) < 0 || ioctl(link->tap, TUNSETPERSIST, 1UL) < 0 ||
@@ -156,10 +126,10 @@ static int open_tap(struct link *link, struct error *err)
 }
 
 /* With no ARP, only a packet that is meant for a hibernated guest reaches its tap. */
-static int start_tap(struct error *err)
+static int start_tap(int space, struct error *err)
 {
 	uint32_t guest = ntohl(inet_addr(GUEST_ADDRESS));
-	auto_netlink struct nl_sock *socket = netlink_open(NETLINK_ROUTE, err);
+	auto_netlink struct nl_sock *socket = netlink_open(space, NETLINK_ROUTE, err);
 	int index =
 		socket ? start_device(socket, LINK_TAP, ntohl(inet_addr(GUEST_GATEWAY)), guest, err)
 		       : error_result(err);
@@ -179,11 +149,11 @@ static int start_tap(struct error *err)
 			     err);
 }
 
-static int open_dns_socket(int *fd, int type, struct error *err)
+static int open_dns_socket(int space, int *fd, int type, struct error *err)
 {
 	struct sockaddr_in address = { AF_INET, htons(DNS_PORT), { inet_addr(GUEST_GATEWAY) } };
 
-	*fd = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	*fd = netns_socket(space, AF_INET, type | SOCK_NONBLOCK, 0);
 	if (*fd < 0 || setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
 	    bind(*fd, (void *)&address, sizeof(address)) < 0 ||
 	    (type == SOCK_STREAM && listen(*fd, SOMAXCONN) < 0))
@@ -191,11 +161,11 @@ static int open_dns_socket(int *fd, int type, struct error *err)
 	return 0;
 }
 
-static int open_dns(struct link *link, struct error *err)
+static int open_dns(struct link *link, int space, struct error *err)
 {
-	if (open_dns_socket(&link->dns_udp, SOCK_DGRAM, err) < 0)
+	if (open_dns_socket(space, &link->dns_udp, SOCK_DGRAM, err) < 0)
 		return error_result(err);
-	return open_dns_socket(&link->dns_tcp, SOCK_STREAM, err);
+	return open_dns_socket(space, &link->dns_tcp, SOCK_STREAM, err);
 }
 
 static struct link *new_link(struct error *err)
@@ -211,43 +181,15 @@ static struct link *new_link(struct error *err)
 struct link *link_create(struct error *err)
 {
 	auto_link struct link *link = new_link(err);
-	auto_home int home = link ? enter(-1, err) : -1;
+	auto_fd int space = link ? netns_create(err) : -1;
 
 	/* IPv6's chatter would wake every sleeper. Without rp_filter, a guest's ARP could fill the
 	 * table of neighbours that all namespaces share. */
-	if (home < 0 || turn_on("ipv6/conf/default/disable_ipv6", err) < 0 ||
-	    turn_on("ipv4/conf/all/rp_filter", err) < 0 ||
-	    turn_on("ipv4/conf/default/rp_filter", err) < 0 ||
-	    turn_on("ipv4/ip_forward", err) < 0 || open_tap(link, err) < 0 || start_tap(err) < 0 ||
-	    open_dns(link, err) < 0)
-		return NULL;
-	return take_ptr(link);
-}
-
-/* The daemon that made the link may have had another subnet. */
-static int find_host_address(struct link *link, struct error *err)
-{
-	struct ifreq request = { .ifr_name = LINK_UPLINK };
-	struct sockaddr_in peer;
-
-	if (ioctl(link->dns_udp, SIOCGIFDSTADDR, &request) < 0)
-		return error_errno(err, "finding the host's address on its link");
-	memcpy(&peer, &request.ifr_dstaddr, sizeof(peer));
-	link->host_address = ntohl(peer.sin_addr.s_addr);
-	return 0;
-}
-
-struct link *link_adopt(int tap, struct error *err)
-{
-	auto_link struct link *link = new_link(err);
-	if (!link) {
-		close(tap);
-		return NULL;
-	}
-	link->tap = tap;
-
-	auto_home int home = enter_link(link, err);
-	if (home < 0 || open_dns(link, err) < 0 || find_host_address(link, err) < 0)
+	if (space < 0 || turn_on(space, "ipv6/conf/default/disable_ipv6", err) < 0 ||
+	    turn_on(space, "ipv4/conf/all/rp_filter", err) < 0 ||
+	    turn_on(space, "ipv4/conf/default/rp_filter", err) < 0 ||
+	    turn_on(space, "ipv4/ip_forward", err) < 0 || open_tap(link, space, err) < 0 ||
+	    start_tap(space, err) < 0 || open_dns(link, space, err) < 0)
 		return NULL;
 	return take_ptr(link);
 }
@@ -311,49 +253,101 @@ static int add_default_route(struct nl_sock *socket, uint32_t gateway, struct er
 	return netlink_check(rtnl_route_add(socket, route, 0), "adding a route", err);
 }
 
-static int start_uplink(int space, uint32_t address, uint32_t host_address, struct error *err)
+static int start_pair(struct link *link, int space, struct link_site site, struct error *err)
 {
-	auto_home int home = enter(space, err);
-	auto_netlink struct nl_sock *socket = home < 0 ? NULL : netlink_open(NETLINK_ROUTE, err);
+	uint32_t address = link->address;
+	struct link_name name = link_name(address);
+	auto_netlink struct nl_sock *hub = netlink_open(netns_hub(), NETLINK_ROUTE, err);
 
-	/* A rollback takes the guest's connections out of their windows. */
-	if (!socket ||
-	    link_rules_install(address, host_address, &(struct link_policy){ 0 }, err) < 0 ||
-	    turn_on("netfilter/nf_conntrack_tcp_be_liberal", err) < 0 ||
-	    start_device(socket, LINK_UPLINK, address, host_address, err) < 0)
+	link->host_address = site.host_address;
+	/* route_localnet lets a port that is published on the host's loopback lead here. */
+	if (!hub || add_pair(hub, site.group, address, space, err) < 0 ||
+	    turn_on_for("ipv6", name.text, "disable_ipv6", err) < 0 ||
+	    turn_on_for("ipv4", name.text, "route_localnet", err) < 0 ||
+	    turn_on(netns_hub(), "ipv4/ip_forward", err) < 0)
 		return error_result(err);
-	return add_default_route(socket, host_address, err);
+	return start_device(hub, name.text, site.host_address, address, err);
+}
+
+static int start_uplink(const struct link *link, struct nl_sock *inside, struct error *err)
+{
+	if (start_device(inside, LINK_UPLINK, link->address, link->host_address, err) < 0)
+		return error_result(err);
+	return add_default_route(inside, link->host_address, err);
 }
 
 int link_join(struct link *link, struct link_site site, struct error *err)
 {
-	uint32_t address = link->address;
-	struct link_name name = link_name(address);
 	auto_fd int space = open_namespace(link, err);
-	auto_netlink struct nl_sock *socket = space < 0 ? NULL : netlink_open(NETLINK_ROUTE, err);
+	auto_netlink struct nl_sock *inside =
+		space < 0 ? NULL : netlink_open(space, NETLINK_ROUTE, err);
 
-	/* route_localnet lets a port that is published on the host's loopback lead here. */
-	if (!socket || add_pair(socket, site.group, address, space, err) < 0 ||
-	    turn_on_for("ipv6", name.text, "disable_ipv6", err) < 0 ||
-	    turn_on_for("ipv4", name.text, "route_localnet", err) < 0 ||
-	    turn_on("ipv4/ip_forward", err) < 0 ||
-	    start_device(socket, name.text, site.host_address, address, err) < 0)
+	/* A rollback takes the guest's connections out of their windows. */
+	if (!inside || start_pair(link, space, site, err) < 0 ||
+	    link_rules_install(space, link->address, site.host_address, &(struct link_policy){ 0 },
+			       err) < 0 ||
+	    turn_on(space, "netfilter/nf_conntrack_tcp_be_liberal", err) < 0)
 		return error_result(err);
-	link->host_address = site.host_address;
 	link->has_default_policy = true;
-	return start_uplink(space, address, site.host_address, err);
+	return start_uplink(link, inside, err);
 }
 
-static struct nl_sock *open_netfilter_inside(const struct link *link, struct error *err)
+/* The daemon that made the link may have had another subnet. */
+static int find_host_address(struct link *link, struct error *err)
 {
-	auto_home int home = enter_link(link, err);
-	return home < 0 ? NULL : netlink_open(NETLINK_NETFILTER, err);
+	struct ifreq request = { .ifr_name = LINK_UPLINK };
+	struct sockaddr_in peer;
+
+	if (ioctl(link->dns_udp, SIOCGIFDSTADDR, &request) < 0)
+		return error_errno(err, "finding the host's address on its link");
+	memcpy(&peer, &request.ifr_dstaddr, sizeof(peer));
+	link->host_address = ntohl(peer.sin_addr.s_addr);
+	return 0;
+}
+
+/* The last daemon's hub went with it, and the kernel may not yet have removed its veth pairs. */
+static int join_new_hub(struct link *link, struct link_site site, struct error *err)
+{
+	auto_fd int space = open_namespace(link, err);
+	auto_netlink struct nl_sock *inside =
+		space < 0 ? NULL : netlink_open(space, NETLINK_ROUTE, err);
+	auto_nl_object struct rtnl_link *old = NULL;
+	if (!inside)
+		return error_result(err);
+
+	if (rtnl_link_get_kernel(inside, 0, LINK_UPLINK, &old) == 0)
+		rtnl_link_delete(inside, old);
+	link_remove_remains(site, link->address);
+	return start_pair(link, space, site, err) < 0 ? error_result(err)
+						      : start_uplink(link, inside, err);
+}
+
+struct link *link_adopt(int tap, struct error *err)
+{
+	auto_link struct link *link = new_link(err);
+	if (!link) {
+		close(tap);
+		return NULL;
+	}
+	link->tap = tap;
+
+	auto_fd int space = open_namespace(link, err);
+	if (space < 0 || open_dns(link, space, err) < 0)
+		return NULL;
+	return take_ptr(link);
+}
+
+int link_rejoin(struct link *link, struct link_site site, struct error *err)
+{
+	return netns_is_rootless() ? join_new_hub(link, site, err) : find_host_address(link, err);
 }
 
 void link_inherit_flows(const struct link *link)
 {
 	struct error ignored; /* The guest's side of those connections is then reset. */
-	auto_netlink struct nl_sock *inside = open_netfilter_inside(link, &ignored);
+	auto_fd int space = open_namespace(link, &ignored);
+	auto_netlink struct nl_sock *inside =
+		space < 0 ? NULL : netlink_open(space, NETLINK_NETFILTER, &ignored);
 	if (inside)
 		conntrack_copy_address(link->address, inside);
 }
@@ -364,24 +358,25 @@ int link_set_policy(struct link *link, const struct link_policy *policy, struct 
 	if (is_default && link->has_default_policy)
 		return 0;
 
-	auto_home int home = enter_link(link, err);
-	if (home < 0 || link_rules_install(link->address, link->host_address, policy, err) < 0)
+	auto_fd int space = open_namespace(link, err);
+	if (space < 0 ||
+	    link_rules_install(space, link->address, link->host_address, policy, err) < 0)
 		return error_wrap(err, "setting its network policy");
 	link->has_default_policy = is_default;
 	return 0;
 }
 
-int link_translate_private(const struct link *link, uint32_t tag, const struct member_set *apart,
+int link_translate_private(const struct link *link, uint32_t tag, const struct private_view *view,
 			   struct error *err)
 {
-	auto_home int home = enter_link(link, err);
-	return home < 0 ? home : link_rules_install_private(tag, apart, err);
+	auto_fd int space = open_namespace(link, err);
+	return space < 0 ? space : link_rules_install_private(space, tag, view, err);
 }
 
 void link_remove_remains(struct link_site site, uint32_t address)
 {
 	struct error ignored;
-	auto_netlink struct nl_sock *socket = netlink_open(NETLINK_ROUTE, &ignored);
+	auto_netlink struct nl_sock *socket = netlink_open(netns_hub(), NETLINK_ROUTE, &ignored);
 	auto_nl_object struct rtnl_link *found = NULL;
 
 	if (socket && rtnl_link_get_kernel(socket, 0, link_name(address).text, &found) == 0 &&

@@ -5,6 +5,8 @@
  *
  *     guest ── tap0 [ namespace ] uplink ── vmfXXXXXXXX ── host
  *
+ * Without root, the hub (netns.h) stands in for the host.
+ *
  * Only the descriptors here, and the VMM's copy of the tap, keep the namespace alive. When the last
  * is closed, even by a crash, the kernel removes it and the veth pair. One thread at a time may use
  * a link.
@@ -58,11 +60,14 @@ void link_inherit_flows(const struct link *link);
  */
 struct link *link_adopt(int tap, struct error *err);
 
+/* What link_join() is to a new link, this is to an adopted one. */
+int link_rejoin(struct link *link, struct link_site site, struct error *err);
+
 /* Replaces the link's policy, for open connections too. Costs nothing from default to default. */
 int link_set_policy(struct link *link, const struct link_policy *policy, struct error *err);
 
 /* Has the link carry the traffic of a stack's member. Unlike the rest, any thread may call this. */
-int link_translate_private(const struct link *link, uint32_t tag, const struct member_set *apart,
+int link_translate_private(const struct link *link, uint32_t tag, const struct private_view *view,
 			   struct error *err);
 
 /* Deletes the veth pair of the site's closed link at `address`, if the kernel has not yet. */

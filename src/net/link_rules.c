@@ -2,7 +2,6 @@
 
 #include <arpa/inet.h>
 
-#include "base/bitmap.h"
 #include "base/util.h"
 #include "net/nft.h"
 #include "net/seal.h"
@@ -12,22 +11,16 @@
 #define FROM_HOST "  iifname " LINK_UPLINK " "
 #define TO_HOST "  oifname " LINK_UPLINK " "
 
-/*
- * Flushing keeps the chains on their hooks. Were the table deleted and made anew, a packet could
- * pass the new chain just before the commit, and the old one just after, and find both empty.
- */
-#define REPLACE_TABLE(name) "add table ip " name "\nflush table ip " name "\ntable ip " name " {\n"
-
 /* A rule to a line. */
 /* clang-format off */
 
 /*
  * In this format, %1$s is the VM's address and %2$s the host's. Invalid packets are dropped because
- * NAT skips them. Untracked ones are a stack's. The policy goes by direction, not by state, so that
+ * NAT skips them. The policy goes by direction, not by state, so that
  * a change holds for open connections too. The VM's own rules are appended to `to_guest` and
  * `allowed`, and what reaches the end of `to_guest` is dropped.
  */
-#define RULES                                                                                      \
+#define RULES(seal, to_guest, in_stack)                                                            \
 	REPLACE_TABLE("vmfork")                                                                    \
 	"chain check { type filter hook prerouting priority mangle\n"                              \
 	FROM_GUEST "ip saddr != " GUEST_ADDRESS " drop\n"                                          \
@@ -36,21 +29,32 @@
 	FROM_HOST "dnat to " GUEST_ADDRESS "\n}\n"                                                 \
 	"chain outbound { type nat hook postrouting priority srcnat\n"                             \
 	TO_HOST "snat to %1$s\n}\n"                                                                \
-	"chain seal { type filter hook postrouting priority srcnat + 10\n"                         \
-	TO_HOST "ct direction original ip saddr set " SEALED_SOURCE "\n}\n"                        \
+	seal                                                                                       \
 	REFUSE_CHAIN                                                                               \
 	"chain allowed {\n}\n"                                                                     \
-	"chain to_guest {\n"                                                                       \
-	"  ip saddr %2$s accept\n"                                                                 \
-	"  " IS_VOUCHED_IN_FORWARD " accept\n"                                                     \
-	"  ct state related accept\n}\n"                                                           \
+	"chain to_guest {\n" to_guest "}\n"                                                        \
 	"chain forward { type filter hook forward priority filter; policy drop\n"                  \
 	"  ct direction reply accept\n"                                                            \
-	"  ct state untracked accept\n"                                                            \
+	"  " in_stack " accept\n"                                                                  \
 	FROM_HOST "goto to_guest\n"                                                                \
 	"  ip daddr != 127.0.0.0/8 jump allowed\n"                                                 \
 	"  ip daddr != " NOT_PUBLIC " accept\n"                                                    \
 	"  goto refuse\n}\n}\n"
+
+#define SEALED_RULES RULES(                                                                        \
+	"chain seal { type filter hook postrouting priority srcnat + 10\n"                         \
+	TO_HOST "ct direction original ip saddr set " SEALED_SOURCE "\n}\n",                       \
+	"  ip saddr %2$s accept\n"                                                                 \
+	"  " IS_VOUCHED_IN_FORWARD " accept\n"                                                     \
+	"  ct state related accept\n",                                                             \
+	"ct state untracked")
+
+/* Without root, the hub's table (hub_rules.h) decides what comes in, and who is in a stack. */
+#define ROOTLESS_RULES RULES("", "  accept\n", "ip daddr " PRIVATE_RANGE)
+
+#define APART_RULES                                                                                \
+	REPLACE_TABLE("private")                                                                   \
+	"chain apart { type filter hook prerouting priority raw + 1\n}\n"
 
 /*
  * In this format, %1$s is the member's tag, and %2$s the first address of its stack's tags. Only
@@ -58,8 +62,7 @@
  * refusals for a member that is not there.
  */
 #define PRIVATE_RULES                                                                              \
-	REPLACE_TABLE("private")                                                                   \
-	"chain apart { type filter hook prerouting priority raw + 1\n}\n"                        \
+	APART_RULES                                                                                \
 	"chain arriving { type filter hook prerouting priority raw\n"                              \
 	FROM_GUEST "ip daddr " PRIVATE_RANGE " notrack\n"                                          \
 	FROM_HOST "ip saddr " PRIVATE_RANGE " " IS_VOUCHED                                         \
@@ -68,6 +71,22 @@
 		" ip daddr set " GUEST_ADDRESS " notrack\n}\n"                                     \
 	"chain leaving { type filter hook postrouting priority raw\n"                              \
 	TO_HOST "ct state untracked ip saddr set %1$s " MOVE_TO("daddr", "%2$s") "\n}\n}\n"
+
+/* In these formats, %1$s is another member's private address, and %2$s its fixed one. */
+#define KEEP_APART                                                                                 \
+	"add rule ip private apart ip saddr %1$s drop\n"                                           \
+	"add rule ip private apart ip daddr %1$s drop\n"
+
+#define FIXED(out_hook, out_change, in_hook, in_change)                                            \
+	"table ip private {\n"                                                                     \
+	"chain fixed_out { type " out_hook "\n"                                                    \
+	FROM_GUEST "ip daddr %2$s " out_change " %1$s\n}\n"                                        \
+	"chain fixed_in { type " in_hook "\n"                                                      \
+	"  oifname " LINK_TAP " ip saddr %1$s " in_change " %2$s\n}\n}\n"
+#define REWRITE_FIXED FIXED("filter hook prerouting priority raw - 1", "ip daddr set",             \
+			    "filter hook postrouting priority raw", "ip saddr set")
+#define TRACK_FIXED FIXED("nat hook prerouting priority dstnat", "dnat to",                        \
+			  "nat hook postrouting priority srcnat", "snat to")
 
 /* clang-format on */
 
@@ -93,7 +112,7 @@ static void write_allowed(FILE *script, const struct destination *destination)
 			      destination->protocol ? protocol_name(destination->protocol)
 						    : "{ tcp, udp }",
 			      destination->port);
-	(void)fputs(" " VOUCH " accept\n", script);
+	(void)fputs(netns_is_rootless() ? " accept\n" : " " VOUCH " accept\n", script);
 }
 
 static void write_port(FILE *script, const struct port *port)
@@ -103,15 +122,18 @@ static void write_port(FILE *script, const struct port *port)
 			      protocol_name(port->protocol), port->guest);
 }
 
-int link_rules_install(uint32_t address, uint32_t host_address, const struct link_policy *policy,
-		       struct error *err)
+int link_rules_install(int space, uint32_t address, uint32_t host_address,
+		       const struct link_policy *policy, struct error *err)
 {
 	struct nft_script script;
 	if (nft_script_open(&script, err) < 0)
 		return error_result(err);
 
-	(void)fprintf(script.file, RULES, address_text(address).text,
-		      address_text(host_address).text);
+	if (netns_is_rootless())
+		(void)fprintf(script.file, ROOTLESS_RULES, address_text(address).text);
+	else
+		(void)fprintf(script.file, SEALED_RULES, address_text(address).text,
+			      address_text(host_address).text);
 	for (size_t i = 0; i < policy->allowed_count; i++)
 		write_allowed(script.file, &policy->allowed[i]);
 	if (policy->is_restricted)
@@ -120,24 +142,31 @@ int link_rules_install(uint32_t address, uint32_t host_address, const struct lin
 		write_port(script.file, &policy->ports[i]);
 
 	auto_free char *text = nft_script_close(&script, err);
-	return text ? nft_run_here(text, NULL, err) : error_result(err);
+	return text ? nft_run_in(space, text, NULL, err) : error_result(err);
 }
 
-int link_rules_install_private(uint32_t tag, const struct member_set *apart, struct error *err)
+int link_rules_install_private(int space, uint32_t tag, const struct private_view *view,
+			       struct error *err)
 {
 	struct nft_script script;
 	if (nft_script_open(&script, err) < 0)
 		return error_result(err);
 
-	(void)fprintf(script.file, PRIVATE_RULES, address_text(tag).text,
-		      address_text(tag & IN_CLASSC_NET).text);
-	for (uint32_t index = 0; index <= IN_CLASSC_HOST; index++)
-		if (bitmap_test(apart->bits, index))
+	if (netns_is_rootless())
+		(void)fputs(APART_RULES "}\n", script.file);
+	else
+		(void)fprintf(script.file, PRIVATE_RULES, address_text(tag).text,
+			      address_text(tag & IN_CLASSC_NET).text);
+	for (uint32_t index = 0; index < ARRAY_SIZE(view->fixed); index++) {
+		struct address_text peer = address_text(ntohl(inet_addr(PRIVATE_FIRST)) + index);
+		if (view->is_apart[index])
+			(void)fprintf(script.file, KEEP_APART, peer.text);
+		if (view->fixed[index])
 			(void)fprintf(script.file,
-				      "add rule ip private apart ip saddr %1$s drop\n"
-				      "add rule ip private apart ip daddr %1$s drop\n",
-				      address_text(ntohl(inet_addr(PRIVATE_FIRST)) + index).text);
+				      netns_is_rootless() ? TRACK_FIXED : REWRITE_FIXED, peer.text,
+				      address_text(view->fixed[index]).text);
+	}
 
 	auto_free char *text = nft_script_close(&script, err);
-	return text ? nft_run_here(text, NULL, err) : error_result(err);
+	return text ? nft_run_in(space, text, NULL, err) : error_result(err);
 }

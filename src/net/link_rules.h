@@ -1,6 +1,6 @@
 /*
  * The nftables rules inside a VM's namespace: address translation, and the VM's policy. Each
- * function replaces its rules in one transaction, in the calling thread's network namespace.
+ * function replaces its rules in one transaction, in the namespace `space`.
  */
 #pragma once
 
@@ -20,17 +20,18 @@ struct link_policy {
 bool link_policy_is_default(const struct link_policy *policy);
 
 /* `address` is the VM's, and `host_address` is the one at the other end of its link. */
-int link_rules_install(uint32_t address, uint32_t host_address, const struct link_policy *policy,
-		       struct error *err);
+int link_rules_install(int space, uint32_t address, uint32_t host_address,
+		       const struct link_policy *policy, struct error *err);
 
-/* A bit for each index in a stack. */
-struct member_set {
-	uint64_t bits[4];
+/* How one member of a stack sees the others, by their index. */
+struct private_view {
+	bool is_apart[256];  /* It cannot reach them. */
+	uint32_t fixed[256]; /* Unless 0, it knows them by this address. */
 };
 
-/* Sets the rules for a member of a stack. seal.h describes the `tag`. It cannot reach those
- * `apart`. */
-int link_rules_install_private(uint32_t tag, const struct member_set *apart, struct error *err);
+/* Sets the rules for a member of a stack. seal.h describes the `tag`. */
+int link_rules_install_private(int space, uint32_t tag, const struct private_view *view,
+			       struct error *err);
 
 /* The devices in the namespace. */
 #define LINK_TAP "tap0"

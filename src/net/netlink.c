@@ -12,12 +12,18 @@ int netlink_check(int result, const char *doing, struct error *err)
 			 nl_geterror(result));
 }
 
-struct nl_sock *netlink_open(int protocol, struct error *err)
+struct nl_sock *netlink_open(int space, int protocol, struct error *err)
 {
 	auto_netlink struct nl_sock *socket = nl_socket_alloc();
-	if (netlink_check(socket ? nl_connect(socket, protocol) : -NLE_NOMEM, "opening netlink",
-			  err) < 0)
+	auto_fd int fd = socket ? netns_socket(space, AF_NETLINK, SOCK_RAW, protocol) : -1;
+
+	if (fd < 0 || bind(fd, &(struct sockaddr){ AF_NETLINK }, sizeof(struct sockaddr)) < 0) {
+		error_format_errno(err, "opening netlink");
 		return NULL;
+	}
+	if (netlink_check(nl_socket_set_fd(socket, protocol, fd), "opening netlink", err) < 0)
+		return NULL;
+	take_fd(&fd);
 	return take_ptr(socket);
 }
 

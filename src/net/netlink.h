@@ -5,7 +5,7 @@
 #include <netlink/cache.h>
 #include <netlink/netlink.h>
 
-#include "base/error.h"
+#include "net/netns.h"
 
 static inline void netlink_close(struct nl_sock **socket)
 {
@@ -33,8 +33,8 @@ static inline void netlink_free_cache(struct nl_cache **cache)
 #define auto_nl_address __attribute__((cleanup(netlink_put_address)))
 #define auto_nl_cache __attribute__((cleanup(netlink_free_cache)))
 
-/* Returns NULL on failure. The socket stays in the namespace that the thread is in now. */
-struct nl_sock *netlink_open(int protocol, struct error *err);
+/* Opens a socket in the namespace `space`. Returns NULL on failure. */
+struct nl_sock *netlink_open(int space, int protocol, struct error *err);
 
 /* Turns a negative result of libnl into an error that begins with `doing`. Otherwise returns 0. */
 int netlink_check(int result, const char *doing, struct error *err);

@@ -1,5 +1,6 @@
 #include "net/nft.h"
 
+#include <fcntl.h>
 #include <linux/netlink.h>
 #include <nftables/libnftables.h>
 #include <semaphore.h>
@@ -12,7 +13,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-struct nft_ctx *nft_open(uint32_t *port, struct error *err)
+struct nft_ctx *nft_open(int space, uint32_t *port, struct error *err)
 {
 	/* The library exits if it cannot open this socket. */
 	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_NETFILTER);
@@ -30,13 +31,19 @@ struct nft_ctx *nft_open(uint32_t *port, struct error *err)
 
 	/* The library hides its socket, but that has the lowest free number, as the trial's had. */
 	struct sockaddr_nl address = { AF_NETLINK };
-	if (bind(fd, (void *)&address, sizeof(address)) < 0 ||
+	auto_fd int wanted =
+		netns_socket(space, AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK, NETLINK_NETFILTER);
+	if (wanted < 0 || dup3(wanted, fd, O_CLOEXEC) < 0 ||
+	    bind(fd, (void *)&address, sizeof(address)) < 0 ||
 	    getsockname(fd, (void *)&address, &(socklen_t){ sizeof(address) }) < 0) {
-		error_format_errno(err, "finding the socket of libnftables");
+		error_format_errno(err, "replacing the socket of libnftables");
 		nft_close(context);
 		return NULL;
 	}
 	*port = address.nl_pid;
+	/* A transaction is one message. For root, the library lifts the limit on its size. */
+	if (netns_is_rootless())
+		setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ INT_MAX }, sizeof(int));
 	return context;
 }
 
@@ -55,7 +62,10 @@ static int run(struct nft_ctx *context, const char *commands, char **output, str
 	/* Reading a buffer also empties it. */
 	const char *printed = nft_ctx_get_output_buffer(context);
 	const char *complaint = nft_ctx_get_error_buffer(context);
-	if (failed)
+	if (failed && strstr(complaint, strerrordesc_np(EMSGSIZE)))
+		error_format(err, EINVAL,
+			     "without root, so many rules need a higher net.core.wmem_max");
+	else if (failed)
 		error_format(err, strstr(complaint, strerrordesc_np(EPERM)) ? EPERM : ENOTSUP,
 			     "nftables: %.*s", (int)strcspn(complaint, "\n"), complaint);
 	else if (output)
@@ -70,6 +80,7 @@ int nft_run(struct nft_ctx *context, const char *commands, struct error *err)
 }
 
 struct job {
+	int space;
 	const char *commands;
 	char **output;
 	struct error *err;
@@ -85,13 +96,19 @@ static int run_alone(const struct job *job)
 {
 	if (close_range(FIRST_FREE_FD, ~0U, CLOSE_RANGE_UNSHARE) < 0)
 		return error_errno(job->err, "reaching nftables");
+	/* The path leads to the table that the other threads share. */
+	int space = job->space;
+	if (space != NETNS_HOST &&
+	    (space = open(fd_path(space, NULL).text, O_RDONLY | O_CLOEXEC)) < 0)
+		return error_errno(job->err, "reaching nftables");
 	uint32_t port;
-	struct nft_ctx *context = nft_open(&port, job->err);
+	struct nft_ctx *context = nft_open(space, &port, job->err);
 	if (!context)
 		return error_result(job->err);
 
 	int result = run(context, job->commands, job->output, job->err);
-	dup2(FIRST_FREE_FD, FIRST_FREE_FD + 1);
+	int socket = MAX(space + 1, FIRST_FREE_FD);
+	dup2(socket, socket + 1);
 	nft_close(context);
 	return result;
 }
@@ -104,9 +121,9 @@ static void *work(void *argument)
 	return NULL;
 }
 
-int nft_run_here(const char *commands, char **output, struct error *err)
+int nft_run_in(int space, const char *commands, char **output, struct error *err)
 {
-	struct job job = { commands, output, err };
+	struct job job = { space, commands, output, err };
 
 	sem_init(&job.done, 0, 0);
 	if (thread_start(work, &job, err) < 0)

@@ -8,16 +8,22 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "base/error.h"
+#include "net/netns.h"
+
+/*
+ * Flushing keeps the chains on their hooks. Were the table deleted and made anew, a packet could
+ * pass the new chain just before the commit, and the old one just after, and find both empty.
+ */
+#define REPLACE_TABLE(name) "add table ip " name "\nflush table ip " name "\ntable ip " name " {\n"
 
 struct nft_ctx;
 
 /*
- * Opens a context in the calling thread's namespace. Call it early, while descriptors are few and
+ * Opens a context in the namespace `space`. Call it early, while descriptors are few and
  * no other thread opens any. `port` gets the netlink port that its transactions come from. Returns
  * NULL on failure.
  */
-struct nft_ctx *nft_open(uint32_t *port, struct error *err);
+struct nft_ctx *nft_open(int space, uint32_t *port, struct error *err);
 
 /* Accepts NULL. */
 void nft_close(struct nft_ctx *context);
@@ -26,10 +32,10 @@ void nft_close(struct nft_ctx *context);
 int nft_run(struct nft_ctx *context, const char *commands, struct error *err);
 
 /*
- * Runs `commands` as one transaction in the calling thread's network namespace. Unless `output` is
+ * Runs `commands` as one transaction in the namespace `space`. Unless `output` is
  * NULL, it gets what they printed, for the caller to free.
  */
-int nft_run_here(const char *commands, char **output, struct error *err);
+int nft_run_in(int space, const char *commands, char **output, struct error *err);
 
 /* Commands that are being written to `file`. Write errors are reported when it is closed. */
 struct nft_script {

@@ -10,6 +10,7 @@
 
 #include "base/thread.h"
 #include "base/util.h"
+#include "net/netns.h"
 
 /*
  * An overflow counts as a change. So the queue has room for the largest table of another store,
@@ -99,7 +100,7 @@ int nft_watch_start(const char *table, uint32_t own_port, int (*repair)(bool is_
 {
 	struct sockaddr_nl address = { AF_NETLINK, .nl_groups = 1U << (NFNLGRP_NFTABLES - 1) };
 	auto_free struct nft_watch *watch = malloc(sizeof(*watch));
-	auto_fd int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_NETFILTER);
+	auto_fd int fd = netns_socket(netns_hub(), AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER);
 	if (!watch || fd < 0 || ignore_port(fd, own_port) < 0 ||
 	    bind(fd, (void *)&address, sizeof(address)) < 0)
 		return error_errno(err, "watching nftables");

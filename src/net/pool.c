@@ -10,6 +10,8 @@
 #include "net/admission.h"
 #include "net/conntrack.h"
 #include "net/firewall.h"
+#include "net/netns.h"
+#include "net/pasta.h"
 
 /* So that one VM after another finds them ready. */
 #define LINGER_NS (2 * NS_PER_S)
@@ -73,15 +75,21 @@ static struct link *find(uint32_t address)
 	return found ? *found : NULL;
 }
 
-static int claim(struct link *link, uint32_t address, struct error *err)
+/* Under the lock. */
+static int enter(struct link *link, uint32_t address, struct error *err)
 {
-	hold(&pool.lock);
 	if (find(address))
 		return error_set(err, EEXIST, "another VM has its address");
 	link->address = address;
 	if (!tsearch(link, &pool.links, compare_addresses))
 		return error_set(err, ENOMEM, "out of memory");
 	return 0;
+}
+
+static int claim(struct link *link, uint32_t address, struct error *err)
+{
+	hold(&pool.lock);
+	return enter(link, address, err);
 }
 
 static void unclaim(struct link *link)
@@ -260,24 +268,48 @@ static struct link *obtain(uint32_t wanted, struct error *err)
 	return result < 0 ? NULL : take_ptr(link);
 }
 
+void pool_open_way_out(void)
+{
+	if (netns_is_rootless())
+		pasta_need(pool.site.host_address);
+	else
+		admission_need();
+}
+
 struct link *pool_take(uint32_t wanted, struct error *err)
 {
 	count_users(1);
 	struct link *link = obtain(wanted, err);
 	if (link)
-		admission_need();
+		pool_open_way_out();
 	else
 		count_users(-1);
 	return link;
 }
 
+/* In a new hub, a spare may have come to the address first. */
+static int claim_back(struct link *link, uint32_t address, struct error *err)
+{
+	auto_link struct link *spare = NULL;
+
+	hold(&pool.lock);
+	while (pool.keeper_is_making)
+		pthread_cond_wait(&pool.changed, &pool.lock);
+	if (address && (spare = take_spare(address)))
+		tdelete(spare, &pool.links, compare_addresses);
+	return enter(link, address, err);
+}
+
 struct link *pool_adopt(int tap, uint32_t address, struct error *err)
 {
 	count_users(1);
-	admission_need();
+	pool_open_way_out();
 	auto_link struct link *link = link_adopt(tap, err);
-	if (link && firewall_install(err) == 0 && claim(link, address, err) == 0)
-		return take_ptr(link);
+	if (link && firewall_install(err) == 0 && claim_back(link, address, err) == 0) {
+		if (link_rejoin(link, pool.site, err) == 0)
+			return take_ptr(link);
+		unclaim(link);
+	}
 	count_users(-1);
 	return NULL;
 }

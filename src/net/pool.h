@@ -13,6 +13,9 @@
 int pool_init(const char *subnet, uint32_t group, uint32_t spares, struct error *err);
 struct range pool_subnet(void);
 
+/* Has the host's firewall, or pasta, carry guests' traffic. Taking a link does this too. */
+void pool_open_way_out(void);
+
 /* Returns a link at the address `wanted` if that is free, else at any, or NULL on failure. */
 struct link *pool_take(uint32_t wanted, struct error *err);
 

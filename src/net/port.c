@@ -13,6 +13,10 @@ static int refuse(const struct port *port, struct error *err)
 		error_format(
 			err, EADDRINUSE,
 			"it is in use; stop whatever has it, or let host port 0 pick a free one");
+	else if (errno == EACCES)
+		error_format(err, EPERM,
+			     "ports below net.ipv4.ip_unprivileged_port_start need root; choose a "
+			     "higher one");
 	else if (errno == EADDRNOTAVAIL)
 		error_format(err, EINVAL, "this host has no such address");
 	else
@@ -31,6 +35,7 @@ int port_reserve(struct port *port, struct error *err)
 	auto_fd int fd =
 		socket(AF_INET, (tcp ? SOCK_STREAM : SOCK_DGRAM) | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &tcp, sizeof(tcp)) < 0 ||
+	    setsockopt(fd, IPPROTO_IP, IP_PKTINFO, &(int){ !tcp }, sizeof(int)) < 0 ||
 	    bind(fd, (void *)&address, size) < 0 || (tcp && listen(fd, SOMAXCONN) < 0) ||
 	    getsockname(fd, (void *)&address, &size) < 0)
 		return refuse(port, err);

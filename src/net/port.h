@@ -1,6 +1,7 @@
 /*
  * Reserves a published port, by binding a socket to it, so that no other program on the host takes
- * it. The host's table carries the port's traffic, and the socket serves none.
+ * it. For root the host's table carries the port's traffic, and the socket serves none. Otherwise a
+ * relay (relay.h) serves it.
  */
 #pragma once
 

@@ -4,7 +4,6 @@
 #include <search.h>
 #include <xxhash.h>
 
-#include "base/bitmap.h"
 #include "base/thread.h"
 #include "base/util.h"
 #include "net/firewall.h"
@@ -23,9 +22,10 @@ struct private_member {
 	struct stack *stack;
 	LIST_ENTRY(private_member) entry;
 	const struct link *link;
-	struct member_set apart; /* As its link has it. */
-	const char *networks;
-	char names[]; /* Each with its NUL, and then an empty one. `networks` follows, the same. */
+	bool has_rules;
+	struct private_view view;     /* As its link has it. */
+	const char *names, *networks; /* Each with its NUL, and then an empty one. */
+	uint32_t addresses[];	      /* For each network. The two lists follow. */
 };
 
 /* tsearch(3) trees. */
@@ -33,6 +33,7 @@ static void *stacks_by_name, *stacks_by_tag, *members_by_address;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* Held through a join or a leave, and taken before `lock`. Either is enough to read the members. */
 static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER;
+static bool is_recovering; /* Under `changing`. */
 
 static int compare_names(const void *a, const void *b)
 {
@@ -140,59 +141,100 @@ static bool is_among(const char *name, const char *packed)
 	return false;
 }
 
-static bool share_network(const struct private_member *a, const struct private_member *b)
+static uint32_t private_address(const struct private_member *member)
 {
-	for (const char *network = a->networks; *network; network += strlen(network) + 1)
-		if (is_among(network, b->networks))
-			return true;
-	return false;
+	return ntohl(inet_addr(PRIVATE_FIRST)) + member->index;
+}
+
+/* Where `member` reaches `other`: at the first fixed address that they share a network for, or else
+ * at its private one. 0 if they share none. */
+static uint32_t address_for(const struct private_member *member, const struct private_member *other)
+{
+	const uint32_t *fixed = other->addresses;
+	bool is_shared = false;
+
+	for (const char *network = other->networks; *network;
+	     network += strlen(network) + 1, fixed++) {
+		if (!is_among(network, member->networks))
+			continue;
+		if (*fixed)
+			return *fixed;
+		is_shared = true;
+	}
+	return is_shared ? private_address(other) : 0;
 }
 
 static struct private_member *new_member(const struct link *link, struct private_place place)
 {
-	static const char *const usual[] = { "default", NULL };
-	if (!place.networks || !place.networks[0])
-		place.networks = usual;
+	size_t count = 0;
+	while (place.networks[count])
+		count++;
 
+	size_t size = count * sizeof(*place.addresses);
 	struct private_member *member =
-		calloc(1, sizeof(*member) + size_of(place.names) + size_of(place.networks));
+		calloc(1, sizeof(*member) + size + size_of(place.names) + size_of(place.networks));
 	if (!member)
 		return NULL;
 
-	char *networks = pack(member->names, place.names);
+	char *names = mempcpy(member->addresses, place.addresses, size);
+	char *networks = pack(names, place.names);
 	pack(networks, place.networks);
 	member->address = link->address;
 	member->index = place.index;
 	member->link = link;
+	member->names = names;
 	member->networks = networks;
 	return member;
 }
 
-/* Each of two members that are apart drops the other's packets, so one is enough at any moment. */
-static int set_rules(struct private_member *member, bool is_new, struct error *err)
+static int set_rules(struct private_member *member, struct error *err)
 {
-	struct member_set apart = { 0 };
+	struct private_view view = { 0 };
 	const struct private_member *other;
 
-	LIST_FOREACH (other, &member->stack->members, entry)
-		if (!share_network(member, other))
-			bitmap_mark(apart.bits, 1, other->index, 1);
-	if (!is_new && memcmp(&apart, &member->apart, sizeof(apart)) == 0)
+	LIST_FOREACH (other, &member->stack->members, entry) {
+		uint32_t address = address_for(member, other);
+		view.is_apart[other->index] = !address;
+		view.fixed[other->index] = address == private_address(other) ? 0 : address;
+	}
+	if (member->has_rules && memcmp(&view, &member->view, sizeof(view)) == 0)
 		return 0;
-	if (link_translate_private(member->link, tag_of(member), &apart, err) < 0)
+	if (link_translate_private(member->link, tag_of(member), &view, err) < 0)
 		return error_result(err);
-	member->apart = apart;
+	member->view = view;
+	member->has_rules = true;
 	return 0;
 }
 
-static int set_all_rules(struct private_member *new, struct error *err)
+static int set_all_rules(const struct stack *stack, struct error *err)
 {
 	struct private_member *member;
 
-	LIST_FOREACH (member, &new->stack->members, entry)
-		if (set_rules(member, member == new, err) < 0)
+	LIST_FOREACH (member, &stack->members, entry)
+		if (!is_recovering && set_rules(member, err) < 0)
 			return error_result(err);
 	return 0;
+}
+
+void private_begin_recovery(void)
+{
+	hold(&changing);
+	is_recovering = true;
+}
+
+static void recover_stack(const void *node, VISIT visit, void *err)
+{
+	if (visit == postorder || visit == leaf)
+		set_all_rules(*(const struct stack *const *)node, err);
+}
+
+int private_end_recovery(struct error *err)
+{
+	hold(&changing);
+	is_recovering = false;
+	err->code = 0;
+	twalk_r(stacks_by_name, recover_stack, err);
+	return err->code ? error_result(err) : 0;
 }
 
 struct private_member *private_join(const struct link *link, struct private_place place,
@@ -206,7 +248,7 @@ struct private_member *private_join(const struct link *link, struct private_plac
 		return NULL;
 	}
 
-	if (set_all_rules(member, err) < 0 ||
+	if (set_all_rules(member->stack, err) < 0 ||
 	    firewall_join(member->address, tag_of(member), true, err) < 0) {
 		forget(member);
 		return NULL;
@@ -233,9 +275,8 @@ size_t private_resolve(uint32_t asker, const char *name, uint32_t *addresses, si
 
 	/* A guest's own name gives an address that it can bind. */
 	LIST_FOREACH (other, &self->stack->members, entry)
-		if (count < room && is_among(name, other->names) && share_network(self, other))
-			addresses[count++] =
-				other == self ? ntohl(inet_addr(GUEST_ADDRESS))
-					      : ntohl(inet_addr(PRIVATE_FIRST)) + other->index;
+		if (count < room && is_among(name, other->names) && address_for(self, other))
+			addresses[count++] = other == self ? ntohl(inet_addr(GUEST_ADDRESS))
+							   : address_for(self, other);
 	return count;
 }

@@ -13,14 +13,21 @@ struct private_member;
 struct private_place {
 	const char *stack;
 	unsigned index;
-	const char *const *names; /* By which DNS knows it. */
-	const char *const
-		*networks; /* It reaches the members that share one. With none, "default". */
+	const char *const *names;    /* By which DNS knows it. */
+	const char *const *networks; /* It reaches the members that share one. */
+	const uint32_t *addresses;   /* On each network: a fixed one that they know it by, or 0. */
 };
 
 /* Puts the VM of `link`, which must outlast the member, in its place. Returns NULL on failure. */
 struct private_member *private_join(const struct link *link, struct private_place place,
 				    struct error *err);
+
+/*
+ * For a daemon that is starting. Between these two calls, links keep the rules that they have,
+ * since those name members that have yet to join again.
+ */
+void private_begin_recovery(void);
+int private_end_recovery(struct error *err);
 
 /* Frees `member`, even on failure. */
 int private_leave(struct private_member *member, struct error *err);

@@ -13,6 +13,7 @@ from images import Layout
 from networks import host_state
 from probe import start_probe
 from sandboxes import Service
+from users import ordinary_user
 
 
 def pytest_addoption(parser):
@@ -123,6 +124,13 @@ def store():
 
 
 @pytest.fixture
+def user(store, scratch):
+    """Makes `store` and `scratch` an ordinary user's."""
+    with ordinary_user(store, scratch):
+        yield
+
+
+@pytest.fixture
 def probe(store):
     """A probe guest named "first", in a store of its own."""
     return start_probe(store, "--name", "first")
@@ -165,6 +173,11 @@ def debian(tmp_path_factory):
 @pytest.fixture(scope="session")
 def python_root(tmp_path_factory):
     return local_copy(tmp_path_factory, "python", "rootfs.ext4")
+
+
+@pytest.fixture
+def developer(tmp_path_factory):
+    return local_copy(tmp_path_factory, "developer", "rootfs.ext4")
 
 
 @pytest.fixture(scope="session")

@@ -23,8 +23,9 @@ services:
     healthcheck: {test: "nc 127.0.0.1 7 </dev/null", interval: 1s, retries: 100}
     ports: [7]
     volumes: ["home:/home"]
-    networks: {default: {aliases: [database]}}
+    networks: {default: {aliases: [database], ipv4_address: 172.20.0.2}}
 volumes: {home: }
+networks: {default: {ipam: {config: [{subnet: 172.20.0.0/24}]}}}
 """
 APP = "mkfifo /run/ask; echo connecting; exec nc db 7 <>/run/ask >/run/answers"
 
@@ -46,7 +47,12 @@ def stack(store, scratch, layout, busybox_layer):
 
 
 @pytest.mark.weight(12)
-def test_a_stack_comes_up_forks_with_its_connections_and_goes_down(store, scratch, stack):
+@pytest.mark.parametrize("who", ["root", pytest.param("user", marks=pytest.mark.long)])
+def test_a_stack_comes_up_forks_with_its_connections_and_goes_down(
+    request, store, scratch, stack, who
+):
+    if who == "user":
+        request.getfixturevalue(who)
     (scratch / "compose.yaml").write_text(STACK)
     (scratch / "src").mkdir()
     (scratch / "src/app.sh").write_text(APP)
@@ -61,7 +67,9 @@ def test_a_stack_comes_up_forks_with_its_connections_and_goes_down(store, scratc
     new_app, new_db = map(branch.vms().get, ("app", "db"))
     assert [count(branch), count(branch)] == [(2, "branch-db-1"), (3, "branch-db-1")]
     assert count(stack) == (2, "shop-db-1")
-    assert new_app.sh("echo | nc database 7").split()[:2] == ["4", "branch-db-1"]
+    number, name, _, client, *_ = new_app.sh("echo | nc database 7").split()
+    assert (number, name, client) == ("4", "branch-db-1", "172.20.0.254")
+    assert "172.20.0.2:7 " in new_app.sh("netstat -tn")
     assert [ask(published(vm, "7")).count for vm in (db, new_db)] == [3, 5]
     assert app.exec("nc", *address_of(new_db, 7), status=None).out == ""
     store.refuses("compose", "-p", "shop", "fork", "branch", saying=["branch", "taken"])
@@ -107,7 +115,9 @@ def test_a_service_waits_for_another_to_succeed(store, scratch, stack):
     assert list(stack.vms()) == ["migrate"]
 
     store.env["STATUS"] = "0"
-    up = store.spawn("compose", "-f", scratch / "compose.yaml", "-p", "shop", "up", "--build")
+    stack.do("pull", "web")
+    stack.do("build")
+    up = store.spawn("compose", "-f", scratch / "compose.yaml", "-p", "shop", "up")
     up.expect(r"web +\| serving")
     up.process.terminate()
     up.finish()
@@ -130,7 +140,7 @@ services:
     command: sh -c "counter 7; exec sleep inf"
     secrets: [password]
     volumes: ["data:/var"]
-    networks: [back]
+    networks: {back: {ipv4_address: 172.20.0.2}}
   worker:
     <<: *small
     command: sleep inf
@@ -143,7 +153,7 @@ secrets: {password: {file: password}}
 
 
 @pytest.mark.weight(14)
-def test_a_fork_rehearses_a_change_and_is_promoted(store, scratch, stack):
+def test_a_users_fork_rehearses_a_change_and_is_promoted(store, scratch, stack, user):
     port = ("127.0.0.1", free_port())
     store.env["PORT"] = str(port[1])
     (scratch / "compose.yaml").write_text(WORKING_DAY)
@@ -154,7 +164,7 @@ def test_a_fork_rehearses_a_change_and_is_promoted(store, scratch, stack):
     assert app.sh("echo photo >/mnt/a; cat /srv/code") == "edited"
     assert db.sh("echo rows >/var/table; cat /run/secrets/password") == "secret"
     assert worker.sh("cat /mnt/a") == "photo"
-    assert "shop-db-1" in app.sh("echo | nc db 7")
+    assert "shop-db-1" in app.sh("echo | nc 172.20.0.2 7")
     assert worker.exec("nc", "db", "7", status=None).returncode == 1
     assert stack.do("port", "app", "7").out == f"127.0.0.1:{port[1]}"
 
@@ -211,6 +221,14 @@ def test_a_volume_follows_its_name_and_a_failed_replacement_loses_nothing(store,
         stack.do("run", "--rm", "store", "sh", "-c", "cat /var/table; exit 3", status=3).out
         == "rows"
     )
+
+    same = stack.vms()["store"]
+    for command in ("restart", "start"):
+        same.sh("touch /run/before")
+        if command == "start":
+            stack.do("stop")
+        stack.do(command)
+        same.sh("[ ! -e /run/before ]")
 
     write("store", "command: sleep inf, scale: 2")
     stack.do("up", "-d")

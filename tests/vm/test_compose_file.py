@@ -288,11 +288,11 @@ def test_each_key_that_is_not_supported_is_named(compose):
             deploy: {resources: {reservations: {}}}
             ports: [{target: 80, colour: red}]
             volumes: [{type: npipe, target: /t}]
-            networks: {n: {ipv4_address: 10.0.0.1}}
+            networks: {n: {priority: 1}}
     """
     lines = compose({"compose.yaml": text}).err.splitlines()
     named = "UNSET models v.driver n.enable_ipv6 web.cap_drop web.imagee"
-    named += " resources.reservations ports.colour npipe n.ipv4_address"
+    named += " resources.reservations ports.colour npipe n.priority"
     for line, name in zip(lines, named.split(), strict=True):
         assert "warning" in line and name in line
 

@@ -10,7 +10,7 @@ from crash import SteppedDaemon, announce_seed
 from harness import LONG, MIB, kill, wait_for
 from model import RAM_DATA, Model, start_modelled
 from networks import wait_until_host_is
-from probe import Probe
+from probe import Probe, start_probe
 
 pytestmark = [pytest.mark.probe, pytest.mark.weight(3), pytest.mark.timeout(7200 if LONG else 600)]
 
@@ -159,3 +159,32 @@ def test_a_death_at_any_step_leaves_the_old_state_or_the_new(store, scratch, cle
     store.vmctl("daemon", "stop")
     wait_until_host_is(clean_host)
     assert (cgroups(store), Path("/proc/mounts").read_text()) == ([], mounts)
+
+
+def test_a_death_during_a_promotion_leaves_one_vm_with_the_name_and_the_port(store, scratch):
+    generator = random.Random(announce_seed())
+    daemon = SteppedDaemon(store, scratch)
+
+    def branch():
+        for each in store.call("vm.list", all=True)["vms"]:
+            store.call("vm.remove", vm=each["id"], force=True)
+        old = start_probe(store, "--name", "web", "-p", "8080:80")
+        return old, old.fork("--name", "try")
+
+    steps = range(1, daemon.count_steps("vm.promote", vm=branch()[1].id) + 1)
+    for step in steps if LONG else generator.sample(steps, 4):
+        old, new = branch()
+        with Connection(store.socket) as connection:
+            with daemon.held(connection, step, "vm.promote", vm=new.id):
+                kill(daemon.pid)
+        daemon.start()
+        seen = [
+            (each["name"], [port["host"] for port in each["ports"]].count(8080))
+            for each in (old.inspect(), new.inspect())
+        ]
+        assert seen in ([("web", 1), ("try", 0)], [("web-old", 0), ("web", 1)]), step
+        if old.state == "hibernated":
+            old.do("wake")
+        if old.state == "paused":
+            old.do("resume")
+        assert (old.count(), new.count()) == (1, 1), step

@@ -149,3 +149,29 @@ def test_a_mistaken_mount_is_named(store, busybox):
             "b@d:/a": "b@d",
         }.items():
             store.refuses("run", "-d", "--rootfs", busybox, "-v", mount, saying=[saying])
+
+
+PACKAGES = r"""
+cd /mnt; mkdir -p project/left
+git init -q; git config user.name app; git config user.email app@example.org
+echo '{"name": "left", "version": "1.0.0", "bin": "index.js"}' >project/left/package.json
+printf '#!/usr/bin/env node\nconsole.log("npm")' >project/left/index.js
+git add .; git commit -qm first; git checkout -qb other; git mv project/left left
+git commit -qm moved; git gc -q; git fsck
+
+mkdir -p project; cd project; npm pack --offline --silent ../left >/dev/null
+npm install --offline --silent --no-audit ./left-1.0.0.tgz; node_modules/.bin/left
+pip install -q --no-index --no-compile --target site /usr/share/python-wheels/setuptools-*.whl
+ls -d site/setuptools
+"""
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+@pytest.mark.weight(40)
+def test_git_npm_and_pip_work_in_a_folder(store, folder, developer):
+    vm = store.boot(developer, "-v", f"{folder}:/mnt", memory="512M")
+    assert vm.sh(PACKAGES, deadline=1500).split() == ["npm", "site/setuptools"]
+    assert run("git", "-C", folder, "log", "--format=%s").out.split() == ["moved", "first"]
+    run("git", "-C", folder, "fsck", "--strict")
+    assert (folder / "project/node_modules/.bin/left").is_symlink()

@@ -50,6 +50,7 @@ def test_a_bad_request_is_told_what_is_wrong(service):
         ({"template": 5}, "must be string"),
         ({"template": "../x"}, "letters"),
         ({"template": "x", "tll_ms": 5}, "unknown field tll_ms"),
+        ({"template": "x", "mounts": [{"type": "bind", "source": "/"}]}, "unknown field mounts"),
         ({"template": "x", "ttl_ms": -1}, "at least 1"),
         ({"template": "x", "env": {"A=B": ""}}, "name without ="),
     ]:

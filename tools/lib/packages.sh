@@ -15,7 +15,7 @@ BUILD_PACKAGES=(
 LAB_PACKAGES=(e2fsprogs xfsprogs procps busybox-static mount)
 KERNEL_PACKAGES=(cpio kmod xz-utils)
 EMULATOR_PACKAGES=("${KERNEL_PACKAGES[@]}" qemu-system-x86 binutils python3 zstd)
-RUN_PACKAGES=(btrfs-progs iproute2 skopeo buildah netavark ca-certificates)
+RUN_PACKAGES=(btrfs-progs iproute2 passt skopeo buildah netavark ca-certificates)
 # Both Debian 12 and 13 have this version.
 LINT_PACKAGES=(clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck git python3-venv)
 FUZZ_PACKAGES=(clang libclang-rt-dev llvm)

@@ -15,6 +15,8 @@
 #include "net/admission.h"
 #include "net/diagnose.h"
 #include "net/firewall.h"
+#include "net/netns.h"
+#include "net/pasta.h"
 #include "net/pool.h"
 #include "wire/daemon_protocol.h"
 
@@ -152,6 +154,12 @@ static void check_network(json_t *report)
 		  !has_rights || diagnose_subnet(pool_subnet(), &err) < 0 ? err.message : NULL);
 	if (!has_rights)
 		return;
+	if (netns_is_rootless()) {
+		pool_open_way_out();
+		add_check(report, "pasta", "pasta carries guests' traffic out", "warning",
+			  pasta_check(&err) < 0 ? err.message : NULL);
+		return;
+	}
 	bool is_broken = firewall_check(&err) < 0;
 	add_check(report, "firewall", "the host's firewall lets VMs' traffic pass",
 		  is_broken ? "error" : "warning",

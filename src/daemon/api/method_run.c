@@ -89,6 +89,7 @@ int method_run(struct call *call, struct error *err)
 		.replaces = param_text(call, "replaces"),
 		.member = { .aliases = param(call, "aliases"),
 			    .networks = param(call, "networks"),
+			    .addresses = param(call, "addresses"),
 			    .replica = (unsigned)param_number(call, "replica", 1) },
 		.ram = param_ram_mode(call),
 		.auto_remove = param_flag(call, "auto_remove"),

@@ -54,8 +54,8 @@ int run_params_check(const struct call *call, struct error *err)
 		return error_set(err, EINVAL, "attach needs a command");
 	if (param_flag(call, "auto_remove") && restart && strcmp(restart, "no") != 0)
 		return error_set(err, EINVAL, "a VM cannot both restart and be removed by --rm");
-	if (!param(call, "stack") &&
-	    (name = FIRST_GIVEN(call, "service", "aliases", "volumes", "networks", "replica")))
+	if (!param(call, "stack") && (name = FIRST_GIVEN(call, "service", "aliases", "volumes",
+							 "networks", "addresses", "replica")))
 		return error_set(err, EINVAL, "%s can only be given with a stack", name);
 	if (param(call, "stack") && !param(call, "service"))
 		return error_set(err, EINVAL, "a VM in a stack needs the name of its service");

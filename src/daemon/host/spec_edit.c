@@ -3,6 +3,7 @@
 #include "base/architecture.h"
 #include "daemon/host/cgroup.h"
 #include "daemon/host/operation.h"
+#include "net/link.h"
 
 static const struct {
 	const char *name, *option;
@@ -63,11 +64,13 @@ static int choose_network(json_t *json, const json_t *settings, struct error *er
 		return error_set(err, EINVAL,
 				 "a VM with no network can have neither --publish nor --allow; "
 				 "give it --network nat");
-	if (!was_asked && !needs_one && strcmp(network, "none") != 0 && geteuid() != 0) {
+	struct error why;
+	if (!was_asked && !needs_one && strcmp(network, "none") != 0 && geteuid() != 0 &&
+	    link_check_rights(&why) < 0) {
 		network = "none";
-		operation_warn(is_new ? "the VM has no network, because that needs root; "
-					"--network none says so"
-				      : "the VM has lost its network, because that needs root");
+		error_prefix(&why,
+			     is_new ? "the VM has no network" : "the VM has lost its network");
+		operation_warn(why.message);
 	}
 	json_object_set_new(json, "network", json_string(network));
 	return 0;

@@ -18,6 +18,7 @@
 #include "net/conntrack.h"
 #include "net/firewall.h"
 #include "net/pool.h"
+#include "net/private.h"
 #include "service/allocated.h"
 
 #define STATUS_TIMEOUT_MS 500
@@ -212,6 +213,7 @@ int recover_store(struct error *err)
 	old_volumes_migrate();
 	sweep_cgroups(&all);
 	firewall_begin_recovery();
+	private_begin_recovery();
 	for (size_t i = 0; i < all.count; i++)
 		recover_vm(all.vms[i]);
 
@@ -220,6 +222,8 @@ int recover_store(struct error *err)
 		if (vm_is_hibernated(all.vms[i]) && lacks_network(all.vms[i]) &&
 		    network_recover(all.vms[i], -1, err) < 0)
 			vm_log(all.vms[i], "has no network: %s", err->message);
+	if (private_end_recovery(err) < 0)
+		daemon_log("%s", err->message);
 	if (firewall_end_recovery(err) < 0)
 		daemon_log("%s", err->message);
 

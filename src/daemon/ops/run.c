@@ -14,6 +14,7 @@
 #include "daemon/vm/stack.h"
 #include "daemon/vm/volumes.h"
 #include "net/admission.h"
+#include "net/pasta.h"
 
 static int check_restore(const struct snapshot *snapshot, const struct run_options *options,
 			 struct error *err)
@@ -106,7 +107,8 @@ static int start_guest(struct launch *launch, const struct run *run, struct erro
 	if (launch_connect(launch, err) < 0)
 		return error_result(err);
 	if (launch->spec.has_network &&
-	    admission_check(json_array_size(launch->spec.allow) > 0, err) < 0)
+	    (pasta_check(err) < 0 ||
+	     admission_check(json_array_size(launch->spec.allow) > 0, err) < 0))
 		operation_warn(err->message);
 	return options->from ? restore(launch, run->snapshot, options, err)
 			     : boot_new(launch, run, err);

@@ -6,6 +6,7 @@
 
 #include "base/give_way.h"
 #include "daemon/vm/registry.h"
+#include "net/netns.h"
 #include "service/allocated.h"
 
 /* For the orders that nobody has asked for. Families and sizes are counted apart. */
@@ -347,9 +348,9 @@ int spare_prewarm(int parent, const char *name, const struct spec *spec, uint32_
 	hold(&all.lock);
 	struct order *order = find_asked(source);
 	if (!order && count > 0)
-		order = place((struct order){ shape_of(spec), source, take_fd(&dir),
-					      .is_asked = true,
-					      .with_links = spec->has_network && geteuid() == 0 });
+		order = place(
+			(struct order){ shape_of(spec), source, take_fd(&dir), .is_asked = true,
+					.with_links = spec->has_network && netns_check(err) == 0 });
 	if (!order)
 		return 0;
 	order->wanted = count;

@@ -7,8 +7,10 @@
 #include "net/conntrack.h"
 #include "net/dns.h"
 #include "net/firewall.h"
+#include "net/netns.h"
 #include "net/port.h"
 #include "net/private.h"
+#include "net/relay.h"
 #include "service/allocated.h"
 
 #define TAP_QUEUE_LENGTH 1000
@@ -25,6 +27,7 @@ struct network {
 	size_t port_count;
 	struct port *ports;
 	int *reservations;
+	struct relay *relay; /* Only without root. */
 };
 
 int network_init(const char *subnet, struct error *err)
@@ -33,6 +36,7 @@ int network_init(const char *subnet, struct error *err)
 	/* Far from the small numbers that administrators give their groups, and positive. */
 	uint32_t group = (uint32_t)(XXH3_64bits(path, strlen(path)) >> 34 | 1U << 30);
 
+	netns_init();
 	firewall_init(group);
 	return pool_init(subnet, group, host.has_no_spares ? 0 : SPARE_LINKS, err);
 }
@@ -74,6 +78,7 @@ static void network_free(struct network **pointer)
 	if (!network)
 		return;
 
+	relay_stop(&network->relay);
 	monitor_remove(&network->tap);
 	dns_stop(monitor_lock(), &network->dns);
 	monitor_unlock();
@@ -186,9 +191,16 @@ static int join_stack(struct network *network, struct error *err)
 			     **networks = list_of(member->networks);
 	names[json_array_size(member->aliases)] = network->vm->name;
 	names[json_array_size(member->aliases) + 1] = member->replica ? member->service : NULL;
+	networks[0] = networks[0] ?: "default";
+
+	auto_free uint32_t *addresses =
+		allocated(calloc(json_array_size(member->networks) + 1, sizeof(*addresses)));
+	for (size_t i = 0; networks[i]; i++)
+		address_parse(json_text(member->addresses, networks[i]), &addresses[i]);
 	network->member = private_join(
 		network->link,
-		(struct private_place){ member->stack, member->index, names, networks }, err);
+		(struct private_place){ member->stack, member->index, names, networks, addresses },
+		err);
 	return network->member ? 0 : error_result(err);
 }
 
@@ -255,21 +267,30 @@ static int publish(struct network *network, struct error *err)
 	return 0;
 }
 
+static int open_ports(struct network *network, struct error *err)
+{
+	if (!netns_is_rootless())
+		for (size_t i = 0; i < network->port_count; i++)
+			port_opened(&network->ports[i], network->reservations[i]);
+	else if (network->port_count > 0 && !network->relay &&
+		 !(network->relay = relay_start(network->link->address, network->ports,
+						network->reservations, network->port_count, err)))
+		return error_result(err);
+	return 0;
+}
+
 void network_resume(struct vm *vm)
 {
-	const struct network *network = vm->network;
-	for (size_t i = 0; network && i < network->port_count; i++)
-		port_opened(&network->ports[i], network->reservations[i]);
+	struct error err;
+	if (vm->network && open_ports(vm->network, &err) < 0)
+		vm_log(vm, "%s", err.message);
 }
 
 int network_publish(struct vm *vm, struct error *err)
 {
 	if (!vm->network || vm->network->is_published || vm->network->port_count == 0)
 		return 0;
-	if (publish(vm->network, err) < 0)
-		return error_result(err);
-	network_resume(vm);
-	return 0;
+	return publish(vm->network, err) ?: open_ports(vm->network, err);
 }
 
 struct network *network_claim_ports(const struct vm *old, struct error *err)
@@ -288,6 +309,7 @@ static void swap_ports(struct network *network, struct network *other)
 {
 	struct network was = *network;
 
+	relay_stop(&network->relay);
 	hold(&network->vm->lock);
 	network->port_count = other->port_count;
 	network->ports = other->ports;

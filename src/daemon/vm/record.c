@@ -6,9 +6,10 @@ static json_t *member_to_json(const struct member *member)
 {
 	if (!member->stack[0])
 		return NULL;
-	return json_pack("{ss ss si sO* sO* si}", "stack", member->stack, "service",
+	return json_pack("{ss ss si sO* sO* sO* si}", "stack", member->stack, "service",
 			 member->service, "index", (int)member->index, "aliases", member->aliases,
-			 "networks", member->networks, "replica", (int)member->replica);
+			 "networks", member->networks, "addresses", member->addresses, "replica",
+			 (int)member->replica);
 }
 
 int record_write(struct vm *vm, const struct spec *spec, const struct vm_run *run,
@@ -51,20 +52,21 @@ int record_save(struct vm *vm, enum vm_state state, struct error *err)
 static int load_member(struct member *member, json_t *json, struct error *err)
 {
 	const char *stack, *service;
-	json_t *aliases = NULL, *networks = NULL;
+	json_t *aliases = NULL, *networks = NULL, *addresses = NULL;
 	int index, replica = 1;
 
 	if (!json)
 		return 0;
-	if (json_unpack(json, "{ss ss si s?o s?o s?i}", "stack", &stack, "service", &service,
-			"index", &index, "aliases", &aliases, "networks", &networks, "replica",
-			&replica) < 0 ||
+	if (json_unpack(json, "{ss ss si s?o s?o s?o s?i}", "stack", &stack, "service", &service,
+			"index", &index, "aliases", &aliases, "networks", &networks, "addresses",
+			&addresses, "replica", &replica) < 0 ||
 	    !name_is_valid(stack) || !name_is_valid(service) || index < 1 ||
 	    index > STACK_MAX_MEMBERS || !json_is_texts(aliases) || !json_is_texts(networks))
 		return error_set(err, EBADMSG, "its place in a stack is invalid");
 	*member = (struct member){ .index = (unsigned)index,
 				   .aliases = json_incref(aliases),
 				   .networks = json_incref(networks),
+				   .addresses = json_incref(addresses),
 				   .replica = (unsigned)replica };
 	copy_text(member->stack, stack);
 	copy_text(member->service, service);

@@ -59,6 +59,7 @@ void vm_unref(struct vm **pointer)
 		return;
 	spec_free(&vm->spec);
 	json_decref(vm->member.aliases);
+	json_decref(vm->member.addresses);
 	json_decref(vm->member.networks);
 	for (struct vm_name *name; (name = vm->names); free(name))
 		vm->names = name->earlier;

@@ -51,10 +51,11 @@ struct vm_run {
 struct member {
 	char stack[NAME_SIZE]; /* Empty if the VM is in none. */
 	char service[NAME_SIZE];
-	json_t *aliases;  /* More names for the service, or NULL. */
-	json_t *networks; /* It reaches the members that share one. NULL is "default". */
-	unsigned replica; /* From 1; or 0 for a VM that the others do not know as the service. */
-	unsigned index;	  /* From 1. */
+	json_t *aliases;   /* More names for the service, or NULL. */
+	json_t *networks;  /* It reaches the members that share one. NULL is "default". */
+	json_t *addresses; /* Those that are fixed, by network, or NULL. */
+	unsigned replica;  /* From 1; or 0 for a VM that the others do not know as the service. */
+	unsigned index;	   /* From 1. */
 };
 
 /* Whether both are the same replica of one service. */

@@ -212,7 +212,7 @@ static int check_top_level(const struct project *project)
 		    !starts_with(key, "x-"))
 			warn_unsupported("%s", key);
 	warn_of_settings(project, "volumes", "local", "external,driver_opts");
-	warn_of_settings(project, "networks", "bridge", "internal,attachable");
+	warn_of_settings(project, "networks", "bridge", "internal,attachable,ipam");
 	warn_of_settings(project, "secrets", "", "file,environment,external");
 	warn_of_settings(project, "configs", "", "file,environment,content,external");
 

@@ -71,7 +71,8 @@ static json_t *make_params(const struct project *project, const char *name, char
 	auto_free char *usual = format_text("%.24s-%.24s-run-%06x", project->name, name,
 					    (unsigned)now_ns() & 0xffffff);
 
-	for (const char *const *key = FIELDS("restart", "aliases", service_ports ? NULL : "ports");
+	for (const char *const *key =
+		     FIELDS("restart", "aliases", "addresses", service_ports ? NULL : "ports");
 	     *key; key++)
 		json_object_del(params, *key);
 	json_object_update_new(

@@ -103,6 +103,11 @@ int read_networks(const struct key *key)
 
 	json_object_foreach (mapping, name, settings)
 		json_object_foreach (settings, field, value) {
+			if (!strcmp(field, "ipv4_address") && json_is_string(value)) {
+				json_object_set(field_of(key->run, "addresses", json_object), name,
+						value);
+				continue;
+			}
 			if (strcmp(field, "aliases") || !json_is_array(value)) {
 				warn_unsupported("%s.%s.%s", key->where, name, field);
 				continue;
@@ -130,6 +135,21 @@ int read_container_name(const struct key *key)
 					      : json_object_set(key->run, "name", key->value);
 }
 
+/* The daemon picks an address from the network's first IPv4 range. */
+static void ask_for_address(json_t *run, const char *network, const json_t *declared)
+{
+	const json_t *pool;
+	size_t i;
+
+	json_array_foreach (json_object_get(json_object_get(declared, "ipam"), "config"), i, pool) {
+		json_t *range =
+			json_object_get(pool, "ip_range") ?: json_object_get(pool, "subnet");
+		if (json_is_string(range) && !strchr(json_string_value(range), ':') &&
+		    !json_object_get(json_object_get(run, "addresses"), network))
+			json_object_set(field_of(run, "addresses", json_object), network, range);
+	}
+}
+
 /* With no list, a VM is on the network "default". */
 int finish_networks(const struct key *service)
 {
@@ -148,10 +168,11 @@ int finish_networks(const struct key *service)
 
 	bool is_internal = true, is_default = json_array_size(names) == 1;
 	json_array_foreach (names, i, value) {
-		int flag = key_flag(service, json_object_get(declared, json_string_value(value)),
-				    "internal", false);
+		const json_t *network = json_object_get(declared, json_string_value(value));
+		int flag = key_flag(service, network, "internal", false);
 		if (flag < 0)
 			return FAILED;
+		ask_for_address(service->run, json_string_value(value), network);
 		is_internal &= flag;
 		is_default &= !strcmp(json_string_value(value), "default");
 	}
