@@ -1,6 +1,6 @@
 /* A guest's requests to the server of a shared folder, which is not confined here. */
+#include <dirent.h>
 #include <fcntl.h>
-#include <ftw.h>
 
 #include "folder/notices.h"
 #include "folder/owner.h"
@@ -45,12 +45,24 @@ static void add_request(int socket, struct input *input, uint64_t serial)
 		write_full(socket, data.data, data.size) == 0);
 }
 
-static int check_and_remove(const char *path, const struct stat *status, int type, struct FTW *walk)
+/* Without root, a directory of any mode must be opened up first. */
+static void check_and_remove(int parent, const char *name) /* NOLINT(misc-no-recursion) */
 {
-	(void)type, (void)walk;
-	require(!S_ISCHR(status->st_mode) && !S_ISBLK(status->st_mode));
-	require(!S_ISREG(status->st_mode) || !(status->st_mode & (S_ISUID | S_ISGID)));
-	return remove(path);
+	struct stat status;
+
+	require(fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+	require(!S_ISCHR(status.st_mode) && !S_ISBLK(status.st_mode));
+	require(!S_ISREG(status.st_mode) || !(status.st_mode & (S_ISUID | S_ISGID)));
+	if (S_ISDIR(status.st_mode)) {
+		require(fchmodat(parent, name, 0700, 0) == 0);
+		DIR *dir = fdopendir(openat(parent, name, O_RDONLY | O_CLOEXEC));
+		require(dir);
+		for (const struct dirent *entry; (entry = readdir(dir));)
+			if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+				check_and_remove(dirfd(dir), entry->d_name);
+		closedir(dir);
+	}
+	require(unlinkat(parent, name, S_ISDIR(status.st_mode) ? AT_REMOVEDIR : 0) == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -81,6 +93,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	require(fstat(neighbour, &after) == 0 && memcmp(&after, &outside, sizeof(after)) == 0);
 	require(chdir(scratch_path()) == 0 && stat(".", &after) == 0);
 	require(memcmp(&after.st_ctim, &outer.st_ctim, sizeof(after.st_ctim)) == 0);
-	require(nftw("top", check_and_remove, 8, FTW_DEPTH | FTW_PHYS) == 0);
+	check_and_remove(AT_FDCWD, "top");
 	return 0;
 }

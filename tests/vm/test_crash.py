@@ -174,9 +174,8 @@ def test_a_death_during_a_promotion_leaves_one_vm_with_the_name_and_the_port(sto
     steps = range(1, daemon.count_steps("vm.promote", vm=branch()[1].id) + 1)
     for step in steps if LONG else generator.sample(steps, 4):
         old, new = branch()
-        with Connection(store.socket) as connection:
-            with daemon.held(connection, step, "vm.promote", vm=new.id):
-                kill(daemon.pid)
+        with daemon.held(store.connect(), step, "vm.promote", vm=new.id):
+            kill(daemon.pid)
         daemon.start()
         seen = [
             (each["name"], [port["host"] for port in each["ports"]].count(8080))
