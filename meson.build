@@ -29,7 +29,7 @@ xxhash = dependency('libxxhash')
 zstd = dependency('libzstd')
 nettle = dependency('nettle')
 yaml = dependency('yaml-0.1', required: get_option('images') or get_option('tests'))
-networking = []
+networking = [meson.get_compiler('c').find_library('resolv')]
 foreach name : ['libnl-route-3.0', 'libnl-nf-3.0', 'libnftables']
   networking += dependency(name, include_type: 'system')
 endforeach

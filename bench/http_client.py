@@ -24,10 +24,20 @@ class HttpClient:
         return self.await_reply()
 
     def send(self, method: str, path: str, **body: object) -> None:
-        self._request = f"{method} {path}"
-        text = json.dumps(body) if body else ""
-        head = f"{self._request} HTTP/1.1\r\n{self._headers}Content-Length: {len(text)}\r\n"
-        self._connection.sendall(f"{head}\r\n{text}".encode())
+        self._send(f"{method} {path}", "", json.dumps(body).encode() if body else b"")
+
+    def stream(self, path: str, headers: str, body: bytes) -> bytes:
+        """Returns the whole of a chunked reply, as it came."""
+        self._send(f"POST {path}", headers, body)
+        while not self._received.endswith(b"\r\n0\r\n\r\n"):
+            self._receive()
+        reply, self._received = self._received, b""
+        return reply
+
+    def _send(self, request: str, headers: str, body: bytes) -> None:
+        self._request = request
+        head = f"{request} HTTP/1.1\r\n{self._headers}{headers}Content-Length: {len(body)}\r\n\r\n"
+        self._connection.sendall(head.encode() + body)
 
     def await_reply(self) -> Any:
         while b"\r\n\r\n" not in self._received:

@@ -1,5 +1,6 @@
 """Time to interactive: from asking the service for a sandbox to the end of its first command."""
 
+import base64
 import json
 import socket
 import subprocess
@@ -26,7 +27,7 @@ TITLES = {
     SEQUENCE: "a sandbox with a network and its first command, one after another",
     BURST: "the same, many at once",
 }
-POOLED, BARE = "vmfork-pool", "bare-exec"
+POOLED, BARE, E2B = "vmfork-pool", "bare-exec", "vmfork-e2b"
 TOKEN = "bench"
 
 # What is timed. It returns its phases.
@@ -78,6 +79,27 @@ class Service:
 
         return job
 
+    def prepare_e2b(self, stack: ExitStack) -> Job:
+        api = self._connect(stack)
+        start = json.dumps({"process": {"cmd": COMMAND[0], "args": COMMAND[1:]}, "stdin": False})
+        envelope = len(start).to_bytes(5, "big") + start.encode()
+
+        def job() -> dict[str, float]:
+            watch = Stopwatch()
+            sandbox = api.call("POST", "/v2/sandboxes", templateID="direct", timeout=86_400)
+            stack.callback(api.call, "DELETE", f"/sandboxes/{sandbox['sandboxID']}")
+            watch.lap("create")
+            headers = f"E2b-Sandbox-Id: {sandbox['sandboxID']}\r\n"
+            headers += f"X-Access-Token: {sandbox['envdAccessToken']}\r\n"
+            headers += "Content-Type: application/connect+json\r\n"
+            reply = api.stream("/process.Process/Start", headers, envelope)
+            if base64.b64encode(OUTPUT) not in reply:
+                raise BenchError(f"a sandbox's command gave {reply!r}")
+            watch.lap("exec")
+            return watch.laps
+
+        return job
+
     def prepare_bare(self, stack: ExitStack) -> Job:
         api, sandbox = self._connect(stack), self._running.pop()
         stack.callback(self._running.append, sandbox)
@@ -91,7 +113,7 @@ class Service:
     def _connect(self, stack: ExitStack) -> HttpClient:
         connection = stack.enter_context(socket.socket(socket.AF_UNIX))
         connection.connect(self._socket)
-        headers = f"Host: localhost\r\nAuthorization: Bearer {TOKEN}\r\n"
+        headers = f"Host: localhost\r\nAuthorization: Bearer {TOKEN}\r\nX-API-Key: {TOKEN}\r\n"
         api = HttpClient("vmfork-sandboxd", connection, headers)
         api.call("GET", "/healthz")
         return api
@@ -145,6 +167,8 @@ def measure(
             POOLED: partial(service.prepare_new, "pooled"),
             BARE: service.prepare_bare,
         }
+        if name == SEQUENCE:
+            sides[E2B] = service.prepare_e2b
         for peer in peers:
             if isinstance(peer, Firecracker):
                 guest = FirecrackerLinux(peer, build_root(), stack)

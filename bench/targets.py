@@ -217,6 +217,12 @@ MORE = [
         for how in ("writing", "reading")
     ),
     Target("Hibernating an idle guest", Figure(hibernation.NAME, "hibernate_ms"), Fraction(1, 20)),
+    beside(
+        "A sandbox through E2B's routes, against ours",
+        Figure(sandboxes.SEQUENCE, "interactive_ms", sandboxes.E2B),
+        Fraction(6, 5),
+        "vmfork",
+    ),
     io("TCP round trip", "round_trip_ms"),
     *in_folder(folders.NOT_LIVE, None),
     beside("A fork, against no network", output("networked"), Fraction(10, 9), Unconnected.name),

@@ -1,5 +1,6 @@
 # Every route of vmfork-sandboxd. The service routes and checks requests by this file, and the tests
-# hold its replies to it. It is served as /openapi.json. A reply has every one of its properties.
+# hold its replies to it. It is served as /openapi.json. A reply has every one of its properties,
+# unless it lists those that are required.
 openapi: 3.1.0
 info:
   title: vmfork sandboxes
@@ -51,6 +52,18 @@ components:
       description: How many VMs to keep ready. A number is that many running ones.
     - &pool_counts {type: object, properties: {running: *count, paused: *count}}
     - &process {command: *command, env: *env, workdir: *path, user: *user}
+    - &side {type: integer, minimum: 1, maximum: 65535}
+    - &signal {type: integer, minimum: 1, maximum: 64}
+    - &policy
+      network:
+        type: string
+        enum: [nat, restricted]
+        description: If `allow` is given, it is by default restricted, and reaches nothing else.
+      allow:
+        type: array
+        maxItems: 256
+        items: {type: string, format: destination}
+        description: Each is a name, *.NAME or a range, with any :PORT. None opens a private address.
     - &talk
       stdin: *text
       encoding: *encoding
@@ -85,6 +98,7 @@ components:
         ready: {<<: *pool_counts, description: Those that have passed a probe and are still alive}
         error: {<<: *text_or_null, description: Why the pool could not be refilled when it last tried}
     Sandbox:
+      x-go-name: SandboxInfo
       type: object
       properties:
         id: *text
@@ -96,6 +110,54 @@ components:
         memory: *count
         created: *time
         expires: *time
+        paused_ttl_ms:
+          type: [integer, "null"]
+          x-since: 0.4.0
+          description: If its clock is stopped, what is left of its lease
+    Entry:
+      type: object
+      properties:
+        name: *text
+        path: *text
+        type: {type: string, enum: [file, directory, link, other]}
+        size: *count
+        mode: {<<: *count, description: Its permissions}
+        owner: *text
+        group: *text
+        modified: *time
+        link: {<<: *text_or_null, description: The text of a symbolic link}
+    Process:
+      x-go-name: ProcessInfo
+      type: object
+      properties: {pid: *count, tty: *flag, command: {type: array, items: *text}}
+    PythonLine:
+      description: >-
+        The last has the type `end`. Other types may be added. A result has a field for each form
+        of its value; those of images and PDF are base64.
+      type: object
+      required: [type]
+      properties:
+        type: {<<: *text, description: "stdout, stderr, result, error, number_of_executions or end"}
+        text: {<<: *text, description: "Output, or a result as plain text"}
+        timestamp: {<<: *count, description: "Of output, in nanoseconds"}
+        is_main_result: {<<: *flag, description: "It is the last expression's value, not a display"}
+        html: *text
+        markdown: *text
+        svg: *text
+        png: *text
+        jpeg: *text
+        pdf: *text
+        latex: *text
+        javascript: *text
+        json: {}
+        extra: {type: object, description: "Other forms, by media type"}
+        name: {<<: *text, description: Of an exception's class}
+        value: *text
+        traceback: *text
+        execution_count: *count
+        exit_code: {<<: *count, description: "1 for an exception or a timeout"}
+        timed_out: *flag
+        state_lost: {<<: *flag, description: The interpreter has been replaced since the last call ended}
     Output:
       type: object
       properties:
@@ -106,6 +168,7 @@ components:
     OutputLine:
       description: The last line is one of the last two kinds.
       oneOf:
+        - {type: object, properties: {pid: *count}, required: [pid], description: A process's first}
         - {type: object, properties: {stdout: *text}, required: [stdout]}
         - {type: object, properties: {stderr: *text}, required: [stderr]}
         - {type: object, properties: {<<: *ending, truncated: *flag}, required: [exit_code]}
@@ -116,6 +179,8 @@ components:
     - &template {name: name, in: path, required: true, schema: *text, description: Or its id}
     - &session {name: name, in: path, required: true, schema: *name}
     - &file {name: path, in: query, required: true, schema: *path, description: From its workdir}
+    - &as_user {name: user, in: query, schema: *user, description: "With whose rights; by default the sandbox's"}
+    - &pid {name: pid, in: path, required: true, schema: *text}
     - &key
       name: Idempotency-Key
       in: header
@@ -139,7 +204,18 @@ components:
           application/json: {schema: {$ref: "#/components/schemas/Output"}}
           application/x-ndjson: {schema: {$ref: "#/components/schemas/OutputLine"}}
       default: *error
+    - &lines
+      "200":
+        description: Its pid, its output as it comes, and how it ended
+        content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/OutputLine"}}}
+      default: *error
+    - &an_entry
+      "200":
+        description: The entry
+        content: {application/json: {schema: {$ref: "#/components/schemas/Entry"}}}
+      default: *error
     - &bytes {application/octet-stream: {}}
+    - &tar {application/x-tar: {}}
 
 paths:
   /healthz:
@@ -184,7 +260,7 @@ paths:
     post:
       operationId: create_template
       description: >-
-        Boots `image`, `rootfs` or `dockerfile`, then takes `files`, `setup`, `start`, `sessions`
+        Boots `image`, `rootfs` or `dockerfile`, then takes `files`, `setup`, `start`, `python`, `sessions`
         and `ready` in that order, and snapshots the VM. It replaces a template of that name.
       requestBody:
         required: true
@@ -218,6 +294,11 @@ paths:
                   maxItems: 1024
                   description: Each must succeed. They run as root.
                 start: {<<: *command, description: "It is left running, as a server is."}
+                python:
+                  type: object
+                  x-go-type-skip-optional-pointer: false
+                  description: Starts the interpreter. Any that replaces it runs the preamble too.
+                  properties: {preamble: {<<: *text, maxLength: 100000}, program: *path}
                 sessions:
                   type: array
                   maxItems: 64
@@ -262,6 +343,8 @@ paths:
   /v1/sandboxes:
     get:
       operationId: list_sandboxes
+      parameters:
+        - {name: labels, in: query, schema: *text, description: A JSON object of those that each must have}
       responses:
         "200":
           description: The tenant's own
@@ -288,17 +371,39 @@ paths:
                 idle_timeout_ms: {<<: *ms, description: It hibernates once it has been idle this long.}
                 env: {<<: *env, description: For its commands and those of its forks}
                 labels: *labels
+                at_end: {type: string, enum: [destroy, pause], description: What the lease's end does}
+                <<: *policy
       responses: {"201": *a_sandbox, default: *error}
 
   /v1/sandboxes/{id}:
     parameters: [*id]
-    get: {operationId: get_sandbox, responses: *the_sandbox}
-    delete: {operationId: delete_sandbox, responses: *done}
+    get: {operationId: get_sandbox, x-keeps-pause: true, responses: *the_sandbox}
+    delete: {operationId: delete_sandbox, x-keeps-pause: true, responses: *done}
+
+  /v1/sandboxes/{id}/pause:
+    parameters: [*id]
+    post:
+      operationId: pause
+      x-keeps-pause: true
+      description: >-
+        Hibernates it, and stops its lease's clock for at most the tenant's `pause`. Any operation
+        without x-keeps-pause, or a preview, resumes it.
+      responses: *the_sandbox
+
+  /v1/sandboxes/{id}/network:
+    parameters: [*id]
+    put:
+      operationId: set_network
+      x-keeps-pause: true
+      description: Replaces its policy, for open connections too.
+      requestBody: {content: {application/json: {schema: {type: object, properties: *policy}}}}
+      responses: *done
 
   /v1/sandboxes/{id}/renew:
     parameters: [*id]
     post:
       operationId: renew
+      x-keeps-pause: true
       requestBody: {content: {application/json: {schema: {type: object, properties: {ttl_ms: *ttl}}}}}
       responses: *the_sandbox
 
@@ -306,6 +411,7 @@ paths:
     parameters: [*id]
     post:
       operationId: hibernate
+      x-keeps-pause: true
       description: A command, a file or a preview wakes it. Its lease runs on.
       responses: *the_sandbox
 
@@ -398,21 +504,158 @@ paths:
               properties:
                 <<: *talk
                 eof: {<<: *flag, description: End its input}
-                signal: {type: integer, minimum: 1, maximum: 64, description: Sent first}
+                signal: {<<: *signal, description: Sent first}
                 timeout_ms: {<<: *ms, description: After which the reply comes and the session goes on}
       responses: *output
     delete: {operationId: kill_session, responses: *done}
 
+  /v1/sandboxes/{id}/processes:
+    parameters: [*id]
+    get:
+      operationId: list_processes
+      responses:
+        "200":
+          description: Those that run
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  processes: {type: array, items: {$ref: "#/components/schemas/Process"}}
+        default: *error
+    post:
+      operationId: start_process
+      description: Starts a command that outlives the request. Output that nobody follows is dropped.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [command]
+              properties:
+                <<: *process
+                tty: *flag
+                rows: {<<: *side, default: 24}
+                cols: {<<: *side, default: 80}
+                stdin: {<<: *flag, description: "Without a terminal, whether it takes input"}
+                encoding: *encoding
+                timeout_ms: {<<: *ms, description: After which it is killed}
+      responses: *lines
+
+  /v1/sandboxes/{id}/processes/{pid}:
+    parameters: [*id, *pid]
+    post:
+      operationId: tell_process
+      description: Takes those of its fields that are given, in this order.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                stdin: *text
+                encoding: *encoding
+                rows: *side
+                cols: *side
+                eof: {<<: *flag, description: End its input}
+                signal: {<<: *signal, description: For its process group}
+      responses: *done
+
+  /v1/sandboxes/{id}/processes/{pid}/follow:
+    parameters: [*id, *pid]
+    post:
+      operationId: follow_process
+      requestBody:
+        content: {application/json: {schema: {type: object, properties: {encoding: *encoding}}}}
+      responses: *lines
+
+  /v1/sandboxes/{id}/python:
+    parameters: [*id]
+    post:
+      operationId: run_python
+      description: >-
+        Runs code in an interpreter that lasts. Calls take turns. At the timeout, or if the client
+        hangs up, the code is interrupted, and ten seconds later the interpreter is replaced.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [code]
+              properties:
+                code: *text
+                env: {<<: *env, description: For this code}
+                timeout_ms: *ms
+                start: {<<: *flag, default: true, description: "If it has no interpreter, start one"}
+      responses:
+        "200":
+          description: What the code gives, as it comes
+          content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/PythonLine"}}}
+        default: *error
+
+  /v1/sandboxes/{id}/python/interrupt:
+    parameters: [*id]
+    post:
+      operationId: interrupt_python
+      description: Raises KeyboardInterrupt in the code that runs.
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {type: object, properties: {was_running: *flag}}}}
+        default: *error
+
   /v1/sandboxes/{id}/files:
-    parameters: [*id, *file]
+    parameters: [*id, *file, *as_user]
     get:
       operationId: read_file
       responses: {"200": {description: Its content, content: *bytes}, default: *error}
     put:
       operationId: write_file
-      description: Makes missing directories, and replaces the file once all of it has come.
-      parameters: [{name: mode, in: query, schema: {type: string}, description: "In octal: 644"}]
+      description: Makes missing directories, and writes the file as fopen does, once all of it has come.
+      parameters:
+        - {name: mode, in: query, schema: *text, description: "In octal. By default its own, or 644."}
       requestBody: {content: *bytes}
+      responses: *done
+    delete:
+      operationId: remove_file
+      description: With all that is below it. It need not exist.
+      responses: *done
+
+  /v1/sandboxes/{id}/files/stat:
+    parameters: [*id, *file, *as_user]
+    get: {operationId: stat_file, responses: *an_entry}
+
+  /v1/sandboxes/{id}/files/move:
+    parameters: [*id, *file, *as_user, {<<: *file, name: to}]
+    post: {operationId: move_file, description: Makes missing directories., responses: *an_entry}
+
+  /v1/sandboxes/{id}/files/list:
+    parameters: [*id, *file, *as_user]
+    get:
+      operationId: list_files
+      parameters: [{name: depth, in: query, schema: *text, description: "By default 1; 0 is any"}]
+      responses:
+        "200":
+          description: What is below the directory, in order
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  entries: {type: array, items: {$ref: "#/components/schemas/Entry"}}
+        default: *error
+
+  /v1/sandboxes/{id}/tree:
+    parameters: [*id, *file, *as_user]
+    get:
+      operationId: read_tree
+      responses: {"200": {description: What is below the directory, content: *tar}, default: *error}
+    put:
+      operationId: write_tree
+      description: Unpacks tar, plain or gzipped, of files, directories and links, into the directory.
+      requestBody: {content: *tar}
       responses: *done
 
   /v1/sandboxes/{id}/previews:

@@ -210,7 +210,7 @@ components:
     - &network {name: network, schema: *network_mode}
     - &allow
       name: allow
-      description: Each is CIDR[:PORT[/tcp|/udp]]
+      description: "Each is [public:]CIDR or [*.]NAME, and then [:PORT[/tcp|/udp]]"
       schema: {type: array, maxItems: 1024, items: {type: string, format: destination}}
     - &ports
       name: ports
@@ -638,6 +638,7 @@ methods:
       - {name: command, required: true, schema: *words}
       - {name: timeout_ms, schema: *ms, description: After which it is killed}
       - {name: detach, schema: *flag, description: Return no descriptor}
+      - {name: outlives, schema: *flag, description: To close its descriptor does not kill it}
       - {name: session, schema: *name, description: Under which it outlives its client and forks}
       - *variables
       - *workdir

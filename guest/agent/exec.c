@@ -24,7 +24,7 @@ struct exec {
 	struct output *outputs[2];
 	/* Of a terminal. The slave is held so that a command may close and reopen its own. */
 	int master, slave;
-	bool main, detach;
+	bool main, detach, outlives;
 	uint64_t stop_signal;
 	struct keeper *keeper;	 /* Or NULL. */
 	struct timer idle_check; /* Runs while the client waits to be detached. */
@@ -173,7 +173,7 @@ static void on_client_close(void *owner)
 	route(exec, NULL);
 	if (exec->detach || exec->keeper)
 		return;
-	if (!inherited && !exec->main)
+	if (!inherited && !exec->main && !exec->outlives)
 		command_kill(&exec->command);
 	/* End of file would end a shell that is the main command, and the VM with it. */
 	else if (!exec->main || exec->master < 0)
@@ -279,6 +279,7 @@ struct exec *exec_start(struct connection *client, const struct frame *request,
 	exec->master = exec->slave = -1;
 	exec->main = request_flag(request, "main");
 	exec->detach = request_flag(request, "detach");
+	exec->outlives = request_flag(request, "outlives");
 	exec->keeper = keeper;
 	exec->idle_check = (struct timer){ detach_if_idle, exec };
 	input_init(&exec->input, -1, false);

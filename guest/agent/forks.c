@@ -12,6 +12,7 @@
 #include "log.h"
 #include "shutdown.h"
 #include "support.h"
+#include "wire/helper_protocol.h"
 
 #define MAX_CALLERS 256
 #define HOST_WAIT_MS 60000
@@ -214,7 +215,8 @@ static int install_command(int program)
 {
 	if (ensure_directory(COMMAND_DIR, 0755) < 0 ||
 	    mknod(COMMAND_DIR "/" FORK_COMMAND, S_IFREG, 0) < 0 ||
-	    symlink(COMMAND_DIR "/" FORK_COMMAND, AGENT_CONNECT_COMMAND) < 0)
+	    symlink(COMMAND_DIR "/" FORK_COMMAND, AGENT_CONNECT_COMMAND) < 0 ||
+	    symlink(COMMAND_DIR "/" FORK_COMMAND, HELPER_COMMAND) < 0)
 		return -1;
 	return move_mount(program, "", AT_FDCWD, COMMAND_DIR "/" FORK_COMMAND,
 			  MOVE_MOUNT_F_EMPTY_PATH);

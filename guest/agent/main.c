@@ -9,6 +9,7 @@
 #include "exec.h"
 #include "fork_command.h"
 #include "forks.h"
+#include "helper/helper.h"
 #include "initramfs.h"
 #include "log.h"
 #include "mounts.h"
@@ -68,6 +69,8 @@ int main(int argc, char **argv)
 		return fork_command(argc, argv);
 	if (strcmp(program_invocation_name, AGENT_CONNECT_COMMAND) == 0)
 		return connect_command(argc, argv);
+	if (strcmp(program_invocation_name, HELPER_COMMAND) == 0)
+		return helper_command(argc, argv);
 	if (getpid() != 1) {
 		fputs("vmfork-agent is the init of a vmfork guest, and runs only as PID 1\n",
 		      stderr);

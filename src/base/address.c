@@ -1,10 +1,12 @@
 #include "base/address.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 
 #include "base/util.h"
 
 #define LOOPBACK_RANGE ((struct range){ INADDR_LOOPBACK & IN_CLASSA_NET, 8 })
+#define MAX_NAME_LENGTH 253
 
 /* Longer than any valid form, so that a text which is cut short here is refused. */
 struct words {
@@ -97,18 +99,49 @@ struct address_text range_text(struct range range)
 	return out;
 }
 
+/* A last label that begins with a digit is part of a mistyped address. */
+static bool is_name(const char *text, size_t length)
+{
+	const char *end = text + length, *label = text + (starts_with(text, "*.") ? 2 : 0);
+
+	for (const char *next = label; next < end; next++) {
+		if (*next == '.' && next > label)
+			label = next + 1;
+		else if (!isalnum((unsigned char)*next) && *next != '-' && *next != '_')
+			return false;
+	}
+	return length <= MAX_NAME_LENGTH && label < end && isalpha((unsigned char)*label);
+}
+
+bool destination_has_name(const struct destination *destination, const char *name)
+{
+	bool is_wild = destination->name[0] == '*';
+	size_t length = strlen(name), wanted = destination->name_length - is_wild;
+
+	/* A resolver's text has escapes for what a label must not hold, such as a dot. */
+	return (is_wild ? length > wanted : length == wanted) && !strchr(name, '\\') &&
+	       strncasecmp(name + length - wanted, destination->name + is_wild, wanted) == 0;
+}
+
 int destination_parse(const char *text, struct destination *destination, struct error *err)
 {
-	struct words words = copy(text);
-	char *service = cut(words.text, ':');
+	bool is_public = starts_with(text, PUBLIC_PREFIX);
+	const char *host = text + (is_public ? strlen(PUBLIC_PREFIX) : 0);
+	size_t length = strcspn(host, ":");
+	struct words range = copy(host), service = copy(host + length + !!host[length]);
 
-	*destination = (struct destination){ 0 };
-	if ((service && !parse_service(service, &destination->port, &destination->protocol)) ||
-	    !range_parse(words.text, &destination->range))
+	*destination = (struct destination){ .is_public = is_public };
+	range.text[MIN(length, sizeof(range.text) - 1)] = '\0';
+	destination->name_length = length - (length > 0 && host[length - 1] == '.');
+	destination->name = is_name(host, destination->name_length) ? host : NULL;
+	if ((host[length] &&
+	     !parse_service(service.text, &destination->port, &destination->protocol)) ||
+	    (!destination->name && !range_parse(range.text, &destination->range)))
 		return error_set(
 			err, EINVAL,
-			"cannot allow \"%.100s\": give an IPv4 address or range, and perhaps "
-			"a port, as in 172.16.0.0/12 or 192.168.1.5:5432",
+			"cannot allow \"%.100s\": give an IPv4 address, a range or a name, and "
+			"perhaps "
+			"a port, as in 172.16.0.0/12, 192.168.1.5:5432 or *.example.com:443",
 			text);
 	if (range_has(LOOPBACK_RANGE, destination->range.first))
 		return error_set(
@@ -121,8 +154,10 @@ int destination_parse(const char *text, struct destination *destination, struct 
 
 struct address_text destination_text(struct destination destination)
 {
-	struct address_text out = range_text(destination.range);
-	size_t length = strlen(out.text);
+	struct address_text out;
+	size_t length = (size_t)snprintf(out.text, sizeof(out.text), "%s%.18s",
+					 destination.is_public ? PUBLIC_PREFIX : "",
+					 range_text(destination.range).text);
 
 	if (destination.port)
 		(void)snprintf(out.text + length, sizeof(out.text) - length, ":%u%s%s",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -21,12 +22,17 @@ static inline bool range_has(struct range range, uint32_t address)
 	return address >= range.first && address <= range_last(range);
 }
 
-/* An address range that a guest may connect to. A protocol or a port of 0 matches any. */
+/* What a guest may connect to: a range or a name. A protocol or a port of 0 matches any. */
 struct destination {
 	struct range range;
 	uint16_t port;
 	uint8_t protocol;
+	bool is_public;	  /* Only the range's public addresses that are not the host's. */
+	const char *name; /* Or NULL. It is part of the text that was parsed. */
+	size_t name_length;
 };
+
+#define PUBLIC_PREFIX "public:"
 
 /* A published port: traffic to `host` on the host is forwarded to `guest` in the guest. */
 struct port {
@@ -37,7 +43,7 @@ struct port {
 };
 
 struct address_text {
-	char text[40];
+	char text[48];
 };
 
 bool address_parse(const char *text, uint32_t *address);
@@ -47,9 +53,12 @@ struct address_text address_text(uint32_t address);
 bool range_parse(const char *text, struct range *range);
 struct address_text range_text(struct range range);
 
-/* ADDRESS[/PREFIX][:PORT[/tcp|/udp]] */
+/* [public:]ADDRESS[/PREFIX] or [*.]NAME, and then [:PORT[/tcp|/udp]] */
 int destination_parse(const char *text, struct destination *destination, struct error *err);
-struct address_text destination_text(struct destination destination);
+struct address_text destination_text(struct destination destination); /* Of a range. */
+
+/* A wildcard stands for one label or more. */
+bool destination_has_name(const struct destination *destination, const char *name);
 
 /* [[ADDRESS:][HOST]:]GUEST[/tcp|/udp], on 127.0.0.1 by default. */
 int port_parse(const char *text, struct port *port, struct error *err);

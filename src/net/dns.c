@@ -21,6 +21,7 @@
 struct dns {
 	struct watch udp;
 	struct watch tcp;
+	struct names *names;
 	uint32_t address;    /* Of the link. */
 	bool is_local;	     /* Atomic. */
 	unsigned references; /* One until it is stopped, and one for each query. */
@@ -38,8 +39,10 @@ static unsigned all_queries;
 
 static void release(struct dns *dns)
 {
-	if (__atomic_sub_fetch(&dns->references, 1, __ATOMIC_ACQ_REL) == 0)
-		free(dns);
+	if (__atomic_sub_fetch(&dns->references, 1, __ATOMIC_ACQ_REL) > 0)
+		return;
+	names_free(dns->names);
+	free(dns);
 }
 
 static void query_free(struct query **query)
@@ -52,15 +55,20 @@ static void query_free(struct query **query)
 
 #define auto_query __attribute__((cleanup(query_free)))
 
+/* Returns the size of the name in the query, or -1 unless that has exactly one question. */
+static int read_question(const struct query *query, HEADER header, char name[NS_MAXDNAME])
+{
+	const uint8_t *end = query->bytes + query->size, *question = query->bytes + NS_HFIXEDSZ;
+	int length = dn_expand(query->bytes, end, question, name, NS_MAXDNAME);
+	return ntohs(header.qdcount) != 1 || end - question < length + NS_QFIXEDSZ ? -1 : length;
+}
+
 /* Returns the answer's size, or 0 if the name is not in the guest's stack. It has only A records.
  */
-static int resolve_in_stack(const struct query *query, HEADER header, uint8_t answer[NS_MAXMSG])
+static int resolve_in_stack(const struct query *query, HEADER header, const char *name, int length,
+			    uint8_t answer[NS_MAXMSG])
 {
-	char name[NS_MAXDNAME];
-	const uint8_t *end = query->bytes + query->size, *question = query->bytes + NS_HFIXEDSZ;
-	int length = dn_expand(query->bytes, end, question, name, sizeof(name));
-	if (ntohs(header.qdcount) != 1 || length < 0 || end - question < length + NS_QFIXEDSZ)
-		return 0;
+	const uint8_t *question = query->bytes + NS_HFIXEDSZ;
 	uint32_t addresses[MAX_ANSWERS];
 	size_t count = private_resolve(query->dns->address, name, addresses, MAX_ANSWERS);
 	if (!count)
@@ -99,19 +107,25 @@ static int resolve(const struct query *query, unsigned long options, uint8_t ans
 	if (header.qr || header.opcode != ns_o_query)
 		return -1;
 
-	int size = resolve_in_stack(query, header, answer);
+	char name[NS_MAXDNAME];
+	int length = read_question(query, header, name);
+	int size = length < 0 ? 0 : resolve_in_stack(query, header, name, length, answer);
 	if (size > 0)
 		return size;
 
 	struct __res_state state = { 0 };
 	size = -1;
-	if (!__atomic_load_n(&query->dns->is_local, __ATOMIC_RELAXED) && res_ninit(&state) == 0) {
+	bool is_allowed = length >= 0 && names_allow(query->dns->names, name);
+	if ((is_allowed || !__atomic_load_n(&query->dns->is_local, __ATOMIC_RELAXED)) &&
+	    res_ninit(&state) == 0) {
 		state.options |= options;
 		size = res_nsend(&state, query->bytes, query->size, answer, NS_MAXMSG);
 		res_nclose(&state);
 	}
-	if (size >= 0)
-		return MIN(size, NS_MAXMSG);
+	size = MIN(size, NS_MAXMSG);
+	if (size >= 0 && (!is_allowed || names_open(query->dns->names, name, answer, size,
+						    &(struct error){ 0 }) == 0))
+		return size;
 
 	header.qr = header.ra = 1;
 	header.rcode = ns_r_servfail;
@@ -198,13 +212,16 @@ static void on_connection(struct watch *watch, uint32_t events)
 struct dns *dns_start(int loop, const struct link *link, struct error *err)
 {
 	struct dns *dns = malloc(sizeof(*dns));
-	if (!dns) {
+	struct names *names = dns ? names_new(link) : NULL;
+	if (!names) {
+		free(dns);
 		error_format_errno(err, "starting the guest's name server");
 		return NULL;
 	}
 
 	*dns = (struct dns){ { link->dns_udp, on_datagram },
 			     { link->dns_tcp, on_connection },
+			     names,
 			     link->address,
 			     true,
 			     1 };
@@ -212,6 +229,11 @@ struct dns *dns_start(int loop, const struct link *link, struct error *err)
 	    loop_add(loop, &dns->tcp, EPOLLIN, err) < 0)
 		dns_stop(loop, &dns);
 	return dns;
+}
+
+struct names *dns_names(const struct dns *dns)
+{
+	return dns->names;
 }
 
 void dns_set_local(struct dns *dns, bool is_local)

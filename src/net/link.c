@@ -18,6 +18,7 @@
 #include "base/util.h"
 #include "net/conntrack.h"
 #include "net/netlink.h"
+#include "net/nft.h"
 #include "wire/guest_network.h"
 
 #define DNS_PORT 53
@@ -364,6 +365,12 @@ int link_set_policy(struct link *link, const struct link_policy *policy, struct 
 		return error_wrap(err, "setting its network policy");
 	link->has_default_policy = is_default;
 	return 0;
+}
+
+int link_run_rules(const struct link *link, const char *commands, struct error *err)
+{
+	auto_fd int space = open_namespace(link, err);
+	return space < 0 ? space : nft_run_in(space, commands, NULL, err);
 }
 
 int link_translate_private(const struct link *link, uint32_t tag, const struct private_view *view,

@@ -66,7 +66,9 @@ int link_rejoin(struct link *link, struct link_site site, struct error *err);
 /* Replaces the link's policy, for open connections too. Costs nothing from default to default. */
 int link_set_policy(struct link *link, const struct link_policy *policy, struct error *err);
 
-/* Has the link carry the traffic of a stack's member. Unlike the rest, any thread may call this. */
+/* Unlike the rest, any thread may call these two. The first runs nftables commands in the link. */
+int link_run_rules(const struct link *link, const char *commands, struct error *err);
+/* Has the link carry the traffic of a stack's member. */
 int link_translate_private(const struct link *link, uint32_t tag, const struct private_view *view,
 			   struct error *err);
 

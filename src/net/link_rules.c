@@ -52,6 +52,18 @@
 /* Without root, the hub's table (hub_rules.h) decides what comes in, and who is in a stack. */
 #define ROOTLESS_RULES RULES("", "  accept\n", "ip daddr " PRIVATE_RANGE)
 
+#define IS_PUBLIC "ip daddr != " NOT_PUBLIC
+
+/* The sets have the addresses of the names that are allowed. Replacing the rules leaves them. */
+#define RESTRICTION                                                                                \
+	"table ip vmfork {\n"                                                                      \
+	"set hosts { type ipv4_addr; size 16384; }\n"                                              \
+	"set services { type ipv4_addr . inet_proto . inet_service; size 16384; }\n"               \
+	"chain allowed {\n"                                                                        \
+	"  " IS_PUBLIC " ip daddr @hosts accept\n"                                                 \
+	"  " IS_PUBLIC " ip daddr . meta l4proto . th dport @services accept\n"                    \
+	"  goto refuse\n}\n}\n"
+
 #define APART_RULES                                                                                \
 	REPLACE_TABLE("private")                                                                   \
 	"chain apart { type filter hook prerouting priority raw + 1\n}\n"
@@ -103,16 +115,40 @@ bool link_policy_is_default(const struct link_policy *policy)
 	return policy->allowed_count == 0 && !policy->is_restricted;
 }
 
+/* What is public needs no vouching, and without that is not the host. */
 static void write_allowed(FILE *script, const struct destination *destination)
 {
-	(void)fprintf(script, "add rule ip vmfork allowed ip daddr %s",
-		      range_text(destination->range).text);
+	if (destination->name)
+		return;
+	(void)fprintf(script, "add rule ip vmfork allowed ip daddr %s%s",
+		      range_text(destination->range).text,
+		      destination->is_public ? " " IS_PUBLIC : "");
 	if (destination->port)
 		(void)fprintf(script, " meta l4proto %s th dport %u",
 			      destination->protocol ? protocol_name(destination->protocol)
 						    : "{ tcp, udp }",
 			      destination->port);
-	(void)fputs(netns_is_rootless() ? " accept\n" : " " VOUCH " accept\n", script);
+	(void)fputs(netns_is_rootless() || destination->is_public ? " accept\n"
+								  : " " VOUCH " accept\n",
+		    script);
+}
+
+void link_rules_write_opening(FILE *script, uint32_t address, const struct destination *like)
+{
+	static const uint8_t protocols[] = { IPPROTO_TCP, IPPROTO_UDP };
+
+	if (!like->port)
+		(void)fprintf(script, "add element ip vmfork hosts { %s }\n",
+			      address_text(address).text);
+	for (size_t i = 0; like->port && i < ARRAY_SIZE(protocols); i++)
+		if (!like->protocol || like->protocol == protocols[i])
+			(void)fprintf(script, "add element ip vmfork services { %s . %u . %u }\n",
+				      address_text(address).text, protocols[i], like->port);
+}
+
+void link_rules_write_closing(FILE *script)
+{
+	(void)fputs("flush set ip vmfork hosts\nflush set ip vmfork services\n", script);
 }
 
 static void write_port(FILE *script, const struct port *port)
@@ -137,7 +173,7 @@ int link_rules_install(int space, uint32_t address, uint32_t host_address,
 	for (size_t i = 0; i < policy->allowed_count; i++)
 		write_allowed(script.file, &policy->allowed[i]);
 	if (policy->is_restricted)
-		(void)fputs("add rule ip vmfork allowed goto refuse\n", script.file);
+		(void)fputs(RESTRICTION, script.file);
 	for (size_t i = 0; i < policy->port_count; i++)
 		write_port(script.file, &policy->ports[i]);
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdio.h>
 
 #include "base/address.h"
 
@@ -22,6 +23,13 @@ bool link_policy_is_default(const struct link_policy *policy);
 /* `address` is the VM's, and `host_address` is the one at the other end of its link. */
 int link_rules_install(int space, uint32_t address, uint32_t host_address,
 		       const struct link_policy *policy, struct error *err);
+
+/*
+ * Commands for a restricted VM's namespace. The first opens an address that a name has, with the
+ * port of `like`. The second closes all such.
+ */
+void link_rules_write_opening(FILE *script, uint32_t address, const struct destination *like);
+void link_rules_write_closing(FILE *script);
 
 /* How one member of a stack sees the others, by their index. */
 struct private_view {

@@ -8,6 +8,7 @@ net_sources = files(
   'hub_rules.c',
   'link.c',
   'link_rules.c',
+  'names.c',
   'netlink.c',
   'netns.c',
   'nft.c',

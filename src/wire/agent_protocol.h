@@ -103,7 +103,8 @@ enum agent_frame_type {
 	 * the main command, and ends the other processes once the main command has ended).
 	 *
 	 * Flags: "stdin" (without it, input is /dev/null), "tty", "detach" (the connection ends at
-	 * AGENT_OK and the command lives on), "main" (the output also goes to the log, and the VM
+	 * AGENT_OK and the command lives on), "outlives" (it is not killed when the host closes the
+	 * connection), "main" (the output also goes to the log, and the VM
 	 * shuts down when the command ends) and "allow_fork" (the vmfork command is on PATH even if
 	 * "env" sets PATH).
 	 *

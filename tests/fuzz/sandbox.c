@@ -5,7 +5,7 @@
 #include "sandbox/openapi.h"
 #include "sandbox/util/formats.h"
 
-static const struct field *const template_fields = OPENAPI_TEMPLATE_FIELDS;
+static const struct field *const template_fields = OPENAPI_BODY_create_template;
 
 static void take_template(json_t *given)
 {

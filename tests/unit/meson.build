@@ -46,7 +46,7 @@ if get_option('sandbox')
     kwargs: sanitized + {'dependencies': sandbox_libraries})
   foreach name : ['dockerfile', 'sandbox_input']
     test(name, executable('test_' + name, 'test_' + name + '.c', link_args: sanitizers,
-      link_with: [sanitized_sandbox, sanitized_base], kwargs: sanitized))
+      link_with: [sanitized_sandbox, sanitized_base], kwargs: sanitized + {'dependencies': sanitized['dependencies'] + sandbox_libraries}))
   endforeach
 endif
 

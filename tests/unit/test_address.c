@@ -64,6 +64,28 @@ static void a_destination_has_one_meaning_however_it_is_written(void **state)
 	}
 }
 
+static void a_name_matches_whole_labels_in_any_case(void **state)
+{
+	(void)state;
+	static const struct {
+		const char *allowed, *name;
+		bool matches;
+	} cases[] = {
+		{ "Example.org.:443", "example.ORG", true },
+		{ "example.org", "a.example.org", false },
+		{ "*.example.org", "a.b.example.org", true },
+		{ "*.example.org", "example.org", false },
+		{ "*.example.org", "anexample.org", false },
+		{ "*.example.org", "a\\.example.org", false },
+	};
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct destination destination;
+		assert_int_equal(destination_parse(cases[i].allowed, &destination, &err), 0);
+		assert_int_equal(destination_has_name(&destination, cases[i].name),
+				 cases[i].matches);
+	}
+}
+
 static void a_bad_destination_is_quoted(void **state)
 {
 	(void)state;
@@ -74,7 +96,12 @@ static void a_bad_destination_is_quoted(void **state)
 		"10.0.0.1:0",
 		"10.0.0.1:",
 		"::1",
-		"example.org",
+		"example..org",
+		"*.",
+		"a.*.org",
+		"10.0.0.256",
+		"example.org/path",
+		"example.org:",
 		"10.0.0.1/tcp",
 		"127.0.0.2",
 		"010.0.0.1",
@@ -95,6 +122,7 @@ int main(void)
 		cmocka_unit_test(a_port_has_one_meaning_however_it_is_written),
 		cmocka_unit_test(a_bad_port_is_quoted),
 		cmocka_unit_test(a_destination_has_one_meaning_however_it_is_written),
+		cmocka_unit_test(a_name_matches_whole_labels_in_any_case),
 		cmocka_unit_test(a_bad_destination_is_quoted),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

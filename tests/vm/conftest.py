@@ -199,6 +199,16 @@ def installed():
 
 
 @pytest.fixture(scope="session")
+def clients():
+    return directory_from("VMFORK_CLIENTS", "set it to what tests/clients/prepare prints")
+
+
+@pytest.fixture
+def interpreter(tmp_path_factory):
+    return local_copy(tmp_path_factory, "interpreter", "rootfs.ext4")
+
+
+@pytest.fixture(scope="session")
 def list_tree():
     return image_directory("busybox") / "rootfs/usr/local/bin/list-tree"
 

@@ -25,7 +25,7 @@ def api():
 
 
 def strict(schema):
-    """With references followed, every property required, and no other allowed."""
+    """With references followed, every property that all releases give required, and no other."""
     if isinstance(schema, list):
         return [strict(item) for item in schema]
     if not isinstance(schema, dict):
@@ -34,7 +34,8 @@ def strict(schema):
         return strict(api()["components"]["schemas"][schema["$ref"].rpartition("/")[2]])
     schema = {key: strict(value) for key, value in schema.items()}
     if "properties" in schema:
-        schema |= {"required": list(schema["properties"]), "additionalProperties": False}
+        always = [name for name, each in schema["properties"].items() if "x-since" not in each]
+        schema = {"required": always, "additionalProperties": False} | schema
     return schema
 
 

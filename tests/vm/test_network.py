@@ -285,11 +285,11 @@ def test_port_forward_reaches_the_guests_loopback_with_no_network(guest):
     vm.store.refuses("port-forward", vm, "0:7/udp", saying=["TCP"])
 
 
-def dns_answer(query):
-    """Every name has the address 198.51.100.53, and no other record."""
+def dns_answer(query, address="198.51.100.53"):
+    """Every name has that address, and no other record."""
     question = query[12 : query.index(0, 12) + 5]
     is_a = question[-4:-2] == b"\0\1"
-    record = b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4" + socket.inet_aton("198.51.100.53")
+    record = b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4" + socket.inet_aton(address)
     return query[:2] + struct.pack(">5H", 0x8180, 1, is_a, 0, 0) + question + record * is_a
 
 
@@ -338,3 +338,40 @@ def test_children_of_a_web_server_each_answer_with_their_own_state(guest, public
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(check, children)) == [["parent", child.id] for child in children]
+
+
+@pytest.mark.weight(3)
+def test_names_open_their_public_addresses_alone(vm, scratch, public, private):
+    addresses = {b"open": public.address, b"inner": private.address, b"host": public.gateway}
+    asked = []
+
+    class Resolver(socketserver.DatagramRequestHandler):
+        def handle(self):
+            query = self.rfile.read()
+            asked.append(query[13 : 13 + query[12]])
+            self.wfile.write(dns_answer(query, addresses.get(asked[-1], public.address)))
+
+    port, other_port = public.greeter[1], public.listen()[1]
+    (scratch / "resolv.conf").write_text("nameserver 127.0.0.53\n")
+    with contextlib.ExitStack() as stack:
+        run("mount", "--bind", scratch / "resolv.conf", "/etc/resolv.conf")
+        stack.callback(run, "umount", "/etc/resolv.conf")
+        stack.enter_context(serving(socketserver.UDPServer(("127.0.0.53", 53), Resolver)))
+        _, on_host = stack.enter_context(listen("0.0.0.0"))
+        names = (f"--allow=Open.Example:{port}", "--allow=*.wild.example")
+        vm.do("update", "--network", "restricted", *names)
+
+        assert not reaches(vm, public.greeter)
+        assert reaches(vm, ("open.example", port)) and not reaches(vm, (public.address, other_port))
+        assert not reaches(vm, ("inner.wild.example", private.greeter[1]))
+        assert not reaches(vm, ("host.wild.example", on_host))
+        for name in ("secret.example", "wild.example", "notwild.example"):
+            vm.exec("nslookup", name, status=1)
+        assert set(asked) == set(addresses)
+
+    # What a guest has looked up stays open, for as long as its name is allowed.
+    child = vm.fork()
+    kill(vm.store.daemon_pid())
+    assert reaches(child, public.greeter) and reaches(vm, public.greeter)
+    vm.do("update", "--allow", "other.example", "--allow", "public:192.168.0.0/16")
+    assert not reaches(vm, public.greeter) and not reaches(vm, private.greeter)

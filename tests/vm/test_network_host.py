@@ -108,7 +108,7 @@ def test_a_vmm_that_is_slow_to_answer_a_new_daemon_stays_confined(store):
         (("-p", "70000:80"), "65535"),
         (("-p", "198.51.100.77:80:80"), "no such address"),
         (("-p", "8080:80", "-p", "8080:81"), "in use"),
-        (("--allow", "example.org"), "IPv4"),
+        (("--allow", "https://example.org"), "IPv4"),
         (("--allow", "127.0.0.1:5432"), "loopback"),
         (("--allow", "10.0.0.0/8; flush ruleset"), "IPv4"),
         (("--network", "host"), "nat, restricted or none"),

@@ -1,14 +1,20 @@
 """Sandboxes over HTTP: commands, sessions, files, forks, leases, tenants and quotas."""
 
 import base64
+import io
 import json
 import random
 import signal
+import tarfile
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from clients import Stream
 from harness import MIB, wait_for
+from networks import HOST, Neighbour, listen
 from sandboxes import TOKENS, Sandbox, Tenant, api
 
 
@@ -30,6 +36,15 @@ def begin(client, method, target, body, length=None):
     return stream
 
 
+# In place of the interpreter, which busybox lacks.
+ANSWER = r"""
+case $(head -n 1) in
+*execute*) printf 'HTTP/1.0 200 OK\r\nContent-Type: ndjson\r\n\r\n{"type": "end"}\n' ;;
+*) printf 'HTTP/1.0 200 OK\r\n\r\n{"was_running": false}\n' ;;
+esac
+"""
+
+
 @pytest.mark.weight(4)
 def test_every_operation_gives_the_reply_that_is_described(service, busybox):
     service.called.clear()
@@ -49,8 +64,29 @@ def test_every_operation_gives_the_reply_that_is_described(service, busybox):
     service.call("DELETE", f"{box.path}/sessions/s")
     service.call("PUT", box.file("a"), b"")
     service.call("GET", box.file("a"))
+    for method, route in (("GET", "stat"), ("POST", "move"), ("GET", "list")):
+        service.call(method, f"{box.path}/files/{route}?path=/mnt&to=/mnt")
+    service.call("DELETE", box.file("a"))
+    service.call(
+        "PUT", f"{box.path}/tree?path=a", service.call("GET", f"{box.path}/tree?path=/etc")
+    )
+    box.post("processes", command='(nc -ll -p 49999 -e sh -c "$ANSWER" &)', env={"ANSWER": ANSWER})
+    box.sh("until netstat -ltn | grep -q 49999; do usleep 100000; done")
+    assert box.post("python", code="") == [{"type": "end"}]
+    box.post("python/interrupt")
+    with service.connect() as client:
+        reply = begin(client, "POST", f"{box.path}/processes", '{"command": "sleep 1000"}')
+        pid = int(reply.expect(r'"pid": *(\d+)')[1])
+    with ThreadPoolExecutor() as threads:
+        followed = threads.submit(box.post, f"processes/{pid}/follow")
+        is_followed = f"grep -q ' 03 .*@vmfork-process-{pid}$' /proc/net/unix"
+        box.sh(f"until {is_followed}; do usleep 100000; done")
+        service.call("GET", f"{box.path}/processes")
+        box.post(f"processes/{pid}", signal=9)
+    assert followed.result()[-1]["exit_code"] == 137
+    service.call("PUT", f"{box.path}/network", {})
     box.post("previews", port=80)
-    for route in ("renew", "fork", "snapshot", "hibernate", "wake"):
+    for route in ("renew", "fork", "snapshot", "hibernate", "pause", "wake"):
         box.post(route)
     box.destroy()
 
@@ -156,6 +192,105 @@ def test_files_arrive_whole_or_not_at_all(service, box):
     service.refuses("PUT", box.file("/mnt/large"), data, status="507 store_full", saying="space")
 
 
+@pytest.mark.weight(2)
+def test_a_write_is_as_open_would_make_it_and_has_the_users_rights(service, box):
+    box.sh("echo old >script; chmod 755 script; ln script twin; ln -s script link; touch /root/a")
+    box.sh("chmod 600 /root/a; chmod 755 /root")
+    service.call("PUT", box.file("link"), b"new")
+    assert box.sh("stat -c %a script; readlink link; cat twin").split() == ["755", "script", "new"]
+
+    for method, path in (("PUT", "/etc/group"), ("GET", "/root/a"), ("DELETE", "/etc/group")):
+        service.refuses(method, box.file(path) + "&user=app", b"", status="403 forbidden")
+    service.call("PUT", box.file("/home/app/dir/mine") + "&user=app", b"")
+    assert box.sh("stat -c %U /etc/group /home/app/dir /home/app/dir/mine") == "root\napp\napp"
+
+
+@pytest.mark.weight(2)
+def test_directories_are_listed_changed_and_copied(service, box):
+    def archive(name):
+        data = io.BytesIO()
+        with tarfile.open(fileobj=data, mode="w:gz") as tar:
+            tar.add(__file__, name)
+        return data.getvalue()
+
+    files, tree = f"{box.path}/files", f"{box.path}/tree?path=top"
+    service.call("PUT", tree, archive("sub/é"))
+    service.refuses("PUT", tree, archive("../out"), status="400 invalid", saying="leads out")
+    service.refuses("PUT", tree, b"no tar" * 200, status="400 invalid", saying="not tar")
+    moved = service.call("POST", f"{files}/move?path=top/sub&to=top/new/dir")
+    assert moved == service.call("GET", f"{files}/stat?path=/work/top/new/dir")
+    listed = service.call("GET", f"{files}/list?path=top&depth=0")["entries"]
+    assert [each["name"] for each in listed] == ["new", "dir", "é"]
+    with tarfile.open(fileobj=io.BytesIO(service.call("GET", tree))) as tar:
+        assert tar.extractfile("new/dir/é").read() == Path(__file__).read_bytes()
+    service.call("DELETE", box.file("top"))
+    service.refuses("GET", tree, status="404 not_found")
+
+
+@pytest.mark.weight(3)
+def test_a_process_outlives_its_client_and_goes_on_in_a_fork(service, box):
+    with service.connect() as client:
+        body = json.dumps({"command": "read word; echo $word; exit 3", "stdin": True})
+        pid = int(begin(client, "POST", f"{box.path}/processes", body).expect(r'"pid": *(\d+)')[1])
+    child = box.fork()
+    for each in (box, child):
+        (listed,) = service.call("GET", f"{each.path}/processes")["processes"]
+        assert listed["pid"] == pid
+    with service.connect() as client:
+        reply = begin(client, "POST", f"{child.path}/processes/{pid}/follow", "{}")
+        reply.expect('"pid"')
+        child.post(f"processes/{pid}", stdin="typed\n")
+        reply.expect(r'(?s)typed.*"exit_code": *3')
+    assert box.post("processes", command="sleep 1000", timeout_ms=200)[-1]["timed_out"]
+    box.post(f"processes/{pid}", signal=9)
+    wait_for(lambda: not service.call("GET", f"{box.path}/processes")["processes"], "its end")
+    service.refuses(
+        "POST", f"{box.path}/python", {"code": ""}, status="422 refused", saying="python3"
+    )
+    assert box.post("python/interrupt") == {"was_running": False}
+
+
+@pytest.mark.weight(3)
+def test_a_pause_stops_the_leases_clock_for_as_long_as_the_quota_allows(service):
+    box = service.create(labels={"job": "a b"}, at_end="pause")
+    service.create(labels={"job": "other"}).destroy()
+    box.sh("echo ram >/run/note")
+    box.post("renew", ttl_ms=1)
+    wait_for(lambda: box.get()["state"] == "hibernated", "its lease's end to pause it")
+    assert box.post("renew", ttl_ms=500)["paused_ttl_ms"] == 500
+    time.sleep(2)
+    assert box.post("renew", ttl_ms=600_000)["paused_ttl_ms"] == 600_000
+    assert (box.sh("cat /run/note"), box.get()["paused_ttl_ms"]) == ("ram", None)
+    for job, found in (("a b", 1), ("a", 0)):
+        query = quote(json.dumps({"job": job}))
+        assert len(service.call("GET", f"/v1/sandboxes?labels={query}")["sandboxes"]) == found
+
+    service.token_file.write_text(TOKENS.replace("name=first", "name=first pause=1s") + "new\n")
+    service.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: Tenant(service, "new").request("GET", "/metrics").status == 200, "the quota")
+    service.request("POST", f"{box.path}/pause")
+    wait_for(lambda: not service.ids(), "the pause to run out")
+
+
+@pytest.mark.weight(3)
+def test_a_tenants_list_opens_nothing_but_public_addresses(service):
+    with (
+        Neighbour("public", "198.51.100") as public,
+        Neighbour("private", "192.168.77") as private,
+        listen("0.0.0.0") as (_, port),
+    ):
+        places = [public.listen(), private.listen(), (public.gateway, port), (HOST, port)]
+
+        def reached(box):
+            return [box.exec(["nc", host, str(port)])["exit_code"] == 0 for host, port in places]
+
+        box = service.create(allow=["0.0.0.0/0", "example.org"])
+        assert reached(box) == [True, False, False, False]
+        service.call("PUT", f"{box.path}/network", {"allow": []})
+        box.post("snapshot", name="closed")
+        assert reached(service.create("closed")) == [False] * 4
+
+
 @pytest.mark.weight(3)
 def test_a_snapshot_is_a_template_and_hibernation_loses_nothing(service, box):
     box.sh("echo ram >/run/note; echo disk >note")
@@ -173,13 +308,13 @@ def test_a_snapshot_is_a_template_and_hibernation_loses_nothing(service, box):
 
 @pytest.mark.weight(2)
 def test_a_lease_ends_unless_it_is_renewed(service, box):
-    brief = service.create()
+    brief, expired = service.create(), service.metric("expired_total", template="box")
     assert box.post("renew", ttl_ms=3_600_000)["expires"] > box.made["expires"]
     brief.post("renew", ttl_ms=1000)
     wait_for(lambda: service.store.ids() == [box.id], "its VM to go")
     service.refuses("POST", f"{brief.path}/renew", status="404 not_found", saying="lease")
     assert service.ids() == [box.id]
-    wait_for(lambda: service.metric("expired_total", template="box") == 1, "it to be counted")
+    wait_for(lambda: service.metric("expired_total", template="box") == expired + 1, "the count")
 
 
 @pytest.mark.weight(2)
@@ -208,7 +343,7 @@ def test_another_tenant_sees_nothing_of_it(service, box):
     }
     for pattern, path in api()["paths"].items():
         for method in (key for key in path if key != "parameters" and "{" in pattern):
-            target = pattern.format(id=box.id, name="box") + "?path=/etc/passwd"
+            target = pattern.format(id=box.id, name="box", pid=1) + "?path=/etc/passwd&to=/a"
             body = bodies.get(path[method]["operationId"])
             other.refuses(method.upper(), target, body, status="404 not_found", saying="no such")
     assert box.get() == box.made

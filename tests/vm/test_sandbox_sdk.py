@@ -1,5 +1,6 @@
 """The Python SDK, as pip has installed it, and its examples."""
 
+import asyncio
 import hashlib
 import importlib
 import io
@@ -16,6 +17,30 @@ from harness import ROOT, run, wait_for
 def sdk(installed, monkeypatch):
     monkeypatch.syspath_prepend(installed / "sdk")
     return importlib.import_module("vmfork_sandbox")
+
+
+def old_session(sdk):
+    return sdk.SessionSpec("python", sdk.python_session("word = 'kept'").command)
+
+
+async def use_asynchronously(sdk, service, box, scratch):
+    async with sdk.AsyncClient(service.address, service.token) as client:
+        box = client.sandbox(box.id)
+        await box.upload_tree(scratch / "context", "/tree")
+        await box.run("ln -s /etc /tree/out")
+        await box.download_tree("/tree", scratch / "back")
+        assert (scratch / "back/sub/tool").stat().st_mode & 0o777 == 0o755
+        assert [each.type for each in await box.list_files("/tree")] == ["link", "directory"]
+
+        async with await box.spawn("read word; stty size", tty=True) as terminal:
+            await terminal.resize(30, 100)
+            await terminal.send("\n")
+            assert "30 100" in "".join([chunk.text async for chunk in terminal])
+
+        sleeping = asyncio.create_task(box.run("exec sleep 1000"))
+        await box.run("until pidof sleep; do usleep 100000; done")
+        sleeping.cancel()
+        await box.run("while pidof sleep; do usleep 100000; done")
 
 
 @pytest.mark.weight(30)
@@ -51,8 +76,16 @@ def test_a_python_template_runs_code_forks_warm_and_serves_a_page(
             with direct.open(child.preview(8000).url) as page:
                 assert page.read() == b"of the child"
         assert box.run_python("print(n, os.listdir())").stdout == "41 []\n"
-        assert box.run_python("os._exit(3)").exit_code == 3
-        assert box.run_python("print('n' in dir())").stdout == "False\n"
+        lost = box.run_python("os._exit(3)")
+        assert (lost.exit_code, lost.state_lost) == (3, True)
+        assert box.run_python("print('n' in dir(), 'loaded' in dir())").stdout == "False True\n"
+
+    # As a template of release 0.3.0 has it.
+    client.create_template("old", rootfs=python_root, sessions=[old_session(sdk)])
+    with client.create("old") as box:
+        box.session("python").send('"import time; time.sleep(1); 1 / 0"\n', timeout=0.01)
+        fine = box.run_python("print(word)")
+        assert (fine.exit_code, fine.stdout, fine.stderr) == (0, "kept\n", "")
 
     env = {"PYTHONPATH": installed / "sdk", "VMFORK_SANDBOX_URL": url}
     env["VMFORK_SANDBOX_TOKEN"] = service.token
@@ -98,6 +131,8 @@ def test_the_rest_of_it_works_over_a_socket_and_through_a_restart(
     with pytest.raises(sdk.SandboxError, match="absent") as caught:
         box.read("absent")
     assert (caught.value.status, caught.value.code) == (404, "not_found")
+
+    asyncio.run(use_asynchronously(sdk, service, box, scratch))
 
     assert box.hibernate().state == "hibernated" and box.wake().state == "running"
     assert box.renew(3600).expires > box.info().created

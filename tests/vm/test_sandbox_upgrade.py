@@ -1,8 +1,10 @@
 """Each release's vmfork-sandboxd on today's daemon, and what it stores under today's service."""
 
 import json
+from itertools import chain
 
 import pytest
+from harness import run
 from sandboxes import Sandbox
 from test_upgrade import RELEASES
 
@@ -17,7 +19,9 @@ def records(service):
 
 
 def listed(service):
-    return [service.call("GET", f"/v1/{kind}") for kind in ("templates", "sandboxes")]
+    """A field that a release lacks is as good as null."""
+    found = [service.call("GET", f"/v1/{kind}")[kind] for kind in ("templates", "sandboxes")]
+    return [{key: each[key] for key in each if each[key] is not None} for each in chain(*found)]
 
 
 @pytest.mark.weight(10)
@@ -79,3 +83,16 @@ def test_its_templates_pools_leases_and_previews_go_on(service, installed, busyb
     assert service.create().id == pooled["id"]
     later.destroy()
     assert later.id not in service.store.ids()
+
+
+@pytest.mark.weight(3)
+def test_a_template_with_the_agent_of_0_3_0_still_has_its_files(service, installed, busybox):
+    release = installed / "releases/0.3.0"
+    run(release / "vmctl", "daemon", "start", env=service.store.env)
+    service.start().build("box", busybox)
+    service.store.vmctl("daemon", "stop")
+    box = service.create()
+    service.call("PUT", box.file("note"), b"kept")
+    assert service.call("GET", box.file("note")) == b"kept"
+    listing = f"{box.path}/files/list?path=/"
+    service.refuses("GET", listing, status="422 refused", saying="build its template again")

@@ -33,7 +33,7 @@ MAY_USE = {
 # The layers of a folder. Each may use only itself and those before it.
 LAYERS = {
     "src/daemon": ("host", "ram", "vm", "ops", "watch", "api", "main.c"),
-    "src/sandbox": ("util", "dockerfile", "model", "http", "routes", "main.c"),
+    "src/sandbox": ("util", "dockerfile", "model", "http", "e2b", "routes", "main.c"),
 }
 
 

@@ -19,6 +19,12 @@ def check(node: Any) -> None:
             check(item)
 
 
+def body_macro(described: Schema) -> str:
+    content = described.get("requestBody", {}).get("content", {}).get("application/json")
+    fields = TABLES.fields(content["schema"]) if content else "NULL"
+    return f"#define OPENAPI_BODY_{described['operationId']} {fields}"
+
+
 def operation(method: str, pattern: str, path: Schema) -> str:
     """A `struct operation` of the service's router."""
     described = path[method]
@@ -31,11 +37,13 @@ def operation(method: str, pattern: str, path: Schema) -> str:
             parts.append(f".{place}_names = (const char *const[]){{ {names}NULL }}")
     if "security" in described:
         parts.append(".is_public = true")
+    if described.get("x-keeps-pause"):
+        parts.append(".keeps_pause = true")
 
     parts.append(f".run = route_{name}")
     content = described.get("requestBody", {}).get("content", {})
     if "application/json" in content:
-        parts.append(f".body = {TABLES.fields(content['application/json']['schema'])}")
+        parts.append(f".body = OPENAPI_BODY_{name}")
     elif content:
         parts.append(f".take = take_{name}")
     return f"{{ {', '.join(parts)} }}"
@@ -53,14 +61,13 @@ def main() -> None:
     found = [(key, url) for url, path in paths.items() for key in path if key != "parameters"]
     operations = ", \\\n".join(operation(method, url, paths[url]) for method, url in found)
     routes = ", ".join(f"route_{paths[url][method]['operationId']}" for method, url in found)
-    template = paths["/v1/templates"]["post"]["requestBody"]["content"]["application/json"]
     lines = [
         "/* Made from docs/openapi.yaml. */",
         "#pragma once",
         "/* NOLINTBEGIN */",
         f"#define OPENAPI_ROUTES {routes}",
         f"#define OPENAPI_OPERATIONS {operations}",
-        f"#define OPENAPI_TEMPLATE_FIELDS {TABLES.fields(template['schema'])}",
+        *(body_macro(paths[url][method]) for method, url in found),
         f"#define OPENAPI_JSON {json.dumps(json.dumps(api, separators=(',', ':')))}",
         "/* NOLINTEND */",
     ]

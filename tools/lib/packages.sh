@@ -9,7 +9,8 @@ CORE_PACKAGES=(
 )
 BUILD_PACKAGES=(
 	"${CORE_PACKAGES[@]}" ccache make libcmocka-dev libarchive-dev libext2fs-dev comerr-dev
-	libyaml-dev libmicrohttpd-dev libhttp-parser-dev
+	libyaml-dev libmicrohttpd-dev zlib1g-dev
+	"$(grep -qx VERSION_CODENAME=bookworm /etc/os-release && echo node-llhttp || echo libllhttp-dev)"
 	linux-source-6.12 flex bison bc libelf-dev xz-utils lz4
 )
 LAB_PACKAGES=(e2fsprogs xfsprogs procps busybox-static mount)

@@ -20,7 +20,7 @@ struct network_args {
 	{ "network", 0, "nat|restricted|none", "Reach public addresses, what is allowed, or nothing", \
 	  .text = &(args).network }, \
 	{ "net", 0, "nat|none", .text = &(args).network }, \
-	{ "allow", 0, "CIDR[:PORT]", "Reach this too; `none` clears the list", .list = &(args).allow }, \
+	{ "allow", 0, "CIDR|NAME[:PORT]", "Reach this too; `none` clears the list", .list = &(args).allow }, \
 	{ "idle-timeout", 0, "DURATION", "Hibernate when idle for this long; 0 for never", \
 	  .duration = &(args).idle_timeout_ms }
 

@@ -36,8 +36,11 @@ json_t *call_settings(const struct call *call, struct error *err)
 
 	/* A spec has each of these in its canonical spelling. */
 	for (size_t i = 0; i < json_array_size(allow); i++)
-		json_array_set_new(allow, i,
-				   json_string(destination_text(spec_destination(allow, i)).text));
+		json_array_set_new(
+			allow, i,
+			spec_destination(allow, i).name
+				? json_incref(json_array_get(allow, i))
+				: json_string(destination_text(spec_destination(allow, i)).text));
 	for (size_t i = 0; i < json_array_size(ports); i++) {
 		if (check_port(call, spec_port(ports, i), err) < 0)
 			return NULL;

@@ -94,6 +94,8 @@ int method_exec(struct call *call, struct error *err)
 
 	auto_frame struct frame request =
 		agent_exec(&visit.spec, param(call, "command"), read_options(call));
+	if (param_flag(call, "outlives"))
+		frame_add(&request, "outlives", "1");
 	if (ask_agent(call, &visit, &request, err) < 0)
 		return error_result(err);
 	if (param_flag(call, "detach"))

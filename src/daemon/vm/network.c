@@ -23,6 +23,7 @@ struct network {
 	struct private_member *member; /* Or NULL. */
 	struct watch tap;	       /* Watched while the VM is hibernated. */
 
+	bool is_adopted; /* Its link still has the last daemon's policy. */
 	bool is_published;
 	size_t port_count;
 	struct port *ports;
@@ -80,6 +81,8 @@ static void network_free(struct network **pointer)
 
 	relay_stop(&network->relay);
 	monitor_remove(&network->tap);
+	if (network->dns)
+		names_close(dns_names(network->dns));
 	dns_stop(monitor_lock(), &network->dns);
 	monitor_unlock();
 
@@ -125,7 +128,10 @@ static int set_policy(struct network *network, const struct spec *spec, struct e
 				      spec->is_restricted };
 	/* A guest that has name servers of its own then goes on to those. */
 	dns_set_local(network->dns, spec->is_restricted || json_array_size(spec->dns));
-	return link_set_policy(network->link, &policy, err);
+	bool is_adopted = network->is_adopted;
+	network->is_adopted = false;
+	return link_set_policy(network->link, &policy, err)
+		       ?: names_set(dns_names(network->dns), &policy, is_adopted, err);
 }
 
 int network_set_policy(struct vm *vm, const struct spec *spec, struct error *err)
@@ -351,6 +357,7 @@ int network_recover(struct vm *vm, int tap, struct error *err)
 		close_fd(&tap);
 		return error_result(err);
 	}
+	network->is_adopted = tap >= 0;
 	network->link = tap >= 0 ? pool_adopt(tap, vm->address, err) : pool_take(vm->address, err);
 	if (serve_link(network, &vm->spec, err) < 0 || publish(network, err) < 0)
 		return error_result(err);

@@ -47,7 +47,11 @@ static bool is_for_one_hop(const char *name, const char *connection)
 static bool is_our_token(const char *name, const char *value)
 {
 	const char *token = value + strcspn(value, " ");
-	return strcasecmp(name, "Authorization") == 0 &&
+	if (strcasecmp(name, "E2B-Traffic-Access-Token") == 0)
+		return true;
+	if (strcasecmp(name, "X-API-Key") == 0)
+		token = value;
+	return is_listed("Authorization, X-API-Key", name) &&
 	       tenants_find(token + strspn(token, " "), NULL, &(struct tenant){ 0 });
 }
 
@@ -106,7 +110,7 @@ static int advance(struct proxy *proxy, struct error *err)
 	const void *data = "";
 	ssize_t size = receive(proxy, &data, err);
 	if (size == 0 && proxy->complaint[0])
-		return error_set(err, EPROTO, "%s", proxy->complaint);
+		return error_set(err, ENOTCONN, "%s", proxy->complaint);
 	if (size < 0)
 		return (int)size;
 	if (reply_feed(&proxy->reply, data, (size_t)size, err) < 0)
@@ -188,6 +192,18 @@ static int redirect_to_root(struct request *request, size_t prefix)
 	return 0;
 }
 
+/* Sends the channel's input, and waits for the head of the answer. */
+static int ask(const struct request *request, struct proxy *proxy, struct error *err)
+{
+	json_t *params = json_pack("{ss si}", "vm", request->lease->id, "port", proxy->port);
+	if (channel_open(&proxy->channel, &(struct call){ "vm.connect", params }, err) < 0)
+		return error_result(err);
+	while (!proxy->reply.status)
+		if (advance(proxy, err) < 0)
+			return error_result(err);
+	return 0;
+}
+
 static int run(struct request *request, struct error *err)
 {
 	struct proxy *proxy = request->context;
@@ -195,14 +211,9 @@ static int run(struct request *request, struct error *err)
 	if (proxy->prefix && request->target[proxy->prefix] != '/')
 		return redirect_to_root(request, proxy->prefix);
 
-	json_t *params = json_pack("{ss si}", "vm", request->lease->id, "port", proxy->port);
-	if (channel_open(&proxy->channel, &(struct call){ "vm.connect", params }, err) < 0)
-		return error_result(err);
 	write_request(request, proxy);
-	while (!reply->status)
-		if (advance(proxy, err) < 0)
-			return error_result(err);
-
+	if (ask(request, proxy, err) < 0)
+		return error_result(err);
 	if (reply->status != 101) {
 		http_reply_stream(request, reply->status, NULL, reply->size, give_body);
 	} else if (wants_upgrade(request) && reply_header(reply, "Upgrade")) {
@@ -226,4 +237,24 @@ void proxy_route(struct request *request, uint16_t port, size_t prefix, uint64_t
 	request->run = run;
 	request->context = proxy;
 	request->drop = proxy_drop;
+}
+
+/* The reply has the service's origin, so a guest must not make it a page. */
+int proxy_pass(struct request *request, uint16_t port, const char *message, struct error *err)
+{
+	if (request->context)
+		proxy_drop(request->context);
+	proxy_route(request, port, 0, NO_DEADLINE);
+
+	struct proxy *proxy = request->context;
+	bytes_add(&proxy->channel.input, message, strlen(message));
+	if (ask(request, proxy, err) < 0)
+		return error_result(err);
+	unsigned status = proxy->reply.status;
+	if (status != 200 && status != 400 && status != 404)
+		return error_set(err, EPROTO, "port %u of the sandbox answered %u", port, status);
+	bool has_lines = strstr(reply_header(&proxy->reply, "Content-Type") ?: "", "ndjson");
+	return http_reply_stream(request, status,
+				 has_lines ? "application/x-ndjson" : "application/json",
+				 HTTP_ANY_SIZE, give_body);
 }

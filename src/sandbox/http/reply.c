@@ -3,14 +3,14 @@
 /* They must fit in the client's connection, beside its own. */
 #define MAX_HEADERS (24 * KIB)
 
-/* What http_parser's on_headers_complete returns. */
+/* What llhttp's on_headers_complete returns. */
 enum {
 	HAS_BODY,
 	HAS_NO_BODY,
 	HAS_UPGRADED
 };
 
-static int add_to_headers(http_parser *parser, bool is_value, const char *at, size_t size)
+static int add_to_headers(llhttp_t *parser, bool is_value, const char *at, size_t size)
 {
 	struct reply *reply = parser->data;
 	if (reply->status) /* A trailer. */
@@ -22,17 +22,17 @@ static int add_to_headers(http_parser *parser, bool is_value, const char *at, si
 	return reply->headers.size > MAX_HEADERS || memchr(at, '\0', size);
 }
 
-static int on_name(http_parser *parser, const char *at, size_t size)
+static int on_name(llhttp_t *parser, const char *at, size_t size)
 {
 	return add_to_headers(parser, false, at, size);
 }
 
-static int on_value(http_parser *parser, const char *at, size_t size)
+static int on_value(llhttp_t *parser, const char *at, size_t size)
 {
 	return add_to_headers(parser, true, at, size);
 }
 
-static int on_headers_complete(http_parser *parser)
+static int on_headers_complete(llhttp_t *parser)
 {
 	struct reply *reply = parser->data;
 	unsigned status = parser->status_code;
@@ -45,7 +45,7 @@ static int on_headers_complete(http_parser *parser)
 		return HAS_NO_BODY;
 	}
 	reply->status = status;
-	reply->size = parser->flags & F_CONTENTLENGTH ? parser->content_length : UINT64_MAX;
+	reply->size = parser->flags & F_CONTENT_LENGTH ? parser->content_length : UINT64_MAX;
 	if (status == HTTP_STATUS_SWITCHING_PROTOCOLS)
 		return HAS_UPGRADED;
 	if (reply->has_no_body || status == HTTP_STATUS_NO_CONTENT ||
@@ -54,25 +54,32 @@ static int on_headers_complete(http_parser *parser)
 	return HAS_BODY;
 }
 
-static int on_body(http_parser *parser, const char *at, size_t size)
+static int on_body(llhttp_t *parser, const char *at, size_t size)
 {
 	bytes_add(&((struct reply *)parser->data)->body, at, size);
 	return 0;
 }
 
-static int on_message_complete(http_parser *parser)
+static int on_message_complete(llhttp_t *parser)
 {
 	struct reply *reply = parser->data;
 	reply->is_complete = reply->status != 0;
-	if (reply->is_complete)
-		http_parser_pause(parser, true);
-	return 0;
+	return reply->is_complete ? HPE_PAUSED : HPE_OK;
 }
 
 void reply_init(struct reply *reply, bool answers_head)
 {
-	*reply = (struct reply){ .parser.data = reply, .has_no_body = answers_head };
-	http_parser_init(&reply->parser, HTTP_RESPONSE);
+	static const llhttp_settings_t callbacks = {
+		.on_header_field = on_name,
+		.on_header_value = on_value,
+		.on_headers_complete = on_headers_complete,
+		.on_body = on_body,
+		.on_message_complete = on_message_complete,
+	};
+
+	*reply = (struct reply){ .has_no_body = answers_head };
+	llhttp_init(&reply->parser, HTTP_RESPONSE, &callbacks);
+	reply->parser.data = reply;
 }
 
 void reply_free(struct reply *reply)
@@ -83,18 +90,13 @@ void reply_free(struct reply *reply)
 
 int reply_feed(struct reply *reply, const char *data, size_t size, struct error *err)
 {
-	static const http_parser_settings callbacks = {
-		.on_header_field = on_name,
-		.on_header_value = on_value,
-		.on_headers_complete = on_headers_complete,
-		.on_body = on_body,
-		.on_message_complete = on_message_complete,
-	};
-	size_t used = http_parser_execute(&reply->parser, &callbacks, data, size);
-	enum http_errno problem = HTTP_PARSER_ERRNO(&reply->parser);
+	llhttp_errno_t problem =
+		size ? llhttp_execute(&reply->parser, data, size) : llhttp_finish(&reply->parser);
 
-	if (reply->status == HTTP_STATUS_SWITCHING_PROTOCOLS)
-		bytes_add(&reply->body, data + used, size - used);
+	if (reply->status == HTTP_STATUS_SWITCHING_PROTOCOLS && size && problem != HPE_OK) {
+		const char *rest = llhttp_get_error_pos(&reply->parser);
+		bytes_add(&reply->body, rest, (size_t)(data + size - rest));
+	}
 	if (reply->is_complete || (size > 0 && problem == HPE_OK))
 		return 0;
 	if (size == 0)
@@ -103,7 +105,7 @@ int reply_feed(struct reply *reply, const char *data, size_t size, struct error 
 		return error_set(err, EPROTO, "its headers are over the limit of %u KiB",
 				 (unsigned)(MAX_HEADERS / KIB));
 	return error_set(err, EPROTO, "its answer is not HTTP: %s",
-			 http_errno_description(problem));
+			 llhttp_get_error_reason(&reply->parser) ?: "");
 }
 
 static const char *after(const char *text)

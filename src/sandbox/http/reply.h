@@ -1,7 +1,7 @@
 /* Parses a guest's HTTP reply piece by piece. The guest is not trusted. */
 #pragma once
 
-#include <http_parser.h>
+#include <llhttp.h>
 
 #include "sandbox/util/bytes.h"
 
@@ -13,7 +13,7 @@ struct reply {
 	struct bytes body;
 	bool is_complete;
 
-	http_parser parser;
+	llhttp_t parser;
 	bool has_no_body;
 	struct bytes headers; /* Each name and each value ends with a NUL. */
 	bool is_in_value;

@@ -33,7 +33,7 @@ static const struct refusal {
 	{ 422, "refused", { ENOEXEC, ENOTSUP } },
 	{ 429, "quota", { EDQUOT } },
 	{ 429, "busy", { EUSERS }, .is_passing = true },
-	{ 502, "bad_gateway", { EPROTO } },
+	{ 502, "bad_gateway", { EPROTO, ENOTCONN } },
 	{ 503, "unavailable", { ECONNREFUSED, EAGAIN }, .is_passing = true },
 	{ 503, "interrupted", { ECONNRESET }, .is_passing = true },
 	{ 503, "host_full", { ENOMEM, EADDRNOTAVAIL, EMFILE, ENFILE }, .is_passing = true },
@@ -210,7 +210,10 @@ static void refuse(struct request *request, const struct error *err)
 {
 	const struct refusal *refusal = find_refusal(err);
 
-	http_reply(request, refusal->status, http_describe_error(err));
+	if (request->refuse)
+		request->refuse(request, refusal->status, err);
+	else
+		http_reply(request, refusal->status, http_describe_error(err));
 	if (refusal->is_passing)
 		http_add_header(request, "Retry-After", "1");
 	if (refusal->status == MHD_HTTP_UNAUTHORIZED)
@@ -305,6 +308,8 @@ static void *on_target(void *unused, const char *target, struct MHD_Connection *
 	struct exchange *exchange = allocated(calloc(1, sizeof(*exchange)));
 	(void)unused;
 	exchange->connection = connection;
+	exchange->request.spool = -1;
+	exchange->request.began = now_ns();
 	exchange->request.target = allocated(strdup(target ?: ""));
 	return exchange;
 }
@@ -328,6 +333,7 @@ static void on_end(void *unused, struct MHD_Connection *connection, void **state
 	json_decref(request->params);
 	json_decref(request->body);
 	bytes_free(&request->content);
+	close_fd(&request->spool);
 	free(request->target);
 	active_requests -= exchange->has_begun;
 }

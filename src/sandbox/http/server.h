@@ -19,6 +19,7 @@ struct request {
 	const char *method;
 	char *target; /* As it was sent, with its query. */
 	int socket;
+	uint64_t began; /* A now_ns() time. */
 
 	/* Set by the router. */
 	const char *name; /* For the log. */
@@ -33,6 +34,10 @@ struct request {
 	char allow[64]; /* For a 405: the methods that the path has. */
 
 	struct bytes content;
+	int spool; /* The file that http_spool() fills, or -1. */
+
+	/* Sets the reply to a failure, in place of the usual one of that status. May be NULL. */
+	int (*refuse)(struct request *request, unsigned status, const struct error *err);
 
 	/* The route's own data. `drop` frees it once the reply has been sent or abandoned. */
 	void *context;
@@ -58,6 +63,18 @@ json_t *http_query(const struct request *request, const char *name);
 /* All the headers, as an array of [name, value]. Neither is checked for UTF-8. */
 json_t *http_headers(const struct request *request);
 
+/* Gathers a body of up to 1 GiB in `spool`. */
+take_fn http_spool;
+
+/* Parses `content` as a JSON object into `body`. An empty one is {}. */
+int http_parse_body(struct request *request, struct error *err);
+
+/* The values of the {parameters} in a pattern of a path, or NULL. No escape is decoded. */
+json_t *http_match(const char *pattern, const char *target);
+
+/* Counts the request toward its tenant's quota. The tenant is found as by tenants_find(). */
+int http_admit(struct request *request, const char *token, const char *name, struct error *err);
+
 #define HTTP_ANY_SIZE UINT64_MAX
 
 /* These set the reply, and return 0. They take ownership of `body` or `text`, which may be NULL. */
@@ -78,3 +95,9 @@ json_t *http_describe_error(const struct error *err);
  * target. At `deadline`, a now_ns() time, even an open connection ends.
  */
 void proxy_route(struct request *request, uint16_t port, size_t prefix, uint64_t deadline);
+
+/*
+ * Sends `message`, a whole HTTP request, to a port of the lease's VM, and replies with the answer.
+ * Fails with ENOTCONN if nothing listens there.
+ */
+int proxy_pass(struct request *request, uint16_t port, const char *message, struct error *err);

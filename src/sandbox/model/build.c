@@ -3,6 +3,8 @@
 #include <poll.h>
 
 #include "sandbox/dockerfile/dockerfile.h"
+#include "sandbox/model/interpreter.h"
+#include "sandbox/model/trees.h"
 #include "sandbox/util/channel.h"
 
 #define READY_TIMEOUT_NS (300 * NS_PER_S)
@@ -132,6 +134,24 @@ static int start_session(const struct build *build, const json_t *session, struc
 	return 0;
 }
 
+static int unpack(const struct build *build, const json_t *archive, struct error *err)
+{
+	return tree_unpack((struct helper_call){ build->vm, "0" }, json_text(archive, "path"),
+			   (int)json_count(archive, "fd"), err);
+}
+
+static int start_python(const struct build *build, struct error *err)
+{
+	const json_t *python = json_object_get(build->spec, "python");
+	if (!python)
+		return 0;
+	auto_json json_t *command =
+		interpreter_command(json_text(python, "program"), json_text(python, "preamble"));
+	return channel_run(describe(build, build->process, command), build->deadline, err) < 0
+		       ? error_wrap(err, "python")
+		       : 0;
+}
+
 static int for_each(const struct build *build, const char *field,
 		    int (*take)(const struct build *build, const json_t *item, struct error *err),
 		    struct error *err)
@@ -178,10 +198,12 @@ static int await_ready(const struct build *build, struct error *err)
 
 static int prepare(struct build *build, const json_t *vm, struct error *err)
 {
-	if ((json_object_get(build->spec, "dockerfile") && run_dockerfile(build, vm, err) < 0) ||
+	if (for_each(build, "archives", unpack, err) < 0 ||
+	    (json_object_get(build->spec, "dockerfile") && run_dockerfile(build, vm, err) < 0) ||
 	    apply_settings(build, err) < 0 || for_each(build, "files", add_file, err) < 0 ||
 	    for_each(build, "setup", run_setup, err) < 0 || start_server(build, err) < 0 ||
-	    for_each(build, "sessions", start_session, err) < 0 || await_ready(build, err) < 0) {
+	    start_python(build, err) < 0 || for_each(build, "sessions", start_session, err) < 0 ||
+	    await_ready(build, err) < 0) {
 		/* The specification is at fault, whatever the guest called it. */
 		if (!backend_is_restarting(err) && err->code != EINVAL)
 			err->code = ENOEXEC;
@@ -202,8 +224,10 @@ static json_t *boot(const json_t *spec, const json_t *source, const char *name, 
 {
 	json_t *params = json_copy((json_t *)source);
 	json_object_set_new(params, "name", json_string(name));
-	json_pick(params, spec, "cpus", "memory", "disk_size", "network");
-	if (json_array_size(settings.allow) > 0 && !json_text_is(spec, "network", "none"))
+	if (!json_object_get(source, "from"))
+		json_pick(params, spec, "cpus", "memory", "disk_size", "network");
+	if (json_array_size(settings.allow) > 0 && !json_text_is(spec, "network", "none") &&
+	    !json_object_get(source, "from"))
 		json_object_set(params, "allow", settings.allow);
 
 	json_t *vm = backend_ask("vm.run", params, err);

@@ -1,4 +1,10 @@
-/* The steps from a template's specification to its snapshot. Each returns NULL if it fails. */
+/*
+ * The steps from a template's specification to its snapshot. Each returns NULL if it fails.
+ *
+ * The service itself may add two fields to a specification. "base" has the parameters of vm.run
+ * that restore another template, in place of a source. Each of "archives" has the "fd" of a tar
+ * file, and the "path" to unpack it at before all else.
+ */
 #pragma once
 
 #include "sandbox/model/templates.h"

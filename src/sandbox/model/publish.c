@@ -100,6 +100,22 @@ struct template *publish_spec(const struct publish_options *options, const json_
 	return store(tenant, &draft, &snapshot, err);
 }
 
+struct template *publish_again(const struct publish_options *options, const char *old,
+			       struct error *err)
+{
+	auto_record struct template *found = templates_find(options->tenant->name, old, err);
+	if (!found || strcmp(found->name, options->name) == 0)
+		return take_ptr(found);
+
+	struct template draft = *found;
+	auto_name_lock struct name_lock snapshot = name_lock_take("%s", found->snapshot);
+	draft.name = options->name;
+	draft.pool = options->pool;
+	if (!templates_use(found->snapshot))
+		return error_null(err, ENOENT, "the template %s was deleted meanwhile", old);
+	return store(options->tenant, &draft, &snapshot, err);
+}
+
 struct template *publish_sandbox(const struct publish_options *options, const struct lease *lease,
 				 struct error *err)
 {
@@ -111,8 +127,12 @@ struct template *publish_sandbox(const struct publish_options *options, const st
 	draft.sandbox = lease->id;
 	draft.profile = lease->profile;
 
+	/* Its sandboxes keep its policy, which the operator's list must then not replace. */
+	auto_json json_t *vm = backend_ask("vm.inspect", json_pack("{ss}", "vm", lease->id), err);
+	draft.profile.network = json_text(vm, "network");
+
 	auto_name_lock struct name_lock snapshot = name_lock_take("%s", name.text);
-	if (templates_admit(options->tenant, &draft, err) < 0 ||
+	if (!vm || templates_admit(options->tenant, &draft, err) < 0 ||
 	    backend_do("vm.snapshot", json_pack("{ss ss}", "vm", lease->id, "name", name.text),
 		       err) < 0)
 		return NULL;

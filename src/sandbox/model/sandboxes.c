@@ -1,5 +1,6 @@
 #include "sandbox/model/sandboxes.h"
 
+#include "base/address.h"
 #include "sandbox/model/pool.h"
 #include "sandbox/util/backend.h"
 #include "sandbox/util/bytes.h"
@@ -26,6 +27,52 @@ static int start_lease(struct order *order, struct lease draft, struct share *sh
 	return order->made[order->count++] ? 0 : error_result(err);
 }
 
+struct sandbox_options sandbox_options_of(const struct tenant *tenant, const json_t *body)
+{
+	json_t *allow = json_object_get(body, "allow");
+
+	return (struct sandbox_options){
+		.tenant = tenant,
+		.template = json_text_or_null(body, "template"),
+		.count = json_count(body, "count"),
+		.ttl_ms = json_count(body, "ttl_ms"),
+		.env = json_object_get(body, "env"),
+		.labels = json_object_get(body, "labels"),
+		.idle_timeout_ms = json_count(body, "idle_timeout_ms"),
+		.network = json_text_or_null(body, "network")
+				   ?: allow ? "restricted"
+					    : NULL,
+		.allow = allow,
+		.at_end = json_text_is(body, "at_end", "pause") ? "hibernate" : NULL,
+	};
+}
+
+/* What the operator allows belongs to the usual policy. A tenant's list opens nothing private. */
+static int set_network(const char *vm, const struct profile *profile,
+		       const struct sandbox_options *options, struct error *err)
+{
+	bool is_usual = strcmp(options->network ?: "nat", "nat") == 0;
+	if (strcmp(profile->network, "none") == 0)
+		return is_usual || json_array_size(options->allow)
+			       ? error_set(err, EINVAL, "its template has no network")
+			       : 0;
+
+	json_t *allow = is_usual ? json_copy(settings.allow) ?: json_array() : json_array();
+	for (size_t i = 0; !is_usual && i < json_array_size(options->allow); i++)
+		json_array_append_new(
+			allow, json_sprintf(PUBLIC_PREFIX "%s", json_text_at(options->allow, i)));
+	return backend_do("vm.update",
+			  json_pack("{ss ss so}", "vm", vm, "network",
+				    is_usual ? "nat" : "restricted", "allow", allow),
+			  err);
+}
+
+int sandboxes_set_network(const struct lease *lease, const json_t *body, struct error *err)
+{
+	struct sandbox_options options = sandbox_options_of(NULL, body);
+	return set_network(lease->id, &lease->profile, &options, err);
+}
+
 static int create_from(struct order *order, const struct template *source, struct error *err)
 {
 	const struct sandbox_options *options = order->options;
@@ -44,10 +91,14 @@ static int create_from(struct order *order, const struct template *source, struc
 			       .labels = options->labels,
 			       .from_pool = from_pool,
 			       .idle_timeout_ms = idle_ms,
+			       .at_end = options->at_end,
+			       .resumes_itself = options->resumes_itself,
+			       .is_public = options->is_public,
 			       .profile = source->profile };
 	draft.profile.env = options->env;
 	auto_json json_t *update = json_pack("{ss sI}", "vm", id, "idle_timeout_ms", idle_ms);
 	if ((idle_ms && backend_do("vm.update", json_incref(update), err) < 0) ||
+	    (options->network && set_network(id, &source->profile, options, err) < 0) ||
 	    start_lease(order, draft, &share, err) < 0) {
 		backend_remove(id);
 		return error_result(err);
@@ -90,6 +141,7 @@ static int fork_parent(struct order *order, struct error *err)
 	struct lease draft = *parent;
 	draft.parent = parent->id;
 	draft.from_pool = false;
+	draft.left_ms = 0;
 	for (size_t i = 0; result == 0 && (draft.id = json_text_at(ids, i))[0]; i++)
 		result = start_lease(order, draft, &share, err);
 	for (size_t i = 0; result < 0 && i < json_array_size(ids); i++) {

@@ -6,6 +6,7 @@
 #include "base/sha256.h"
 #include "sandbox/dockerfile/dockerfile.h"
 #include "sandbox/model/build.h"
+#include "sandbox/model/interpreter.h"
 #include "sandbox/util/backend.h"
 
 /* Both are real paths. */
@@ -122,6 +123,8 @@ static json_t *resolve(const json_t *spec, json_t *identity, struct error *err)
 	bool has_dockerfile = json_object_get(spec, "dockerfile");
 	bool again = json_flag(spec, "rebuild");
 
+	if (json_object_get(spec, "base"))
+		return json_copy(json_object_get(spec, "base"));
 	if (has_dockerfile + !!image + !!rootfs != 1)
 		return error_null(err, EINVAL,
 				  "a template has one source: image, rootfs or dockerfile");
@@ -141,7 +144,8 @@ static json_t *resolve(const json_t *spec, json_t *identity, struct error *err)
 /* Without what has no bearing on the snapshot, or says the same as its absence. */
 static json_t *canonical(const json_t *spec)
 {
-	static const char *const incidental[] = { "name", "pool", "rebuild", "timeout_ms" };
+	static const char *const incidental[] = { "name", "pool", "rebuild", "timeout_ms",
+						  "archives" };
 	json_t *identity = json_object(), *value;
 	const char *key;
 
@@ -163,6 +167,8 @@ json_t *source_resolve(const json_t *spec, char id[static TEMPLATE_ID_LENGTH + 1
 	    json_object_set_new(identity, "guest", backend_ask("host.guest", NULL, err)) < 0)
 		return NULL;
 
+	if (json_object_get(spec, "python"))
+		json_object_set_new(identity, "interpreter", json_string(interpreter_source));
 	auto_free char *text = allocated(json_dumps(identity, JSON_COMPACT | JSON_SORT_KEYS));
 	*(char *)mempcpy(id, sha256_of(text, strlen(text)).text, TEMPLATE_ID_LENGTH) = '\0';
 	return take_ptr(source);

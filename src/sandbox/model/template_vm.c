@@ -4,20 +4,26 @@
 
 #define PROBE_TIMEOUT_MS 20000
 
+/* The snapshot may be of a sandbox that had a timeout, or older than today's --allow. */
+json_t *template_source(const struct template *template)
+{
+	const struct profile *profile = &template->profile;
+
+	return json_pack("{ss so ss* ss* si sO*}", "from", template->snapshot, "env",
+			 variables_to_list(profile->env), "workdir", profile->workdir, "user",
+			 profile->user, "idle_timeout_ms", 0, "allow",
+			 strcmp(profile->network, "nat") == 0 ? settings.allow : NULL);
+}
+
 int template_restore(const struct template *template, const char *name, char id[static NAME_SIZE],
 		     struct error *err)
 {
-	const struct profile *profile = &template->profile;
-	json_t *params =
-		json_pack("{ss ss ss so ss* ss* s{ss ss}}", "from", template->snapshot, "name",
-			  name, "ram", "borrowed", "env", variables_to_list(profile->env),
-			  "workdir", profile->workdir, "user", profile->user, "labels",
-			  "vmfork.tenant", template->tenant, "vmfork.template", template->name);
-	/* The snapshot may be of a sandbox that had a timeout, or older than today's --allow. */
-	json_object_set_new(params, "idle_timeout_ms", json_integer(0));
-	if (strcmp(profile->network, "nat") == 0)
-		json_object_set(params, "allow", settings.allow);
+	json_t *params = template_source(template);
 
+	json_object_update_new(params,
+			       json_pack("{ss ss s{ss ss}}", "name", name, "ram", "borrowed",
+					 "labels", "vmfork.tenant", template->tenant,
+					 "vmfork.template", template->name));
 	auto_json json_t *vm = backend_ask("vm.run", params, err);
 	(void)snprintf(id, NAME_SIZE, "%s", json_text(vm, "id"));
 	if (vm || (err->code != ENOENT && err->code != EBADMSG))

@@ -50,7 +50,10 @@ bool templates_use(const char *snapshot);
 /* Removes a snapshot, unless a template uses it or another thread has locked its name. */
 void templates_collect(const char *snapshot);
 
-/* template_vm.c. The first starts a VM from the snapshot, and fails with EBADMSG if that is bad. */
+/* template_vm.c. The parameters of vm.run that restore it. */
+json_t *template_source(const struct template *template);
+
+/* Starts a VM from the snapshot, and fails with EBADMSG if that is bad. */
 int template_restore(const struct template *template, const char *name, char id[static NAME_SIZE],
 		     struct error *err);
 

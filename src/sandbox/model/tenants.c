@@ -9,7 +9,8 @@
 #define USUAL_TTL_MS 600000
 #define OVER_QUOTA(amount) "that would be " amount " %s, and your quota is " amount ": %s"
 #define BLANKS " \t"
-#define OPTIONS "name, metrics, requests, sandboxes, memory, templates, pool, cpus, disk or ttl"
+#define OPTIONS                                                                                    \
+	"name, metrics, requests, sandboxes, memory, templates, pool, cpus, disk, ttl or pause"
 
 static const char *parse_count_or_zero(const char *text, uint64_t *count)
 {
@@ -33,6 +34,7 @@ static const struct {
 	[QUOTA_DISK] = { "disk", parse_size, 64 * GIB, "of disk in a sandbox", "ask for less" },
 	[QUOTA_TTL] = { "ttl", parse_duration, 86400000, "ms in a lease",
 			"ask for less, and renew" },
+	[QUOTA_PAUSE] = { "pause", parse_duration, 30ULL * 86400000, "ms in a pause", "" },
 };
 
 static struct tenant *tenants;

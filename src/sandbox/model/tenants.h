@@ -15,6 +15,7 @@ enum quota {
 	QUOTA_CPUS,
 	QUOTA_DISK,
 	QUOTA_TTL,
+	QUOTA_PAUSE,
 	QUOTAS
 };
 

@@ -96,14 +96,10 @@ int preview_admit(struct request *request, struct error *err)
 		return error_set(err, EKEYEXPIRED, "the preview has expired: ask for another");
 
 	auto_free char *id = text_format("%.*s", ID_LENGTH, token);
-	struct tenant tenant;
-	if (!(request->lease = leases_find(NULL, id, err)))
+	if (!(request->lease = leases_find(NULL, id, err)) ||
+	    http_admit(request, NULL, request->lease->tenant, err) < 0 ||
+	    leases_end_pause(&request->lease, err) < 0)
 		return error_result(err);
-	if (!tenants_find(NULL, request->lease->tenant, &tenant))
-		return error_set(err, EACCES, "the preview's owner no longer has a token");
-	if (quota_take(&tenant, QUOTA_REQUESTS, 1, err) < 0)
-		return error_result(err);
-	request->tenant = tenant;
 	proxy_route(request, (uint16_t)read_hex(token + ID_LENGTH, PORT_LENGTH),
 		    in_host ? 0 : strlen(PATH_PREFIX) + TOKEN_LENGTH,
 		    now_ns() + (uint64_t)left_ms * NS_PER_MS);

@@ -1,11 +1,11 @@
 /* Matches a request to an operation of docs/openapi.yaml, and checks it against that. */
+#include "sandbox/e2b/e2b.h"
 #include "sandbox/routes/routes.h"
 #include "sandbox/util/backend.h"
 #include "sandbox/util/formats.h"
 
 #define MAX_BODY (32 * MIB) /* Of one that is held in memory. */
 #define MAX_FILE (64 * GIB)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 int route_describe(struct request *request, struct error *err)
 {
@@ -19,6 +19,7 @@ static const struct operation {
 	const struct field *params; /* In the path, the query and the headers. */
 	const char *const *query_names, *const *header_names; /* Each list ends with NULL. */
 	bool is_public;
+	bool keeps_pause; /* Any other operation on a sandbox resumes it first. */
 	route_fn *run;
 	const struct field *body; /* If it is JSON. */
 	take_fn *take;		  /* If it is anything else. */
@@ -28,36 +29,11 @@ static int authenticate(struct request *request, struct error *err)
 {
 	const char *header = http_header(request, "Authorization");
 	size_t scheme = strlen("Bearer ");
-	struct tenant tenant;
 
 	if (!header || strncasecmp(header, "Bearer ", scheme) != 0)
 		return error_set(err, EKEYREJECTED,
 				 "a token is needed: send \"Authorization: Bearer TOKEN\"");
-	if (!tenants_find(header + scheme + strspn(header + scheme, " "), NULL, &tenant))
-		return error_set(err, EKEYREJECTED, "the service knows no such token");
-	if (quota_take(&tenant, QUOTA_REQUESTS, 1, err) < 0)
-		return error_result(err);
-	request->tenant = tenant;
-	return 0;
-}
-
-/* The values of the pattern's {parameters}, or NULL. No name or id needs any escape. */
-static json_t *match(const char *pattern, const char *target)
-{
-	auto_json json_t *params = json_object();
-
-	while (*pattern) {
-		size_t length = strcspn(pattern, "}"), size = strcspn(target, "/?");
-		if (*pattern == '{' && size > 0) {
-			json_object_setn_new(params, pattern + 1, length - 1,
-					     json_stringn_nocheck(target, size));
-			pattern += length + 1;
-			target += size;
-		} else if (*pattern++ != *target++) {
-			return NULL;
-		}
-	}
-	return !*target || *target == '?' ? take_ptr(params) : NULL;
+	return http_admit(request, header + scheme + strspn(header + scheme, " "), NULL, err);
 }
 
 /* Also lists the path's methods in `allow`. */
@@ -67,7 +43,7 @@ static const struct operation *find_operation(struct request *request)
 	char *end = request->allow;
 
 	for (size_t i = 0; i < ARRAY_SIZE(operations); i++) {
-		auto_json json_t *params = match(operations[i].pattern, request->target);
+		auto_json json_t *params = http_match(operations[i].pattern, request->target);
 		if (params && strcasecmp(operations[i].method, method) == 0) {
 			request->params = take_ptr(params);
 			return &operations[i];
@@ -103,37 +79,20 @@ static int take_parameters(struct request *request, struct error *err)
 static int find_lease(struct request *request, struct error *err)
 {
 	const char *id = json_text(request->params, "id");
-	if (id[0] && !json_object_get(request->params, "Idempotency-Key") &&
-	    !(request->lease = leases_find(request->tenant.name, id, err)))
-		return error_result(err);
-	return 0;
-}
-
-static int parse_body(struct request *request, struct error *err)
-{
-	const char *text = bytes_text(&request->content);
-	size_t skipped = starts_with(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
-	size_t size = request->content.size - skipped;
-	size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
-	json_error_t problem = { 0 };
-
-	bool is_blank = strspn(text + skipped, " \t\r\n") == size;
-	request->body =
-		is_blank ? json_object() : json_loadb(text + skipped, size, flags, &problem);
-	bytes_free(&request->content);
-	if (!request->body)
-		return error_set(err, EINVAL, "the body is not valid JSON: line %d: %s",
-				 problem.line, problem.text);
-	if (!json_is_object(request->body))
-		return error_set(err, EINVAL, "the type of the body must be object");
-	return schema_check(request->operation->body, request->body, "field", err);
+	if (!id[0])
+		return 0;
+	if (!(request->lease = leases_find(request->tenant.name, id, err)))
+		return json_object_get(request->params, "Idempotency-Key") ? 0 : error_result(err);
+	return request->operation->keeps_pause ? 0 : leases_end_pause(&request->lease, err);
 }
 
 static int run_operation(struct request *request, struct error *err)
 {
 	const struct operation *operation = request->operation;
 
-	if ((!operation->body || parse_body(request, err) == 0) &&
+	if ((!operation->body ||
+	     (http_parse_body(request, err) == 0 &&
+	      schema_check(operation->body, request->body, "field", err) == 0)) &&
 	    operation->run(request, err) == 0)
 		return 0;
 	/* The removal of a VM cancels the calls on it, and to retry those is of no use. */
@@ -150,6 +109,8 @@ int routes_find(struct request *request, struct error *err)
 	request->max_body = MAX_BODY;
 	if (preview_is_meant(request))
 		return preview_admit(request, err);
+	if (e2b_is_meant(request))
+		return e2b_admit(request, err);
 
 	const struct operation *operation = request->operation = find_operation(request);
 	if (!(operation && operation->is_public) && authenticate(request, err) < 0)

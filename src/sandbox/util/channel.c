@@ -97,6 +97,8 @@ int channel_next(struct channel *channel, const void **data, size_t *size, struc
 	/* Looks around even if there is output, which a guest can send for ever. */
 	for (bool is_dry = false;; is_dry = true) {
 		send_input(channel);
+		if (channel->awaits_room && channel->input.size == 0)
+			return VMFORK_STREAM_AGAIN;
 		if (look_around(channel, is_dry, err) < 0)
 			return error_result(err);
 		int event = vmfork_stream_read(channel->stream, data, size, &error);

@@ -20,6 +20,8 @@ struct channel {
 	enum after_input after_input;
 	uint64_t deadline; /* The now_ns() time after which reads fail with ETIME. */
 	int client;	   /* The HTTP client's socket, or -1. Its hang-up fails reads: EPIPE. */
+	bool awaits_room;  /* A read gives VMFORK_STREAM_AGAIN once all of the input has been sent.
+			    */
 	bool client_feeds; /* Whatever the client sends is added to the input. */
 };
 

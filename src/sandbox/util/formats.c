@@ -1,5 +1,6 @@
 #include "sandbox/util/formats.h"
 
+#include "base/address.h"
 #include "base/units.h"
 
 static int replace(json_t **value, json_t *with)
@@ -48,4 +49,15 @@ int format_environment(json_t **value, struct error *err)
 			return error_set(err, EINVAL,
 					 "a variable needs a name without =, not \"%.100s\"", key);
 	return 0;
+}
+
+int format_destination(json_t **value, struct error *err)
+{
+	struct destination destination;
+	if (destination_parse(json_string_value(*value), &destination, err) < 0)
+		return error_result(err);
+	return destination.is_public
+		       ? error_set(err, EINVAL,
+				   "it is public in any case: leave out " PUBLIC_PREFIX)
+		       : 0;
 }

@@ -3,4 +3,5 @@
 
 #include "service/schema.h"
 
-format_fn format_command, format_list, format_pool, format_size_text, format_environment;
+format_fn format_command, format_list, format_pool, format_size_text, format_environment,
+	format_destination;

@@ -1,7 +1,7 @@
 /*
  * vmfork-sandboxd leases VMs to tenants over HTTP. Every file of the service includes this header.
  *
- * The layers are util, dockerfile, model, http and routes. Each calls only those before it.
+ * The layers are util, dockerfile, model, http, e2b and routes. Each calls only those before it.
  *
  * Each HTTP connection, and each background task on a VM, has a thread of its own. So a call to
  * vmforkd that blocks delays only the work on that VM. The service aborts if memory runs out.
@@ -12,7 +12,8 @@
  *
  *   1. "key TENANT KEY" or "build TENANT ID", on which a repeated request waits for the first
  *   2. the name of a VM or a snapshot (state.h)
- *   3. "templates TENANT" or "lease ID", held while that record is read, changed and written
+ *   3. "pause ID", held through a pause or a resume
+ *   4. "templates TENANT" or "lease ID", held while that record is read, changed and written
  *
  * The reconciler's "job" and "jobs" names, and a pool's "prewarm", come before all of these.
  */
@@ -51,6 +52,8 @@ static inline json_int_t date_ms(void)
 {
 	return (json_int_t)(clock_ns(CLOCK_REALTIME) / NS_PER_MS);
 }
+
+#define LAST_DATE_MS 9000000000000 /* That json_date() can write. */
 
 static inline json_t *json_date(json_int_t ms)
 {

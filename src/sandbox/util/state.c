@@ -143,3 +143,9 @@ int state_remove(int dir, const char *key, bool durable, struct error *err)
 		return error_errno(err, "removing %s", file);
 	return 0;
 }
+
+int state_spool(struct error *err)
+{
+	int fd = openat(root, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	return fd < 0 ? error_errno(err, "making a file in the service's state") : fd;
+}

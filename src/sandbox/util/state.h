@@ -9,6 +9,9 @@ int state_open(const char *path, struct error *err);
 /* The key that signs previews. */
 const char *state_secret(void);
 
+/* Returns a new file with no name, for a body that is not to be held in memory. */
+int state_spool(struct error *err);
+
 /*
  * A name for one of the service's VMs or snapshots. A fork's children add a number to it. Anything
  * that has such a name and no record is a stray, which the reconciler removes. So hold the name as

@@ -1,13 +1,16 @@
 """The service as one tenant sees it. Times are in seconds."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
+from .python_loop import PythonSession
 from .records import Command, Pool, SandboxInfo, SessionSpec, Template, as_base64, milliseconds
-from .sandbox import Sandbox, remove
+from .sandbox import Network, Sandbox
+from .session import remove
 from .transport import Transport
 
 # By their paths. A Path is a local file to be read.
@@ -76,22 +79,33 @@ class Client:
         idle_timeout: float | None = None,
         env: Mapping[str, str] | None = None,
         labels: Mapping[str, str] | None = None,
+        network: Network | None = None,
+        allow: Sequence[str] | None = None,
+        at_end: Literal["destroy", "pause"] | None = None,
     ) -> Sandbox:
-        """It is destroyed after `ttl`, by default 10 minutes, unless it is renewed."""
+        """It is destroyed after `ttl`, by default 10 minutes, unless it is renewed.
+
+        With `allow`, it reaches only those names and public addresses.
+        """
         body = {
             "template": template if isinstance(template, str) else template.name,
             "ttl_ms": milliseconds(ttl),
             "idle_timeout_ms": milliseconds(idle_timeout),
             "env": env,
             "labels": labels,
+            "network": network,
+            "allow": allow,
+            "at_end": at_end,
         }
         return self.sandbox(self._transport.call("POST", "/v1/sandboxes", body, keyed=True)["id"])
 
     def sandbox(self, id: str) -> Sandbox:
         return Sandbox(self._transport, id)
 
-    def sandboxes(self) -> list[SandboxInfo]:
-        reply = self._transport.call("GET", "/v1/sandboxes")
+    def sandboxes(self, *, labels: Mapping[str, str] | None = None) -> list[SandboxInfo]:
+        """Those that have all of `labels`."""
+        query = f"?labels={quote(json.dumps(dict(labels)))}" if labels else ""
+        reply = self._transport.call("GET", f"/v1/sandboxes{query}")
         return [SandboxInfo.from_json(each) for each in reply["sandboxes"]]
 
     def create_template(
@@ -129,6 +143,7 @@ class Client:
                 raise NotADirectoryError(f"the context {context} is not a directory")
             found = (path for path in context.rglob("*") if path.is_file())
             context = {path.relative_to(context).as_posix(): path for path in found}
+        python = next((each for each in sessions or () if isinstance(each, PythonSession)), None)
         body = {
             "name": name,
             "image": image,
@@ -141,7 +156,8 @@ class Client:
             "files": describe_files(files),
             "setup": setup,
             "start": start,
-            "sessions": sessions,
+            "python": python and {"preamble": python.preload, "program": python.program},
+            "sessions": [each for each in sessions or () if each is not python],
             "ready": ready,
             "env": env,
             "workdir": workdir,

@@ -82,6 +82,8 @@ class SandboxInfo:
     memory: int
     created: datetime
     expires: datetime
+    # If its clock is stopped, what is left of its lease.
+    paused_ttl: float | None = None
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -89,6 +91,7 @@ class SandboxInfo:
         return cls(
             created=datetime.fromisoformat(data["created"]),
             expires=datetime.fromisoformat(data["expires"]),
+            paused_ttl=left / 1000 if (left := data.get("paused_ttl_ms")) else None,
             **{key: data[key] for key in plain},
         )
 
@@ -137,3 +140,69 @@ class Chunk:
     stream: Literal["stdout", "stderr"]
     data: bytes
     text: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    path: str
+    type: Literal["file", "directory", "link", "other"]
+    size: int
+    mode: int
+    owner: str
+    group: str
+    modified: datetime
+    # The text of a symbolic link.
+    link: str | None
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        plain = ("name", "path", "type", "size", "mode", "owner", "group", "link")
+        modified = datetime.fromisoformat(data["modified"])
+        return cls(modified=modified, **{key: data[key] for key in plain})
+
+
+@dataclass(frozen=True)
+class ProcessInfo:
+    pid: int
+    tty: bool
+    command: list[str]
+
+
+@dataclass(frozen=True)
+class Value:
+    """What Python code displayed, or its last expression's value."""
+
+    is_main: bool
+    # By the names in PythonLine of openapi.yaml, such as "html".
+    forms: dict[str, Any]
+
+    @property
+    def text(self) -> str | None:
+        return self.forms.get("text")
+
+    @property
+    def png(self) -> bytes | None:
+        return base64.b64decode(self.forms["png"]) if "png" in self.forms else None
+
+
+@dataclass(frozen=True)
+class PythonError:
+    name: str
+    value: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class PythonResult(Result):
+    """An exception's traceback is also at the end of `stderr`. Values need ipykernel."""
+
+    values: tuple[Value, ...] = ()
+    error: PythonError | None = None
+    # The interpreter has been replaced, and has only what its template's preamble makes.
+    state_lost: bool = False
+
+    @property
+    def text(self) -> str | None:
+        """Of the last expression's value."""
+        return next((value.text for value in self.values if value.is_main), None)

@@ -1,69 +1,33 @@
-"""One sandbox, and its sessions. Times are in seconds."""
+"""One sandbox. Times are in seconds. A call on files has the rights of `user`, or the sandbox's."""
 
-import base64
-import codecs
-import json
 import shutil
-import signal
-from collections.abc import Generator, Mapping
+import tempfile
+from collections.abc import Generator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, BinaryIO, Self
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, Self
 from urllib.parse import quote, urlencode
 
-from . import interpreter
+from . import interpreter, python_loop, trees
 from .errors import SandboxError
 from .records import (
     Chunk,
     Command,
+    Entry,
     Pool,
     Preview,
+    ProcessInfo,
+    PythonResult,
     Result,
     SandboxInfo,
     Template,
-    as_base64,
     milliseconds,
 )
-from .transport import Transport, refusal
+from .session import Process, Session, json_lines, read_output, remove, talk
+from .transport import Transport
 
-# For interrupted Python code to unwind.
-INTERRUPT_S = 10
-
-
-def remove(transport: Transport, path: str) -> None:
-    """What has gone already is as good as removed."""
-    try:
-        transport.call("DELETE", path)
-    except SandboxError as error:
-        if error.code != "not_found":
-            raise
-
-
-def talk(stdin: str | bytes, timeout: float | None) -> dict[str, Any]:
-    return {"encoding": "base64", "stdin": as_base64(stdin), "timeout_ms": milliseconds(timeout)}
-
-
-class Session:
-    """A command that outlives requests, and goes on in forks and snapshots."""
-
-    def __init__(self, transport: Transport, sandbox_path: str, name: str) -> None:
-        self.name = name
-        self._transport = transport
-        self._path = f"{sandbox_path}/sessions/{quote(name, safe='')}"
-
-    def send(
-        self,
-        stdin: str | bytes = b"",
-        *,
-        timeout: float | None = None,
-        eof: bool = False,
-        signal: int | None = None,
-    ) -> Result:
-        """Returns its output once it waits for more input, has ended, or `timeout` is up."""
-        body = talk(stdin, timeout) | {"eof": eof, "signal": signal}
-        return Result.from_json(self._transport.call("POST", self._path, body))
-
-    def kill(self) -> None:
-        remove(self._transport, self._path)
+Network = Literal["nat", "restricted"]
 
 
 class Sandbox:
@@ -112,47 +76,76 @@ class Sandbox:
     ) -> Generator[Chunk | Result, None, None]:
         """Yields output as it comes, then a Result without any. Closing it kills the command."""
         body = {"command": command, "env": env, "workdir": workdir, "user": user, "stream": True}
-        decoder = codecs.getincrementaldecoder("utf-8")
-        decoders = {"stdout": decoder("replace"), "stderr": decoder("replace")}
-        ending = None
         with self._transport.open(
             "POST", f"{self._path}/exec", body | talk(stdin, timeout)
         ) as reply:
-            for line in (json.loads(text) for text in reply if text.endswith(b"\n")):
-                if "error" in line:
-                    raise refusal(line, None)
-                if "exit_code" in line:
-                    ending = Result.from_json(line)
-                for name in line.keys() & decoders:
-                    data = base64.b64decode(line[name])
-                    yield Chunk(name, data, decoders[name].decode(data))
-            if not ending:
-                raise SandboxError("the output was cut short", "interrupted")
+            ending = yield from read_output(json_lines(reply))
         yield ending
 
-    def run_python(self, code: str, *, timeout: float | None = None) -> Result:
+    def run_python(
+        self,
+        code: str,
+        *,
+        timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+        on_output: interpreter.OnOutput | None = None,
+    ) -> PythonResult:
         """Runs code in an interpreter that lasts, and that forks inherit with all its variables.
 
-        That is the template's python_session(), or else a new python3. An exception is status 1.
-        At `timeout` the code gets KeyboardInterrupt, and if it goes on the interpreter is killed.
+        That is the template's, or else a new python3. An exception is status 1. At `timeout` the
+        code gets KeyboardInterrupt, and if it goes on the interpreter is replaced.
         """
-        session = self.session(interpreter.NAME)
-        try:
-            result = session.send(interpreter.request(code), timeout=timeout)
-        except SandboxError as error:
-            if error.code != "not_found":
-                raise
-            self.start_session(session.name, interpreter.python_session().command)
-            result = session.send(interpreter.request(code), timeout=timeout)
 
-        if result.timed_out:
-            rest = session.send(signal=signal.SIGINT, timeout=INTERRUPT_S)
-            if rest.timed_out:
-                session.kill()
-            stdout = result.stdout_bytes + rest.stdout_bytes
-            stderr = result.stderr_bytes + rest.stderr_bytes
-            result = Result(1, stdout, stderr, True, result.truncated or rest.truncated)
-        return interpreter.outcome(result)
+        def in_service(start: bool) -> PythonResult:
+            body = {"code": code, "env": env, "timeout_ms": milliseconds(timeout), "start": start}
+            with self._transport.open("POST", f"{self._path}/python", body) as reply:
+                lines = json_lines(reply)
+                result = interpreter.gather(lines, on_output)
+                list(lines)
+            return result
+
+        session = self.session(python_loop.NAME)
+        in_session = partial(python_loop.run_in_session, session, self.id, code, timeout)
+        for way in (partial(in_service, False), in_session):
+            try:
+                return way()
+            except SandboxError as error:
+                if error.code != "not_found":
+                    raise
+        return in_service(True)
+
+    def interrupt(self) -> bool:
+        """Raises KeyboardInterrupt in the Python code that runs. Returns whether any did."""
+        return bool(self._post("python/interrupt", None)["was_running"])
+
+    def spawn(
+        self,
+        command: Command,
+        *,
+        env: Mapping[str, str] | None = None,
+        workdir: str | None = None,
+        user: str | None = None,
+        tty: bool = False,
+        rows: int = 24,
+        cols: int = 80,
+        timeout: float | None = None,
+    ) -> Process:
+        """Starts a process that takes input as it runs, with `tty` on a terminal."""
+        body = {"command": command, "env": env, "workdir": workdir, "user": user, "stdin": True}
+        more = {"tty": tty, "rows": rows, "cols": cols, "timeout_ms": milliseconds(timeout)}
+        path = f"{self._path}/processes"
+        return Process(self._transport, path, path, body | more)
+
+    def process(self, pid: int) -> Process:
+        """Follows one that spawn() started, from now on."""
+        path = f"{self._path}/processes"
+        return Process(self._transport, path, f"{path}/{pid}/follow", {})
+
+    def processes(self) -> Sequence[ProcessInfo]:
+        reply = self._transport.call("GET", f"{self._path}/processes")
+        return [
+            ProcessInfo(each["pid"], each["tty"], each["command"]) for each in reply["processes"]
+        ]
 
     def start_session(
         self,
@@ -172,18 +165,62 @@ class Sandbox:
     def session(self, name: str) -> Session:
         return Session(self._transport, self._path, name)
 
-    def read(self, path: str) -> bytes:
-        with self._transport.open("GET", self._file(path)) as reply:
+    def read(self, path: str, *, user: str | None = None) -> bytes:
+        with self._transport.open("GET", self._file("files", path, user)) as reply:
             return reply.read()
 
-    def download(self, path: str, file: BinaryIO) -> None:
-        with self._transport.open("GET", self._file(path)) as reply:
+    def download(self, path: str, file: BinaryIO, *, user: str | None = None) -> None:
+        with self._transport.open("GET", self._file("files", path, user)) as reply:
             shutil.copyfileobj(reply, file)
 
-    def write(self, path: str, data: str | bytes | BinaryIO, *, mode: int = 0o644) -> None:
-        """Makes missing directories. The file is replaced once all of `data` has arrived."""
+    def write(
+        self,
+        path: str,
+        data: str | bytes | BinaryIO,
+        *,
+        mode: int | None = None,
+        user: str | None = None,
+    ) -> None:
+        """As open(path, "w") would, once all of `data` has arrived. Makes missing directories."""
         content = data.encode() if isinstance(data, str) else data
-        self._transport.call("PUT", f"{self._file(path)}&mode={mode:o}", content)
+        octal = None if mode is None else f"{mode:o}"
+        self._transport.call("PUT", self._file("files", path, user, mode=octal), content)
+
+    def stat(self, path: str, *, user: str | None = None) -> Entry:
+        return Entry.from_json(self._transport.call("GET", self._file("files/stat", path, user)))
+
+    def list_files(
+        self, path: str = ".", *, depth: int = 1, user: str | None = None
+    ) -> list[Entry]:
+        """A `depth` of 0 is any."""
+        reply = self._transport.call("GET", self._file("files/list", path, user, depth=str(depth)))
+        return [Entry.from_json(each) for each in reply["entries"]]
+
+    def move(self, path: str, to: str, *, user: str | None = None) -> Entry:
+        target = self._file("files/move", path, user, to=to)
+        return Entry.from_json(self._transport.call("POST", target))
+
+    def remove(self, path: str, *, user: str | None = None) -> None:
+        """With all that is below it. It need not exist."""
+        self._transport.call("DELETE", self._file("files", path, user))
+
+    def upload_tree(self, local: str | Path, path: str, *, user: str | None = None) -> None:
+        """Adds what the local directory has to the directory `path`."""
+        with tempfile.TemporaryFile() as archive:
+            trees.pack(Path(local), archive)
+            archive.seek(0)
+            self._transport.call("PUT", self._file("tree", path, user), archive)
+
+    def download_tree(self, path: str, local: str | Path, *, user: str | None = None) -> None:
+        with self._transport.open("GET", self._file("tree", path, user)) as reply:
+            trees.unpack(reply, Path(local))
+            reply.read()
+
+    def set_network(
+        self, network: Network | None = None, *, allow: Sequence[str] | None = None
+    ) -> None:
+        """With `allow`, it reaches only those names and public addresses."""
+        self._transport.call("PUT", f"{self._path}/network", {"network": network, "allow": allow})
 
     def fork(self, *, ttl: float | None = None) -> "Sandbox":
         """A copy of its processes, memory and disk, with a lease of its own."""
@@ -210,14 +247,19 @@ class Sandbox:
         """Frees its memory, until a command, a file or a preview wakes it."""
         return self._change("hibernate")
 
+    def pause(self) -> SandboxInfo:
+        """Hibernates it, and stops its lease's clock until it is next used or woken."""
+        return self._change("pause")
+
     def wake(self) -> SandboxInfo:
         return self._change("wake")
 
     def destroy(self) -> None:
         remove(self._transport, self._path)
 
-    def _file(self, path: str) -> str:
-        return f"{self._path}/files?{urlencode({'path': path}, quote_via=quote)}"
+    def _file(self, route: str, path: str, user: str | None, **more: str | None) -> str:
+        query = {key: text for key, text in {"path": path, "user": user, **more}.items() if text}
+        return f"{self._path}/{route}?{urlencode(query, quote_via=quote)}"
 
     def _change(self, route: str, body: dict[str, Any] | None = None) -> SandboxInfo:
         return SandboxInfo.from_json(self._post(route, body, repeatable=True))

@@ -9,7 +9,8 @@ import time
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
@@ -22,6 +23,23 @@ KEEP_IDLE_S = 10
 BLOCK_SIZE = 1 << 16
 
 Idle = list[tuple[HTTPConnection, float]]
+
+
+class Errand:
+    """The calls of one thread, which another can cut short."""
+
+    def __init__(self) -> None:
+        self.is_cancelled = False
+        self.socket: socket.socket | None = None
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+        if current := self.socket:
+            with suppress(OSError):
+                current.shutdown(socket.SHUT_RDWR)
+
+
+errand: ContextVar[Errand | None] = ContextVar("errand", default=None)
 
 
 class UnixConnection(HTTPConnection):
@@ -152,6 +170,10 @@ class Transport:
     ) -> tuple[HTTPConnection, HTTPResponse]:
         connection = self._take_idle() or self._connect()
         try:
+            if current := errand.get():
+                current.socket = connection.sock
+                if current.is_cancelled:
+                    raise SandboxError("the call was cancelled", "cancelled")
             with self._talking():
                 connection.request(method, path, body, headers)
                 response = connection.getresponse()
@@ -199,6 +221,8 @@ class Transport:
         return None
 
     def _put_away(self, connection: HTTPConnection, response: HTTPResponse) -> None:
+        if current := errand.get():
+            current.socket = None
         if response.isclosed() and connection.sock:
             with self._lock:
                 self._idle.append((connection, time.monotonic()))

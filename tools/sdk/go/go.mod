@@ -1,0 +1,3 @@
+module vmfork.io/sandbox
+
+go 1.19
