@@ -49,6 +49,20 @@ static _Noreturn void run_client(int fuse, int listener, uint64_t index, mode_t 
 	calls_serve();
 }
 
+/* A client can only lower it, from 128 KiB. */
+static void raise_read_ahead(const char *path)
+{
+	char setting[64], kib[16];
+	struct statx top;
+
+	if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &top) < 0)
+		return;
+	(void)snprintf(setting, sizeof(setting), "/sys/class/bdi/%u:%u/read_ahead_kb",
+		       top.stx_dev_major, top.stx_dev_minor);
+	(void)snprintf(kib, sizeof(kib), "%u", FOLDER_MAX_DATA >> 10);
+	(void)write_setting(AT_FDCWD, setting, kib);
+}
+
 static int mount_fuse(const char *path, mode_t type, struct error *err)
 {
 	char options[128];
@@ -62,6 +76,7 @@ static int mount_fuse(const char *path, mode_t type, struct error *err)
 	if (ensure_mount_point(path, S_ISDIR(type)) < 0 ||
 	    mount("vmfork", path, "fuse.vmfork", MS_NOSUID | MS_NODEV | MS_NOATIME, options) < 0)
 		return error_errno(err, "cannot mount a shared folder");
+	raise_read_ahead(path);
 	return take_fd(&fuse);
 }
 
