@@ -88,6 +88,9 @@ def pytest_runtest_makereport(item):
     report = (yield).get_result()
     if report.failed:
         item.has_failed = True
+        # Now too, since a long run may be stopped before its summary.
+        terminal = item.config.get_terminal_writer()
+        terminal.line("\n" + "\n".join(report.longreprtext.splitlines()[-25:]))
         for store in Store.in_use:
             report.sections.extend((str(path), text) for path, text in store.logs())
             report.sections.extend(store.threads())
