@@ -224,11 +224,11 @@ def test_a_volume_follows_its_name_and_a_failed_replacement_loses_nothing(store,
 
     same = stack.vms()["store"]
     for command in ("restart", "start"):
-        same.sh("touch /run/before")
+        same.sh("touch /dev/shm/before")
         if command == "start":
             stack.do("stop")
         stack.do(command)
-        same.sh("[ ! -e /run/before ]")
+        same.sh("[ ! -e /dev/shm/before ]")
 
     write("store", "command: sleep inf, scale: 2")
     stack.do("up", "-d")
