@@ -108,6 +108,17 @@ if get_option('sandbox')
     dependencies: sandbox_libraries, install: true, install_rpath: rpath, kwargs: program)
 endif
 
+if get_option('shim')
+  subdir('tools/shim')
+  go = find_program('go', required: false)
+  assert(go.found(), 'The containerd shim needs Go; -Dshim=false leaves it out')
+  # Go 1.19 has no option for the module's directory.
+  custom_target(output: 'containerd-shim-vmfork-v2', depend_files: shim_sources, env: {'CGO_ENABLED': '0'},
+    command: ['env', '-C', meson.current_source_dir() / 'tools/shim', go, 'build', '-trimpath', '-buildvcs=false',
+      '-ldflags=-s', '-o', meson.current_build_dir() / 'containerd-shim-vmfork-v2'],
+    install: true, install_dir: bindir)
+endif
+
 executable('vmfork-agent', agent_sources, link_with: base, link_args: ['-static', '-s'], kwargs: common + helper)
 subdir('dist')
 

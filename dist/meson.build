@@ -16,6 +16,10 @@ foreach unit : units
 endforeach
 install_data('vmfork.sysusers', rename: 'vmfork.conf', install_dir: 'lib/sysusers.d')
 
+if get_option('shim')
+  install_data('runtime-class.yaml', install_dir: datadir / 'vmfork')
+endif
+
 install_data('completion.bash', rename: 'vmctl', install_dir: datadir / 'bash-completion/completions')
 install_data('completion.zsh', rename: '_vmctl', install_dir: get_option('zsh_completions'))
 

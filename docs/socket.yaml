@@ -36,6 +36,7 @@ components:
       code: 15
       message: The call was cancelled, by the removal of its VM or because the daemon is stopping
       x-errno: [ECANCELED]
+    IsSnapshot: {code: 16, message: What was to be pulled as an image is a snapshot, x-errno: [EMEDIUMTYPE]}
     Other: {code: 100, message: Anything else, x-errno: [EIO]}
 
   x-types:
@@ -74,6 +75,7 @@ components:
       memory: *bytes
       disk_size: *bytes
       stopped: {<<: *flag, description: "It is of a stopped VM, and a restore boots it"}
+      reference: {<<: *text_or_null, description: Where it was pulled from}
       error: {<<: *text_or_null, description: Why its description cannot be read}
     - &image_fields
       id: *text
@@ -140,6 +142,8 @@ components:
               block: {<<: *flag, description: A volume that is a disk}
         hostname: {<<: *text_or_null, description: If it is not the VM's name}
         read_only: *flag
+        netns: *text_or_null
+        cgroup: *text_or_null
         cpu_quota: {<<: *count, description: "This and the next three are 0 unless they were set"}
         host_memory: *bytes
         io_bps: *bytes
@@ -206,6 +210,18 @@ components:
     - &stack {name: stack, required: true, schema: *name}
     - &host_file {name: path, required: true, schema: *path}
     - &guest_file {name: path, required: true, schema: *long, description: In the guest}
+    # These two are for the daemon's own user, and no clone inherits them.
+    - &netns
+      name: netns
+      description: >-
+        A network namespace, in which the VM gets the device tap0 at 192.0.0.1, and nothing else. The
+        caller routes and filters its packets. The guest is at 192.0.0.2.
+      schema: *path
+    - &cgroup {name: cgroup, schema: *path, description: A directory of cgroup v2 that the VMM runs in}
+    - &passive
+      name: passive
+      description: It does not keep the VM from being idle, and is WrongState rather than wake it
+      schema: *flag
     # Of these four, one that is absent is inherited, and a list replaces the one that was.
     - &network {name: network, schema: *network_mode}
     - &allow
@@ -230,7 +246,7 @@ components:
     - &io_iops {name: io_iops, schema: *limit, description: "A second each way, from 10"}
     - &variables {name: env, schema: *env, description: "Each is K=V; a key's last value wins"}
     - &workdir {name: workdir, schema: *long}
-    - &user {name: user, schema: *short, description: "USER[:GROUP]"}
+    - &user {name: user, schema: *short, description: "USER[:GROUP[,GROUP...]]"}
     - &stdin {name: stdin, schema: *flag}
     - &tty {name: tty, schema: *flag}
     - &rows {name: rows, schema: &window {type: integer, minimum: 0, maximum: 65535}}
@@ -352,8 +368,11 @@ methods:
           type: array
           maxItems: 1024
           items: {type: object, required: [host, guest], properties: {host: *path, guest: *path}}
-      - name: mounts
-        description: See folders.md. A bind's folder is shared with the caller's rights.
+      - &mounts
+        name: mounts
+        description: >-
+          See folders.md. A bind's folder is shared with the caller's rights. A clone takes only binds
+          and texts, each in place of any that its source has on that path.
         schema:
           type: array
           maxItems: 256
@@ -376,7 +395,7 @@ methods:
               uid: &id {type: integer, minimum: 0, maximum: 4294967294}
               gid: *id
       - {name: read_only, schema: *flag, description: The root disk is mounted so}
-      - {name: hostname, schema: {type: string, format: hostname, maxLength: 63}, description: Clones keep it}
+      - &hostname {name: hostname, schema: {type: string, format: hostname, maxLength: 63}, description: Clones keep it}
       - name: extra_hosts
         description: Each is NAME=ADDRESS, for /etc/hosts. The address `host-gateway` is the host's.
         schema: {type: array, maxItems: 1024, items: {type: string, format: host}}
@@ -403,7 +422,7 @@ methods:
       - {name: init, schema: *long, description: A program to run as PID 1}
       - {name: no_agent, schema: *flag}
       - {name: name, schema: *name}
-      - {name: labels, schema: *labels}
+      - &vm_labels {name: labels, schema: *labels}
       - {name: auto_remove, schema: *flag, description: Remove it when it stops}
       - name: allow_fork
         description: How many VMs the guest and its descendants may make; 0, or the snapshot's
@@ -446,6 +465,8 @@ methods:
           type: array
           maxItems: 256
           items: {type: object, required: [name, path], properties: {name: *name, path: *path}}
+      - *netns
+      - *cgroup
       - *network
       - *allow
       - *ports
@@ -470,7 +491,13 @@ methods:
       - {name: name, schema: *name}
       - {name: paused, schema: *flag}
       - &share {name: share_volumes, schema: *flag, description: "Write the host's folders, not copies"}
+      - *mounts
+      - *hostname
+      - {<<: *vm_labels, description: Added to the parent's}
+      - {<<: *variables, description: "Added to the parent's, for every exec"}
       - *owner
+      - *netns
+      - *cgroup
       - *network
       - *allow
       - *ports
@@ -638,6 +665,7 @@ methods:
       - {name: command, required: true, schema: *words}
       - {name: timeout_ms, schema: *ms, description: After which it is killed}
       - {name: detach, schema: *flag, description: Return no descriptor}
+      - *passive
       - {name: outlives, schema: *flag, description: To close its descriptor does not kill it}
       - {name: session, schema: *name, description: Under which it outlives its client and forks}
       - *variables
@@ -665,7 +693,7 @@ methods:
     description: >-
       Starts a command that joins its streams to a TCP port of the guest's loopback. That exits
       with 1 if nothing listens.
-    params: [*vm, {name: port, required: true, schema: {<<: *window, minimum: 1}}]
+    params: [*vm, {name: port, required: true, schema: {<<: *window, minimum: 1}}, *passive]
     result: *streams
 
   - name: vm.put
@@ -685,7 +713,13 @@ methods:
       - {name: tail, schema: *limit, description: Begin this many lines from the end}
       - {name: since_ms, schema: {type: integer, minimum: 0, maximum: 9007199254740}, description: After 1970}
       - {name: timestamps, schema: *flag, description: Begin each line with its time}
-    result: {<<: *nothing, x-descriptor: The log's plain bytes}
+      - name: offset
+        description: Begin no earlier than this byte. To go on, add what was read to the last result's.
+        schema: {type: integer, minimum: 0, maximum: 9007199254740991}
+    result:
+      name: log
+      x-descriptor: The log's plain bytes
+      schema: {type: object, properties: {offset: {<<: *count, description: Of the first byte}}}
 
   - name: vm.console
     description: It replaces any earlier console.
@@ -716,6 +750,36 @@ methods:
     params: [*host_file, *the_name, *key]
     result: {name: snapshot, schema: {$ref: "#/components/schemas/Snapshot"}}
 
+  - name: snapshot.push
+    params:
+      - *the_name
+      - &reference {name: reference, required: true, schema: *long, description: "REGISTRY/NAME[:TAG]"}
+      - *insecure
+      - *registry_env
+    result:
+      name: pushed
+      schema:
+        type: object
+        properties:
+          reference: *text
+          digest: {<<: *text, description: Of its manifest}
+          bytes: {<<: *bytes, description: Of all its pieces}
+          new_bytes: {<<: *bytes, description: Of those that it does not have from another snapshot}
+
+  - name: snapshot.pull
+    description: It makes nothing if the store has that snapshot under that name.
+    params:
+      - *reference
+      - {name: name, schema: *name, description: By default one from the reference and its content}
+      - {<<: *pull, description: The default is always}
+      - *insecure
+      - *registry_env
+    result:
+      name: snapshot
+      schema:
+        type: object
+        properties: {<<: *snapshot_fields, new_bytes: {<<: *bytes, description: That were fetched}}
+
   - name: image.pull
     params:
       - *image
@@ -723,10 +787,18 @@ methods:
       - *insecure
       - *registry_env
       - {name: tag, schema: *long, description: A name to keep it under instead}
-    result: {name: image, schema: {type: object, properties: {<<: *image_fields, new: *flag}}}
+    result: &got_image {name: image, schema: {type: object, properties: {<<: *image_fields, new: *flag}}}
+
+  - name: image.import
+    description: Makes an image, with no configuration, of a directory or an ext4 file.
+    params:
+      - {name: rootfs, required: true, schema: *path}
+      - {name: tag, required: true, schema: *long}
+      - {name: if_missing, schema: *flag, description: Do nothing if an image has that name}
+    result: *got_image
 
   - name: image.pulls
-    description: Those that are under way.
+    description: Those that are under way, of snapshots too.
     params: []
     result:
       name: list
@@ -761,13 +833,16 @@ methods:
   - name: store.prune
     description: Removes the images that have no name, and that no VM was made from.
     params:
-      - {name: all, schema: *flag, description: Also those that have a name}
+      - {name: all, schema: *flag, description: "Also those that have a name, and such pulled snapshots"}
       - {name: volumes, schema: *flag, description: Also the volumes that no VM has}
     result:
       name: removed
       schema:
         type: object
-        properties: {images: *texts, volumes: {<<: *texts, description: "Their stacks, or else their names"}}
+        properties:
+          images: *texts
+          snapshots: *texts
+          volumes: {<<: *texts, description: "Their stacks, or else their names"}
 
   - name: store.usage
     description: Blocks that files share are counted for each of them.

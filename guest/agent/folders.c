@@ -8,7 +8,6 @@
 #include <sys/vfs.h>
 
 #include "base/util.h"
-#include "connection.h"
 #include "folder/client.h"
 #include "folder/replay.h"
 #include "user.h"
@@ -120,13 +119,31 @@ bool folders_have_process(pid_t pid)
 	return false;
 }
 
-/* A client takes requests in order. */
-void folders_flush(void)
+/* A client takes requests in order, and passes this one to its server. */
+static void ask_each_server(void)
 {
 	struct statfs ignored;
 
-	if (count)
-		sync();
 	for (size_t i = 0; i < count; i++)
 		(void)statfs(folder_path(folders[i].index).text, &ignored);
+}
+
+void folders_flush(void)
+{
+	if (count)
+		sync();
+	ask_each_server();
+}
+
+/* A client meets its new server in the first round, and empties its caches before the second. */
+void folders_handle_renewal(struct connection *connection, const struct frame *request)
+{
+	struct error err;
+
+	ask_each_server();
+	ask_each_server();
+	if (folders_start(request, &err) < 0)
+		connection_fail(connection, STATUS_REFUSED, err.message);
+	else
+		connection_succeed(connection);
 }

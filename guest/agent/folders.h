@@ -7,10 +7,13 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "connection.h"
 #include "support.h"
 
 /* Starts those that an AGENT_BOOT request has. None may be touched until the host has connected. */
 int folders_start(const struct frame *request, struct error *err);
+
+request_handler folders_handle_renewal;
 
 /* Where one is mounted, for writing. */
 struct mount_path folder_path(uint64_t index);

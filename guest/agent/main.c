@@ -7,6 +7,7 @@
 #include "connect_command.h"
 #include "copy.h"
 #include "exec.h"
+#include "folders.h"
 #include "fork_command.h"
 #include "forks.h"
 #include "helper/helper.h"
@@ -41,6 +42,7 @@ static const struct request_kind {
 	[AGENT_LIST_FILES] = { .errand = survey_files, .needs_root = true },
 	[AGENT_LIST_PROCESSES] = { .errand = survey_processes, .needs_root = true },
 	[AGENT_FREEZE] = { .errand = survey_freeze, .needs_root = true, .starts_process = true },
+	[AGENT_RENEW_FOLDERS] = { folders_handle_renewal, .needs_root = true },
 	[AGENT_SIGNAL_MAIN] = { exec_signal_main, .needs_root = true },
 };
 

@@ -156,11 +156,12 @@ static int mount_text(const struct mount *wanted)
 	parse_number(request_text(wanted->request, "mode"), ACCESSPERMS, &mode);
 	parse_number(request_text(wanted->request, "uid"), UINT32_MAX, &uid);
 	parse_number(request_text(wanted->request, "gid"), UINT32_MAX, &gid);
-	auto_fd int fd = open(file.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	bool is_mounted = access(file.text, F_OK) == 0;
+	auto_fd int fd = open(file.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 	if (fd < 0 || write_full(fd, text, strlen(text)) < 0 ||
 	    fchown(fd, (uid_t)uid, (gid_t)gid) < 0 || fchmod(fd, (mode_t)mode) < 0)
 		return -1;
-	return bind_in_place(wanted, file.text);
+	return is_mounted ? 0 : bind_in_place(wanted, file.text);
 }
 
 /* As in a container, the files that the agent keeps stay writable. */

@@ -80,15 +80,25 @@ static void add_memberships(struct user *user)
 
 int user_resolve(const char *spec, struct user *user, struct error *err)
 {
-	size_t length = strcspn(spec, ":");
-	auto_free char *name = memcpy(allocate(length + 1), spec, length);
-	const char *group = spec[length] ? spec + length + 1 : "";
+	auto_free char *name = (char *)duplicate(spec);
+	char *groups = name;
 
-	if (find_user(name, user, err) < 0 || (group[0] && find_group(group, &user->gid, err) < 0))
+	strsep(&groups, ":");
+	if (find_user(name, user, err) < 0)
 		return error_result(err);
+	if (!groups || !groups[0]) {
+		add_group(user, user->gid);
+		if (user->name)
+			add_memberships(user);
+		return 0;
+	}
 
-	add_group(user, user->gid);
-	if (!group[0] && user->name)
-		add_memberships(user);
+	for (const char *group; (group = strsep(&groups, ","));) {
+		gid_t gid = 0;
+		if (find_group(group, &gid, err) < 0)
+			return error_result(err);
+		add_group(user, gid);
+	}
+	user->gid = user->groups[0];
 	return 0;
 }

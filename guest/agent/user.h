@@ -1,4 +1,4 @@
-/* Resolves USER[:GROUP] as Docker does. It reads the files itself: a static program has no NSS. */
+/* Resolves USER[:GROUP,...]. It reads the files itself: a static program has no NSS. */
 #pragma once
 
 #include <sys/types.h>

@@ -2,6 +2,7 @@
 
 #include "base/sha256.h"
 #include "base/util.h"
+#include "image/artifact.h"
 
 static const char *text_or(const json_t *object, const char *key, const char *otherwise)
 {
@@ -20,6 +21,9 @@ int image_config_check(const json_t *config, struct error *err)
 	const char *architecture = text_or(config, "architecture", "amd64");
 	const json_t *diff_ids = image_config_diff_ids(config);
 
+	if (json_object_get(config, ARTIFACT_VERSION_KEY))
+		return error_set(err, EMEDIUMTYPE,
+				 "it is a snapshot, not an image; use `vmctl run --from`");
 	if (!json_is_object(json_object_get(config, "rootfs")))
 		return error_set(err, EBADMSG,
 				 "it is no container image: its configuration has no rootfs");

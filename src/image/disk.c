@@ -20,7 +20,7 @@ int image_disk_convert(const char *converter, const struct fetch *fetch, int dis
 
 	/* It gives up root itself, since nobody else may be able to reach the program. */
 	struct tool tool = { argv, .fds = fds, .fd_count = fetch->layer_count + 1,
-			     .client = fetch->client };
+			     .client = fetch->skopeo.client };
 	if (tool_run(&(struct peer){ geteuid() }, &tool, err) == 0)
 		return 0;
 	if (err->code == EINVAL)

@@ -1,21 +1,11 @@
-/* Gets an image with skopeo, which runs as the client so that its logins and mirrors apply. */
+/* Gets an image's configuration and layers. */
 #pragma once
 
-#include <jansson.h>
-
-#include "base/image_ref.h"
 #include "base/sha256.h"
-#include "base/tool.h"
-
-#define FETCH_PROGRAM "skopeo"
+#include "image/skopeo.h"
 
 struct fetch {
-	const struct peer *peer;
-	const int *client; /* As in struct tool. */
-	const char *const *env;
-	const struct image_ref *ref;
-	bool insecure;
-	const char *scratch; /* The path of an empty directory that the peer owns. */
+	struct skopeo skopeo;
 
 	/* Results, set by the functions below. The id is the digest of the configuration. */
 	struct sha256_text id;

@@ -9,9 +9,12 @@
 #include <netlink/route/link/veth.h>
 #include <netlink/route/neighbour.h>
 #include <netlink/route/route.h>
+#include <sched.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 
 #include <linux/if_tun.h>
+#include <linux/nsfs.h>
 #include <linux/virtio_net.h>
 
 #include "base/io.h"
@@ -107,8 +110,8 @@ int link_check_rights(struct error *err)
 	return MIN(tun, 0);
 }
 
-/* Persistent, so that closing it does not wait for its removal: it goes with the namespace. */
-static int open_tap(struct link *link, int space, struct error *err)
+/* Closing a persistent one does not wait for its removal: it goes with the namespace. */
+static int open_tap(struct link *link, int space, bool persists, struct error *err)
 {
 	struct ifreq request = { .ifr_name = LINK_TAP,
 				 .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
@@ -118,7 +121,7 @@ static int open_tap(struct link *link, int space, struct error *err)
 	link->tap = open_tun(space, err);
 	if (link->tap < 0)
 		return link->tap;
-	if (ioctl(link->tap, TUNSETIFF, &request) < 0 || ioctl(link->tap, TUNSETPERSIST, 1UL) < 0 ||
+	if (ioctl(link->tap, TUNSETIFF, &request) < 0 || ioctl(link->tap, TUNSETPERSIST, (unsigned long)persists) < 0 ||
 	    ioctl(link->tap, TUNSETVNETHDRSZ, &header_size) < 0 ||
 	    ioctl(link->tap, TUNSETOFFLOAD, (unsigned long)TAP_OFFLOADS) < 0 ||
 	    ioctl(link->tap, SIOCSIFHWADDR, &mac) < 0)
@@ -189,9 +192,43 @@ struct link *link_create(struct error *err)
 	if (space < 0 || turn_on(space, "ipv6/conf/default/disable_ipv6", err) < 0 ||
 	    turn_on(space, "ipv4/conf/all/rp_filter", err) < 0 ||
 	    turn_on(space, "ipv4/conf/default/rp_filter", err) < 0 ||
-	    turn_on(space, "ipv4/ip_forward", err) < 0 || open_tap(link, space, err) < 0 ||
+	    turn_on(space, "ipv4/ip_forward", err) < 0 || open_tap(link, space, true, err) < 0 ||
 	    start_tap(space, err) < 0 || open_dns(link, space, err) < 0)
 		return NULL;
+	return take_ptr(link);
+}
+
+static int open_callers_namespace(const char *path, struct error *err)
+{
+	struct stat theirs, ours;
+	auto_fd int space = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+	if (space < 0 || fstat(space, &theirs) < 0 || stat("/proc/self/ns/net", &ours) < 0)
+		return error_errno(err, "opening it");
+	if (ioctl(space, NS_GET_NSTYPE) != CLONE_NEWNET || theirs.st_ino == ours.st_ino)
+		return error_set(err, EINVAL, "it is no network namespace, or is the host's own");
+	return take_fd(&space);
+}
+
+struct link *link_create_in(const char *path, int tap, struct error *err)
+{
+	auto_link struct link *link = new_link(err);
+	if (!link) {
+		close_fd(&tap);
+		return NULL;
+	}
+	link->tap = tap;
+	if (tap >= 0)
+		return take_ptr(link);
+
+	auto_fd int space = open_callers_namespace(path, err);
+	if (space < 0 || open_tap(link, space, false, err) < 0 ||
+	    turn_on(space, "ipv6/conf/" LINK_TAP "/disable_ipv6", err) < 0 ||
+	    start_tap(space, err) < 0) {
+		error_prefix(err, "the network namespace %s%s", path,
+			     err->code == EBUSY ? " has a VM already" : "");
+		return NULL;
+	}
 	return take_ptr(link);
 }
 

@@ -46,6 +46,13 @@ int link_check_rights(struct error *err);
 struct link *link_create(struct error *err);
 
 /*
+ * Makes only a tap, in a namespace whose owner routes and filters its packets. A `tap` other than
+ * -1 is one that an earlier daemon made there, and is owned even on failure. Such a link has no
+ * address, and link_close() is all that applies to it.
+ */
+struct link *link_create_in(const char *path, int tap, struct error *err);
+
+/*
  * Joins a new link to the host at link->address, with the default policy. Fails with EEXIST, and
  * may be tried again, if any store has a link at that address.
  */

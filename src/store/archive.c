@@ -1,5 +1,6 @@
 #include "store/archive.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -12,12 +13,9 @@
 #define ARCHIVE_MAGIC "VMFKEXPT"
 #define ARCHIVE_VERSION 1
 #define MAX_TEXT (16 * MIB)
-#define CHUNK (1 * MIB)
+#define CHUNK ARCHIVE_MAX_EXTENT
 #define ZERO_BLOCK (64 * KIB)
 #define COMPRESSION_LEVEL 3
-
-/* An import stops short of filling the store, which would hang its running guests. */
-#define SPACE_KEPT (32 * MIB)
 
 struct header {
 	char magic[8];
@@ -100,15 +98,31 @@ int archive_create(struct archive *archive, int fd, int client, const char *text
 	return put(archive, text, header.text_size, err);
 }
 
+int archive_begin_file(struct archive *archive, uint64_t size, struct error *err)
+{
+	return put(archive, &size, sizeof(size), err);
+}
+
+int archive_add_extent(struct archive *archive, uint64_t offset, const void *bytes, size_t size,
+		       struct error *err)
+{
+	struct extent extent = { offset, size };
+	return put(archive, &extent, sizeof(extent), err) ?: put(archive, bytes, size, err);
+}
+
+int archive_end_file(struct archive *archive, struct error *err)
+{
+	return put(archive, &(struct extent){ 0 }, sizeof(struct extent), err);
+}
+
 static int put_chunk(struct archive *archive, uint64_t offset, uint64_t size, struct error *err)
 {
 	for (uint64_t done = 0; done < size; done += ZERO_BLOCK) {
-		struct extent extent = { offset + done, MIN(ZERO_BLOCK, size - done) };
 		const char *bytes = archive->plain + done;
+		size_t part = MIN(ZERO_BLOCK, size - done);
 
-		if (!is_all_zero(bytes, extent.size) &&
-		    (put(archive, &extent, sizeof(extent), err) < 0 ||
-		     put(archive, bytes, extent.size, err) < 0))
+		if (!is_all_zero(bytes, part) &&
+		    archive_add_extent(archive, offset + done, bytes, part, err) < 0)
 			return error_result(err);
 	}
 	return 0;
@@ -120,7 +134,7 @@ int archive_add(struct archive *archive, int file, struct error *err)
 	if (fstat(file, &status) < 0)
 		return error_errno(err, "reading the store");
 	uint64_t size = (uint64_t)status.st_size;
-	if (put(archive, &size, sizeof(size), err) < 0)
+	if (archive_begin_file(archive, size, err) < 0)
 		return error_result(err);
 
 	for (uint64_t end = 0; end < size;) {
@@ -133,7 +147,7 @@ int archive_add(struct archive *archive, int file, struct error *err)
 		if (check_client(archive, err) < 0 || put_chunk(archive, data, end - data, err) < 0)
 			return error_result(err);
 	}
-	return put(archive, &(struct extent){ 0 }, sizeof(struct extent), err);
+	return archive_end_file(archive, err);
 }
 
 int archive_end(struct archive *archive, struct error *err)
@@ -213,30 +227,29 @@ char *archive_open(struct archive *archive, int fd, int client, struct error *er
 	return text && get(archive, text, header.text_size, err) == 0 ? take_ptr(text) : NULL;
 }
 
-static int check_space(const struct store *store, struct error *err)
+static int get_size(struct archive *archive, const char *name, uint64_t least, uint64_t most,
+		    uint64_t *size, struct error *err)
 {
-	uint64_t total, available;
-
-	store_space(store, &total, &available);
-	if (available < SPACE_KEPT)
-		return error_set(err, ENOSPC, "the store has no room for it");
+	if (get(archive, size, sizeof(*size), err) < 0)
+		return error_result(err);
+	if (*size < least || *size > most)
+		return error_set(err, EBADMSG, "it is damaged: its %s cannot have %ju bytes", name,
+				 (uintmax_t)*size);
 	return 0;
 }
 
-int archive_extract(struct archive *archive, const struct store *store, int dir, const char *name,
-		    uint64_t least, uint64_t most, struct error *err)
+static int write_extent(int file, struct extent extent, const char *bytes)
 {
-	uint64_t size;
-	if (get(archive, &size, sizeof(size), err) < 0)
-		return error_result(err);
-	if (size < least || size > most)
-		return error_set(err, EBADMSG, "it is damaged: its %s cannot have %ju bytes", name,
-				 (uintmax_t)size);
-	auto_fd int file = file_create(dir, name, size, err);
-	if (file < 0)
-		return file;
+	if (is_all_zero(bytes, extent.size))
+		return fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+				 (off_t)extent.offset, (off_t)extent.size);
+	return pwrite_full(file, bytes, extent.size, extent.offset);
+}
 
-	for (uint64_t end = 0;;) {
+static int get_extents(struct archive *archive, const struct store *store, int file,
+		       const char *name, uint64_t size, uint64_t most_data, struct error *err)
+{
+	for (uint64_t end = 0, data = 0;;) {
 		struct extent extent;
 		if (get(archive, &extent, sizeof(extent), err) < 0)
 			return error_result(err);
@@ -246,14 +259,42 @@ int archive_extract(struct archive *archive, const struct store *store, int dir,
 		    extent.size > MIN(CHUNK, size - extent.offset))
 			return error_set(err, EBADMSG, "it is damaged: part of its %s is misplaced",
 					 name);
+		data += MAX(extent.size, 4 * KIB);
+		if (data > most_data)
+			return error_set(err, EBADMSG, "it holds over %ju MiB of its %s",
+					 (uintmax_t)(most_data / MIB), name);
 
 		end = extent.offset + extent.size;
-		if (check_client(archive, err) < 0 || check_space(store, err) < 0 ||
+		if (check_client(archive, err) < 0 || store_check_room(store, 0, err) < 0 ||
 		    get(archive, archive->plain, extent.size, err) < 0)
 			return error_result(err);
-		if (pwrite_full(file, archive->plain, extent.size, extent.offset) < 0)
+		if (write_extent(file, extent, archive->plain) < 0)
 			return error_errno(err, "writing to the store");
 	}
+}
+
+int archive_extract(struct archive *archive, const struct store *store, int dir, const char *name,
+		    uint64_t least, uint64_t most, struct error *err)
+{
+	uint64_t size;
+	if (get_size(archive, name, least, most, &size, err) < 0)
+		return error_result(err);
+	auto_fd int file = file_create(dir, name, size, err);
+	return file < 0 ? file : get_extents(archive, store, file, name, size, UINT64_MAX, err);
+}
+
+int archive_patch(struct archive *archive, const struct store *store, int dir, const char *name,
+		  uint64_t most_data, struct error *err)
+{
+	struct stat status;
+	auto_fd int file = openat(dir, name, O_WRONLY | O_CLOEXEC);
+	if (file < 0 || fstat(file, &status) < 0)
+		return error_errno(err, "opening its %s", name);
+
+	uint64_t size = (uint64_t)status.st_size;
+	if (get_size(archive, name, size, size, &size, err) < 0)
+		return error_result(err);
+	return get_extents(archive, store, file, name, size, most_data, err);
 }
 
 int archive_check_end(struct archive *archive, struct error *err)

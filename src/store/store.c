@@ -176,6 +176,16 @@ int staging_create(struct staging *staging, const struct store *store, struct er
 	return 0;
 }
 
+int store_check_room(const struct store *store, uint64_t size, struct error *err)
+{
+	uint64_t total, available;
+
+	store_space(store, &total, &available);
+	if (available < size + 32 * MIB)
+		return error_set(err, ENOSPC, "the store has no room for it");
+	return 0;
+}
+
 void staging_drop(struct staging *staging)
 {
 	struct error ignored; /* The next daemon tries again. */

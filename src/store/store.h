@@ -30,6 +30,9 @@ int store_open(struct store *store, const char *path, struct error *err);
 /* The size of the store's file system, and how much of that is free. */
 void store_space(const struct store *store, uint64_t *total, uint64_t *available);
 
+/* Fails unless `size` more bytes leave it well short of full, which would hang its guests. */
+int store_check_room(const struct store *store, uint64_t size, struct error *err);
+
 /* A directory in tmp/, which staging_drop() removes unless it has been committed. */
 struct staging {
 	const struct store *store;

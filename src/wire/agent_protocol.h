@@ -98,8 +98,8 @@ enum agent_frame_type {
 	 * being AGENT_EXIT. If the host closes the connection before AGENT_EXIT, the command and
 	 * its descendants are killed, unless the command is the main command.
 	 *
-	 * Fields: "arg"..., "env"... (K=V; the last wins), "cwd", "user" (USER[:GROUP], names or
-	 * numbers), "timeout_ms", "rows", "cols" and "stop_signal" (a shutdown sends this signal to
+	 * Fields: "arg"..., "env"... (K=V; the last wins), "cwd", "user" (USER[:GROUP,...], names
+	 * or numbers), "timeout_ms", "rows", "cols" and "stop_signal" (a shutdown sends this signal to
 	 * the main command, and ends the other processes once the main command has ended).
 	 *
 	 * Flags: "stdin" (without it, input is /dev/null), "tty", "detach" (the connection ends at
@@ -166,7 +166,7 @@ enum agent_frame_type {
 	 *   disk    The volume "name" on the "disk" of that number, and "seed".
 	 *   image   None: it is what the root disk has there.
 	 *   tmpfs   "options".
-	 *   text    A file of "text", with "mode", "uid" and "gid".
+	 *   text    A file of "text", with "mode", "uid" and "gid". It replaces one of that index.
 	 *   root    Comes last, and makes "directory".
 	 */
 	AGENT_MOUNT = 12,
@@ -185,6 +185,12 @@ enum agent_frame_type {
 
 	/* Signals the main command. Field: "signal". */
 	AGENT_SIGNAL_MAIN = 16,
+
+	/*
+	 * May precede AGENT_CLONED, as may AGENT_MOUNT after it. The folders forget what they have
+	 * cached, and "folder"... starts more, as in AGENT_BOOT.
+	 */
+	AGENT_RENEW_FOLDERS = 17,
 
 	AGENT_OK = 32,
 	/* u32: the exit status that fits (125, 126 or 127); then a message, with no NUL. */

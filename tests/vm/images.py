@@ -148,27 +148,32 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def is_listening(port):
+def is_listening(port, address="127.0.0.1"):
     with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0
+        return client.connect_ex((address, port)) == 0
 
 
 @contextlib.contextmanager
-def registry(path):
-    """Yields its HOST:PORT."""
+def registry(path, login=False, address="127.0.0.1"):
+    """Yields its HOST:PORT. The login is user:word."""
     port = free_port()
     settings = {
         "version": "0.1",
         "log": {"level": "error", "accesslog": {"disabled": True}},
         "storage": {"filesystem": {"rootdirectory": str(path / "data")}},
-        "http": {"addr": f"127.0.0.1:{port}"},
+        "http": {"addr": f"{address}:{port}"},
     }
+    if login:
+        (path / "users").write_text(
+            "user:$2b$04$abcdefghijklmnopqrstuuB/GrfUOm5dtrEiT8lcouu5XB5ftbWLi\n"
+        )
+        settings["auth"] = {"htpasswd": {"realm": "tests", "path": str(path / "users")}}
     (path / "registry.json").write_text(json.dumps(settings))
     command = ["docker-registry", "serve", path / "registry.json"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
         try:
-            wait_for(lambda: is_listening(port), "the registry")
-            yield f"127.0.0.1:{port}"
+            wait_for(lambda: is_listening(port, address), "the registry")
+            yield f"{address}:{port}"
         finally:
             server.kill()
 

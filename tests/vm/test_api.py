@@ -5,6 +5,7 @@ import json
 import jsonschema
 import pytest
 from harness import MIB, ROOT, run
+from images import registry
 
 pytestmark = pytest.mark.weight(0.3)
 
@@ -27,7 +28,7 @@ def strict(schema):
 
 @pytest.mark.weight(5)
 def test_every_method_gives_the_result_that_is_described(
-    api, store, scratch, layout, busybox_layer
+    api, store, scratch, layout, busybox, busybox_layer
 ):
     store.vmctl("daemon", "start")
     connection, called = store.connect(), set()
@@ -81,6 +82,10 @@ def test_every_method_gives_the_result_that_is_described(
     call("vm.rollback", vm="former", snapshot="point")
     call("snapshot.export", name="point", path=f"{scratch}/point")
     call("snapshot.import", name="again", path=f"{scratch}/point")
+    with registry(scratch) as host:
+        call("snapshot.push", name="point", reference=f"{host}/point")
+        call("snapshot.pull", reference=f"{host}/point")
+    call("image.import", rootfs=str(busybox), tag="imported")
     listings = "version metrics vm.list vm.stats snapshot.list image.list image.pulls volume.list"
     for method in [*listings.split(), "host.doctor", "host.guest", "owner", "store.usage"]:
         call(method)

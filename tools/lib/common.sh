@@ -6,6 +6,7 @@ CACHE=${VMFORK_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/vmfork}
 export ROOT CACHE
 # meson compiles through ccache where it finds it.
 export CCACHE_DIR=$CACHE/ccache
+export GOCACHE=$CACHE/go GOMODCACHE=$CACHE/go-modules CGO_ENABLED=0 GOFLAGS='-buildvcs=false -trimpath -modcacherw'
 
 say() { printf '==> %s\n' "$*" >&2; }
 

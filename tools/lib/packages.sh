@@ -2,14 +2,14 @@
 # shellcheck disable=SC2034 # The lists are for the scripts that source this file.
 # What the project needs from Debian, and how to get it. Needs common.sh.
 
-# For a build with -Dimages=false -Dsandbox=false.
+# For a build with -Dimages=false -Dsandbox=false -Dshim=false.
 CORE_PACKAGES=(
 	gcc libc6-dev meson ninja-build pkg-config python3-yaml libcap-dev libjansson-dev libxxhash-dev
 	libzstd-dev libnl-route-3-dev libnl-nf-3-dev libnftables-dev libseccomp-dev nettle-dev
 )
 BUILD_PACKAGES=(
 	"${CORE_PACKAGES[@]}" ccache make libcmocka-dev libarchive-dev libext2fs-dev comerr-dev
-	libyaml-dev libmicrohttpd-dev zlib1g-dev
+	libyaml-dev libmicrohttpd-dev zlib1g-dev golang-go ca-certificates
 	"$(grep -qx VERSION_CODENAME=bookworm /etc/os-release && echo node-llhttp || echo libllhttp-dev)"
 	linux-source-6.12 flex bison bc libelf-dev xz-utils lz4
 )
@@ -22,10 +22,11 @@ LINT_PACKAGES=(clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev shellch
 FUZZ_PACKAGES=(clang libclang-rt-dev llvm)
 PACKAGING_PACKAGES=(build-essential debhelper git)
 TEST_PACKAGES=(
-	mmdebstrap conntrack curl docker-registry nftables openssh-client socat xxhash
+	mmdebstrap conntrack containerd curl docker-registry nftables openssh-client socat xxhash
 	abigail-tools g++ liburing-dev man-db systemd util-linux-extra zsh
 	python3-pytest python3-pytest-timeout python3-jsonschema python3-prometheus-client python3-pip flit
 )
+CLUSTER_PACKAGES=(containernetworking-plugins etcd-server iptables openssl)
 
 # mkfs, depmod and losetup are not on an ordinary user's PATH.
 PATH=$PATH:/usr/sbin:/sbin

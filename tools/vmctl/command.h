@@ -49,7 +49,7 @@ extern const struct command command_attach, command_console, command_cp, command
 	command_ps, command_resume, command_rm, command_rmsnapshot, command_rollback, command_run,
 	command_snapshot, command_snapshots, command_start, command_stop, command_store_create,
 	command_tree, command_wait, command_hibernate, command_wake, command_port,
-	command_port_forward, command_pull, command_build, command_images, command_rmi,
+	command_port_forward, command_pull, command_push, command_build, command_images, command_rmi,
 	command_prune, command_compose_up, command_compose_down, command_compose_stop,
 	command_compose_ps, command_compose_logs, command_compose_exec, command_compose_fork,
 	command_compose_config, command_events, command_metrics, command_version, command_help,

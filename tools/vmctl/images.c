@@ -1,4 +1,4 @@
-/* vmctl pull, images, rmi and prune */
+/* vmctl pull, push, images, rmi and prune */
 #include "images.h"
 #include "base/util.h"
 #include "client.h"
@@ -11,14 +11,35 @@
 static struct pull pull = { .policy = "always" };
 static bool quiet, all, volumes, force;
 
+static int print_moved(json_t *moved, const char *field)
+{
+	auto_json json_t *result = moved;
+	if (result && globals.json)
+		print_json(result);
+	else if (result)
+		puts(json_text(result, field));
+	return result ? 0 : FAILED;
+}
+
 static int pull_one(char **operands)
 {
+	if (pull.tag && pull.snapshot)
+		return fail("--tag names an image, and --name a snapshot: give one of them");
 	pull.image = operands[0];
-	auto_json json_t *image = pull_image(&pull);
-	if (!image)
-		return FAILED;
-	image_print(image);
+	pull.takes_snapshot = !pull.tag;
+
+	auto_json json_t *pulled = pull.snapshot ? pull_snapshot(&pull) : pull_image(&pull);
+	if (!json_object_get(pulled, "id"))
+		return print_moved(take_ptr(pulled), "name");
+	image_print(pulled);
 	return 0;
+}
+
+static int push(char **operands)
+{
+	return print_moved(push_snapshot(&(struct pull){ operands[1], .snapshot = operands[0],
+							 .insecure = pull.insecure }),
+			   "digest");
 }
 
 void image_print(const json_t *image)
@@ -104,13 +125,21 @@ static int prune(char **operands)
 	const char *item;
 	for (size_t i = 0; (item = vmfork_result_item(outcome.result, "images", i)); i++)
 		printf("image %.*s\n", SHORT_ID, item);
+	for (size_t i = 0; (item = vmfork_result_item(outcome.result, "snapshots", i)); i++)
+		printf("snapshot %s\n", item);
 	for (size_t i = 0; (item = vmfork_result_item(outcome.result, "volumes", i)); i++)
 		printf("volumes of %s\n", item);
 	return 0;
 }
 
 static const struct option pull_options[] = {
-	{ "tag", 't', "NAME[:TAG]", "Keep it under this name", .text = &pull.tag },
+	{ "tag", 't', "NAME[:TAG]", "Keep an image under this name", .text = &pull.tag },
+	{ "name", 0, "SNAPSHOT", "Keep a snapshot under this name", .text = &pull.snapshot },
+	INSECURE_OPTION(pull),
+	{ 0 },
+};
+
+static const struct option push_options[] = {
 	INSECURE_OPTION(pull),
 	{ 0 },
 };
@@ -127,7 +156,7 @@ static const struct option rmi_options[] = {
 };
 
 static const struct option prune_options[] = {
-	{ "all", 'a', NULL, "Also images that have a name", .flag = &all },
+	{ "all", 'a', NULL, "Also images that have a name, and pulled snapshots", .flag = &all },
 	{ "volumes", 0, NULL, "Also the volumes that no VM or stack has", .flag = &volumes },
 	{ "force", 'f', .flag = &force },
 	{ 0 },
@@ -136,11 +165,21 @@ static const struct option prune_options[] = {
 const struct command command_pull = {
 	.name = "pull",
 	.operands = "REF",
-	.summary = "Get an image from a registry, an OCI layout or an archive",
+	.summary = "Get an image or a snapshot from a registry, or an image from a file",
 	.min_operands = 1,
 	.max_operands = 1,
 	.options = pull_options,
 	.run = pull_one,
+};
+
+const struct command command_push = {
+	.name = "push",
+	.operands = "SNAPSHOT REF",
+	.summary = "Put a snapshot in a registry, with all the secrets that its guest has",
+	.min_operands = 2,
+	.max_operands = 2,
+	.options = push_options,
+	.run = push,
 };
 
 const struct command command_images = {

@@ -19,8 +19,8 @@ static const struct command *const commands[] = {
 	&command_console, &command_events, &command_metrics, &command_volume_ls,
 	&command_volume_rm, &command_system_df,
 #ifdef WITH_IMAGES
-	&command_pull, &command_build, &command_commit, &command_images, &command_rmi,
-	&command_prune, &command_compose_up, &command_compose_down, &command_compose_stop,
+	&command_pull, &command_push, &command_build, &command_commit, &command_images,
+	&command_rmi, &command_prune, &command_compose_up, &command_compose_down, &command_compose_stop,
 	&command_compose_start, &command_compose_restart, &command_compose_run,
 	&command_compose_exec, &command_compose_cp, &command_compose_ps, &command_compose_ls,
 	&command_compose_port, &command_compose_logs, &command_compose_build,

@@ -92,24 +92,59 @@ static int await(struct vmfork_store *store, struct vmfork_request *request,
 	return status < 0 ? fail("interrupted while getting %s", label) : 0;
 }
 
-json_t *pull_image(const struct pull *pull)
+/* Takes `params`. Returns what vmfork_request_wait() does, or 1 after reporting a failure. */
+static int request(const char *method, json_t *params, const struct pull *pull,
+		   struct outcome *outcome)
 {
 	struct vmfork_store *store = client_open(VMFORK_OPEN_START_DAEMON);
-	auto_json json_t *params = allocated(
-		json_pack("{sb so}", "insecure", pull->insecure, "registry_env", registry_env()));
-	if (!store || params_set_image(params, pull->image) < 0 ||
-	    params_set_text(params, "pull", pull->policy) < 0 ||
+	struct vmfork_request *started = NULL;
+	auto_json json_t *all = params;
+
+	json_object_update_new(all, allocated(json_pack("{sb so}", "insecure", pull->insecure,
+							"registry_env", registry_env())));
+	int status = !store || (pull->policy && params_set_text(all, "pull", pull->policy) < 0) ||
+		     client_start(method, all, &started) < 0 || await(store, started, pull) < 0;
+	if (status == 0)
+		status = vmfork_request_wait(started, &outcome->result, &outcome->error);
+	vmfork_request_free(started);
+	return status;
+}
+
+static json_t *conclude(const struct outcome *outcome, int status)
+{
+	return status > 0 || outcome_check(outcome, status) < 0 ? NULL : outcome_json(outcome);
+}
+
+static json_t *move_snapshot(const char *method, const struct pull *pull)
+{
+	auto_json json_t *params = allocated(json_object());
+	auto_outcome struct outcome outcome = { 0 };
+
+	if (params_set_text(params, "reference", pull->image) < 0 ||
+	    (pull->snapshot && params_set_text(params, "name", pull->snapshot) < 0))
+		return NULL;
+	return conclude(&outcome, request(method, take_ptr(params), pull, &outcome));
+}
+
+json_t *pull_snapshot(const struct pull *pull)
+{
+	return move_snapshot("snapshot.pull", pull);
+}
+
+json_t *push_snapshot(const struct pull *push)
+{
+	return move_snapshot("snapshot.push", push);
+}
+
+json_t *pull_image(const struct pull *pull)
+{
+	auto_json json_t *params = allocated(json_object());
+	auto_outcome struct outcome outcome = { 0 };
+
+	if (params_set_image(params, pull->image) < 0 ||
 	    (pull->tag && params_set_text(params, "tag", pull->tag) < 0))
 		return NULL;
-
-	struct vmfork_request *request = NULL;
-	auto_outcome struct outcome outcome = { 0 };
-	int status = client_start("image.pull", params, &request);
-	if (status == 0)
-		status = await(store, request, pull);
-	if (status == 0)
-		status = outcome_check(
-			&outcome, vmfork_request_wait(request, &outcome.result, &outcome.error));
-	vmfork_request_free(request);
-	return status < 0 ? NULL : outcome_json(&outcome);
+	int status = request("image.pull", take_ptr(params), pull, &outcome);
+	return status == -EMEDIUMTYPE && pull->takes_snapshot ? pull_snapshot(pull)
+							      : conclude(&outcome, status);
 }

@@ -1,4 +1,4 @@
-/* Has the daemon get an image, and shows how far it has come. */
+/* Has the daemon get an image or move a snapshot, and shows how far a pull has come. */
 #pragma once
 
 #include <jansson.h>
@@ -8,7 +8,9 @@ struct pull {
 	const char *image;
 	const char *policy; /* "missing", "always" or "never" */
 	const char *tag;    /* The name that it gets instead of its own, or NULL. */
+	const char *snapshot; /* A snapshot's name in the store, or NULL. */
 	bool insecure;
+	bool takes_snapshot; /* pull_image() then pulls a snapshot that it finds instead. */
 };
 
 /* clang-format off */
@@ -18,6 +20,10 @@ struct pull {
 
 /* The image's description; or NULL, reported. A caught signal ends it. */
 json_t *pull_image(const struct pull *pull);
+
+/* The same for the snapshot at the reference `image`. A push has no policy. */
+json_t *pull_snapshot(const struct pull *pull);
+json_t *push_snapshot(const struct pull *push);
 
 /* Sets the parameter "image", with a path in `text` made absolute. Returns 0 or FAILED. */
 int params_set_image(json_t *params, const char *text);

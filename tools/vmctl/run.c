@@ -24,7 +24,7 @@ static bool auto_remove, no_agent, no_health_check, wait_healthy, publish_all, r
 static const struct option options[] = {
 	{ "image", 0, "REF", "The image, if it is not the first operand", .text = &pull.image },
 	{ "rootfs", 0, "DIR|EXT4", "Boot a copy of this filesystem", .text = &request.rootfs },
-	{ "from", 0, "SNAPSHOT", "Continue from a snapshot", .text = &request.from },
+	{ "from", 0, "SNAPSHOT|REF", "Continue from a snapshot, here or in a registry", .text = &request.from },
 	{ "name", 0, "NAME", "Name the VM", .text = &request.name },
 	{ "label", 'l', "K[=V]", "Label the VM", .list = &labels },
 	{ "rm", 0, NULL, "Remove the VM when it stops", .flag = &auto_remove },
@@ -48,7 +48,7 @@ static const struct option options[] = {
 	LIMIT_OPTIONS(request),
 	PROCESS_OPTIONS(process),
 	{ "entrypoint", 0, "PROGRAM", "Instead of the image's; \"\" for none", .text = entrypoint },
-	{ "pull", 0, "missing|always|never", "When to pull the image (missing)",
+	{ "pull", 0, "missing|always|never", "When to pull from a registry (missing)",
 	  .text = &pull.policy },
 	INSECURE_OPTION(pull),
 	{ "volume", 'v', "HOST|NAME:GUEST[:ro|:O]", "Share a folder, or a named volume",
@@ -222,6 +222,13 @@ static int run(char **command)
 		return FAILED;
 	request.image = pull.image;
 	request.pull = pull.image ? "never" : NULL;
+
+	/* No snapshot's name has either character. */
+	pull.image = request.from && strpbrk(request.from, "/:") ? request.from : NULL;
+	auto_json json_t *snapshot = pull.image ? pull_snapshot(&pull) : NULL;
+	if (pull.image && !snapshot)
+		return FAILED;
+	request.from = snapshot ? json_text(snapshot, "name") : request.from;
 
 	/* Before the boot, so that a Ctrl-C during it does not orphan the VM. */
 	if (!process.detach && signals_catch() < 0)

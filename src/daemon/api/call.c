@@ -31,8 +31,13 @@ static int check_port(const struct call *call, struct port port, struct error *e
 json_t *call_settings(const struct call *call, struct error *err)
 {
 	static const char *const names[] = { "network", "allow", "ports", "idle_timeout_ms",
-					     LIMIT_SETTINGS };
+					     "netns", "cgroup", "hostname", "env", "labels", LIMIT_SETTINGS };
 	json_t *ports = param(call, "ports"), *allow = param(call, "allow");
+
+	if ((param(call, "netns") || param(call, "cgroup")) && peer_is_other(call->peer)) {
+		error_format(err, EACCES, "only root may choose a VM's netns or cgroup");
+		return NULL;
+	}
 
 	/* A spec has each of these in its canonical spelling. */
 	for (size_t i = 0; i < json_array_size(allow); i++)
@@ -84,4 +89,17 @@ void call_report_capture(struct call *call, const char *operation, const struct 
 		json_pack("{ss so so so}", "clone", host.store.reflink ? "reflink" : "copy",
 			  "pause_ms", json_milliseconds(phases->pause_ns), "total_ms",
 			  json_milliseconds(now_ns() - phases->start), "phases", times));
+}
+
+const char **call_registry_env(const struct call *call)
+{
+	const json_t *given = param(call, "registry_env");
+	size_t count = json_array_size(given);
+	while (!given && !peer_is_other(call->peer) && environ[count])
+		count++;
+
+	const char **env = (const char **)calloc(count + 1, sizeof(*env));
+	for (size_t i = 0; env && i < count; i++)
+		env[i] = given ? json_string_value(json_array_get(given, i)) : environ[i];
+	return env;
 }

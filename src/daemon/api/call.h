@@ -51,8 +51,14 @@ static inline uint64_t param_number(const struct call *call, const char *name, u
 /* The parameter `ram`, or 0 if that is absent or "auto". */
 enum ram_mode param_ram_mode(const struct call *call);
 
-/* The parameters about the network and limits, as settings for host/spec_edit.h; or NULL. */
+/* The parameters that a clone or an update may have, as settings for host/spec_edit.h; or NULL. */
 json_t *call_settings(const struct call *call, struct error *err);
+
+/*
+ * skopeo's environment, for the caller to free. Without `registry_env`, a client with the daemon's
+ * rights gets the daemon's.
+ */
+const char **call_registry_env(const struct call *call);
 
 /* Begins the call's operation. methods.c does so for every method that changes something. */
 int call_begin(struct call *call, struct error *err);
@@ -82,7 +88,7 @@ method_fn method_start, method_pause, method_resume, method_hibernate, method_wa
 /* method_fork.c */
 method_fn method_fork, method_stack_fork, method_prewarm;
 /* method_image.c */
-method_fn method_image_pull, method_image_pulls, method_image_list, method_image_remove,
+method_fn method_image_pull, method_image_import, method_image_pulls, method_image_list, method_image_remove,
 	method_prune;
 /* method_store.c */
 method_fn method_volume_list, method_volume_remove, method_stack_remove_volumes, method_usage;
@@ -90,7 +96,7 @@ method_fn method_volume_list, method_volume_remove, method_stack_remove_volumes,
 method_fn method_diff, method_commit, method_promote, method_stack_promote;
 /* method_snapshot.c */
 method_fn method_snapshot, method_rollback, method_snapshot_list, method_snapshot_remove,
-	method_export, method_import;
+	method_export, method_import, method_push, method_pull;
 /* method_stats.c */
 method_fn method_stats;
 /* method_guest.c */

@@ -12,6 +12,7 @@ static struct fork_options read_options(const struct call *call, json_t *setting
 		.count = param_number(call, "count", 0),
 		.key = call->key,
 		.settings = settings,
+		.files = { call->peer, .mounts = param(call, "mounts") },
 		.ram = param_ram_mode(call),
 		.owner = param_text(call, "owner"),
 		.shares_folders = param_flag(call, "share_volumes"),
@@ -45,6 +46,8 @@ int method_fork(struct call *call, struct error *err)
 	struct fork_result result = { children, .phases = phases_start() };
 	if (!settings)
 		return error_result(err);
+	if (options.paused && json_array_size(options.files.mounts))
+		return error_set(err, EINVAL, "a child that is given mounts cannot start paused");
 
 	if (replay(call, &result)) {
 		/* The parent may have gone since. */

@@ -1,6 +1,6 @@
 /*
  * Methods that hand the client a stream into the guest. They do not acquire the VM, so they work
- * while it is being forked; but they wake one that is hibernated.
+ * while it is being forked; but unless passive they wake one that is hibernated.
  */
 #include "daemon/api/call.h"
 #include "daemon/host/vmm_client.h"
@@ -53,6 +53,9 @@ static int reach(struct visit *visit, struct call *call, const char *verb, bool 
 			return error_result(err);
 		if (visit->vmm >= 0 && !(needs_agent && visit->greeting))
 			return 0;
+		if (param_flag(call, "passive"))
+			return error_set(err, EBUSY, "cannot %s %s passively: it is hibernated", verb,
+					 vm->name);
 		visit_end(visit);
 		if (wake(call, vm, err) < 0)
 			return error_result(err);
@@ -62,9 +65,12 @@ static int reach(struct visit *visit, struct call *call, const char *verb, bool 
 static int ask_agent(struct call *call, const struct visit *visit, const struct frame *request,
 		     struct error *err)
 {
-	call->result_fd = agent_request(visit->vmm, request, &call->exit_status, err);
-	if (call->result_fd >= 0)
+	auto_fd int stream = (param_flag(call, "passive") ? agent_send_in_background : agent_send)(
+		visit->vmm, request, err);
+	if (stream >= 0 && agent_await(stream, 0, &call->exit_status, err) == 0) {
+		call->result_fd = take_fd(&stream);
 		return 0;
+	}
 	if (strcmp(err->message, AGENT_SHUTTING_DOWN) == 0)
 		err->code = EBUSY;
 	return error_wrap(err, "%s", visit->vm->name);

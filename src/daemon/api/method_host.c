@@ -11,7 +11,7 @@
 #include "daemon/host/jail.h"
 #include "daemon/host/kernel.h"
 #include "daemon/ops/ops.h"
-#include "image/fetch.h"
+#include "image/skopeo.h"
 #include "net/admission.h"
 #include "net/diagnose.h"
 #include "net/firewall.h"
@@ -169,10 +169,10 @@ static void check_network(json_t *report)
 static void check_images(json_t *report, const struct peer *peer)
 {
 	struct error err;
-	struct tool skopeo = { (const char *[]){ FETCH_PROGRAM, "--version", NULL } };
+	struct tool skopeo = { (const char *[]){ SKOPEO_PROGRAM, "--version", NULL } };
 	bool works = has_program(PROGRAM_CONVERT, &err) && tool_run(peer, &skopeo, &err) == 0;
 
-	add_check(report, "images", "images are fetched by " FETCH_PROGRAM, "warning",
+	add_check(report, "images", "images are fetched by " SKOPEO_PROGRAM, "warning",
 		  works ? NULL : err.message);
 }
 

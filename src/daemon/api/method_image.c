@@ -1,18 +1,38 @@
 /* Methods that get, list and remove images. */
 #include "daemon/api/pull.h"
+#include "daemon/host/pulls.h"
+#include "daemon/ops/ops.h"
 #include "daemon/vm/volumes.h"
+#include "service/name_lock.h"
 
-int method_image_pull(struct call *call, struct error *err)
+static int answer_with(struct call *call, const struct image *image, int is_new, struct error *err)
 {
-	struct image image;
-	int is_new = pull_image(call, "always", &image, err);
-	auto_json json_t *found = is_new < 0 ? NULL : images_describe(image.id.text, err);
+	auto_json json_t *found = is_new < 0 ? NULL : images_describe(image->id.text, err);
 	if (!found)
 		return error_result(err);
 
 	call->result = json_incref(json_array_get(found, 0));
 	json_object_set_new(call->result, "new", json_boolean(is_new));
 	return call->result ? 0 : error_set(err, ENOENT, "the image has been removed meanwhile");
+}
+
+int method_image_pull(struct call *call, struct error *err)
+{
+	struct image image;
+	return answer_with(call, &image, pull_image(call, "always", &image, err), err);
+}
+
+int method_image_import(struct call *call, struct error *err)
+{
+	struct image image, existing;
+	if (images_set_tag(&image, param_text(call, "tag"), err) < 0)
+		return error_result(err);
+
+	auto_name_lock struct name_lock lock = name_lock_take("pull %s", image.name);
+	if (param_flag(call, "if_missing") && images_find(image.name, &existing, err) == 0)
+		return answer_with(call, &existing, false, err);
+	struct run_files files = { call->peer, param_text(call, "rootfs") };
+	return answer_with(call, &image, op_import_image(&files, &image, err) ?: true, err);
 }
 
 int method_image_pulls(struct call *call, struct error *err)
@@ -62,7 +82,7 @@ int method_prune(struct call *call, struct error *err)
 	if (!images)
 		return error_result(err);
 
-	call->result = json_pack("{s[] s[]}", "images", "volumes");
+	call->result = json_pack("{s[] s[] s[]}", "images", "snapshots", "volumes");
 	for (size_t i = 0; i < json_array_size(images); i++) {
 		const json_t *described = json_array_get(images, i);
 		struct image image = { 0 };
@@ -79,6 +99,9 @@ int method_prune(struct call *call, struct error *err)
 		else if (err->code != ENOENT)
 			return error_result(err);
 	}
+	if (param_flag(call, "all") &&
+	    op_prune_pulled(json_object_get(call->result, "snapshots"), err) < 0)
+		return error_result(err);
 	if (!param_flag(call, "volumes"))
 		return 0;
 

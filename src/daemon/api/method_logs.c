@@ -81,6 +81,11 @@ int method_logs(struct call *call, struct error *err)
 	if (param(call, "tail"))
 		log_view_skip_to_tail(&reader->view, param_number(call, "tail", 0));
 
+	reader->view.offset = MAX(reader->view.offset, (off_t)param_number(call, "offset", 0));
+	reader->view.offset =
+		MAX(reader->view.offset, lseek(reader->view.log, reader->view.offset, SEEK_DATA));
+	call->result = json_pack("{sI}", "offset", (json_int_t)reader->view.offset);
+
 	if (param_flag(call, "follow")) {
 		reader->changes = inotify_init1(IN_CLOEXEC);
 		if (reader->changes < 0 ||

@@ -10,11 +10,11 @@ static json_t *read_settings(const struct call *call, struct error *err)
 {
 	static const char *const names[] = {
 		/* clang-format off */
-		"append", "init", "workdir", "user", "env", "labels", "command", "stdin", "tty",
+		"append", "init", "workdir", "user", "command", "stdin", "tty",
 		"allow_fork", "image", "image_id", "restart", "stop_signal", "stop_timeout_ms",
 		"health_command", "health_interval_ms", "health_timeout_ms",
 		"health_start_period_ms", "health_start_interval_ms", "health_retries", "cpu_model",
-		"hostname", "extra_hosts", "dns", "dns_search", "sysctls", "ulimits", "read_only",
+		"extra_hosts", "dns", "dns_search", "sysctls", "ulimits", "read_only",
 		/* clang-format on */
 	};
 	json_t *settings = call_settings(call, err);

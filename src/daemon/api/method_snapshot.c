@@ -1,4 +1,4 @@
-/* Methods that make, list, remove, export, import and return to snapshots. */
+/* Methods that make, list, remove, move and return to snapshots. */
 #include "daemon/api/call.h"
 #include "daemon/ops/ops.h"
 #include "daemon/ops/snapshot.h"
@@ -131,4 +131,46 @@ int method_import(struct call *call, struct error *err)
 	if (!is_retry && op_import(&options, err) < 0)
 		return error_result(err);
 	return answer_with(call, options.name, err);
+}
+
+static int read_reference(const struct call *call, struct image_ref *ref, struct error *err)
+{
+	if (image_ref_parse(ref, param_text(call, "reference"), false, err) < 0 || ref->file[0])
+		return error_set(err, EINVAL,
+				 "\"%.200s\" is not in a registry: write REGISTRY/NAME[:TAG]; "
+				 "`vmctl export` and `import` use files",
+				 param_text(call, "reference"));
+	return 0;
+}
+
+int method_push(struct call *call, struct error *err)
+{
+	struct image_ref ref;
+	struct pushed pushed;
+	auto_free const char **env = call_registry_env(call);
+	struct skopeo skopeo = { call->peer, NULL, env, &ref, param_flag(call, "insecure") };
+
+	if (read_reference(call, &ref, err) < 0 ||
+	    op_push(param_text(call, "name"), skopeo, &pushed, err) < 0)
+		return error_result(err);
+	call->result = json_pack("{ss ss sI sI}", "reference", ref.name, "digest", pushed.digest,
+				 "bytes", (json_int_t)pushed.size, "new_bytes",
+				 (json_int_t)pushed.new_size);
+	return 0;
+}
+
+int method_pull(struct call *call, struct error *err)
+{
+	struct image_ref ref;
+	auto_free const char **env = call_registry_env(call);
+	struct skopeo skopeo = { call->peer, NULL, env, &ref, param_flag(call, "insecure") };
+	struct pulled pulled = { 0 };
+
+	copy_text(pulled.name, json_text(call->params, "name"));
+	if (read_reference(call, &ref, err) < 0 ||
+	    op_pull(skopeo, param_text(call, "pull") ?: "always", &pulled, err) < 0 ||
+	    answer_with(call, pulled.name, err) < 0)
+		return error_result(err);
+	json_object_set_new(call->result, "new_bytes", json_integer((json_int_t)pulled.new_size));
+	return 0;
 }

@@ -5,58 +5,10 @@
 
 #include "base/file_replace.h"
 #include "daemon/host/host.h"
+#include "daemon/host/pulls.h"
 #include "image/disk.h"
 #include "service/name_lock.h"
 #include "store/file_copy.h"
-#include "store/file_usage.h"
-
-struct pull {
-	const char *name;
-	const char *phase;
-	char dir[17]; /* In tmp/. Its size measures the phase's progress. */
-	LIST_ENTRY(pull) link;
-};
-
-static LIST_HEAD(, pull) pulls;
-static pthread_mutex_t pulls_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static void begin_phase(struct pull *pull, const char *phase, const struct staging *dir)
-{
-	hold(&pulls_lock);
-	if (!pull->phase)
-		LIST_INSERT_HEAD(&pulls, pull, link);
-	pull->phase = phase;
-	copy_text(pull->dir, dir->name);
-}
-
-static void end_phases(struct pull *pull)
-{
-	hold(&pulls_lock);
-	if (pull->phase)
-		LIST_REMOVE(pull, link);
-}
-
-json_t *pulls_describe(void)
-{
-	const struct pull *pull;
-	json_t *list = json_array();
-
-	pthread_mutex_lock(&pulls_lock);
-	LIST_FOREACH (pull, &pulls, link)
-		json_array_append_new(list, json_pack("{ss ss ss}", "image", pull->name, "phase",
-						      pull->phase, "bytes", pull->dir));
-	pthread_mutex_unlock(&pulls_lock);
-
-	/* Until here `bytes` names the directory, which is measured without the lock. */
-	for (size_t i = 0; i < json_array_size(list); i++) {
-		json_t *each = json_array_get(list, i);
-		auto_fd int dir = openat(host.store.tmp, json_text(each, "bytes"),
-					 O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-		json_object_set_new(each, "bytes",
-				    json_integer(dir < 0 ? 0 : (json_int_t)tree_usage(dir)));
-	}
-	return list;
-}
 
 static int convert(const struct fetch *fetch, struct staging *staging, struct error *err)
 {
@@ -72,29 +24,6 @@ static int convert(const struct fetch *fetch, struct staging *staging, struct er
 	return fsync(host.store.images) < 0 ? error_errno(err, "syncing the store") : 0;
 }
 
-/* skopeo resolves its paths, so another user's must be able to walk there. */
-static int lend(const struct staging *scratch, const struct peer *peer, struct error *err)
-{
-	if (peer_is_other(peer) && (fchmod(scratch->store->tmp, 0711) < 0 ||
-				    fchown(scratch->dir, peer->uid, peer->gid) < 0))
-		return error_errno(err, "lending a directory to user %u", peer->uid);
-	return 0;
-}
-
-/* Without `registry_env`, a client with the daemon's rights gets the daemon's environment. */
-static const char **make_environment(const struct call *call)
-{
-	const json_t *given = param(call, "registry_env");
-	size_t count = json_array_size(given);
-	while (!given && !peer_is_other(call->peer) && environ[count])
-		count++;
-
-	const char **env = (const char **)calloc(count + 1, sizeof(*env));
-	for (size_t i = 0; env && i < count; i++)
-		env[i] = given ? json_string_value(json_array_get(given, i)) : environ[i];
-	return env;
-}
-
 /* Returns whether it was new. A registry is first asked for the id, to spare the download. */
 static int fetch_and_convert(const struct call *call, const struct image_ref *ref,
 			     struct image *image, struct error *err)
@@ -102,18 +31,16 @@ static int fetch_and_convert(const struct call *call, const struct image_ref *re
 	const struct store *store = &host.store;
 	auto_staging struct staging scratch = NO_STAGING;
 	auto_staging struct staging made = NO_STAGING;
-	if (staging_create(&scratch, store, err) < 0 || lend(&scratch, call->peer, err) < 0)
+	if (staging_create(&scratch, store, err) < 0 || skopeo_lend(&scratch, call->peer, err) < 0)
 		return error_result(err);
 
-	char path[PATH_MAX];
-	(void)snprintf(path, sizeof(path), "%s/tmp/%s", store->path, scratch.name);
-	auto_free const char **env = make_environment(call);
+	auto_free const char **env = call_registry_env(call);
 	auto_fetch struct fetch fetch = {
-		call->peer, &call->socket, env, ref, param_flag(call, "insecure"), path
+		{ call->peer, &call->socket, env, ref, param_flag(call, "insecure"), &scratch }
 	};
-	__attribute__((cleanup(end_phases))) struct pull pull = { ref->name };
+	auto_pull struct pull pull = { ref->name };
 
-	begin_phase(&pull, "fetching", &scratch);
+	pull_begin_phase(&pull, "fetching", &scratch);
 	if ((!ref->file[0] && fetch_config(&fetch, err) < 0) ||
 	    (!images_have(fetch.id.text) && fetch_image(&fetch, err) < 0))
 		return error_result(err);
@@ -124,7 +51,7 @@ static int fetch_and_convert(const struct call *call, const struct image_ref *re
 		return false;
 	if (staging_create(&made, store, err) < 0)
 		return error_result(err);
-	begin_phase(&pull, "converting", &made);
+	pull_begin_phase(&pull, "converting", &made);
 	return convert(&fetch, &made, err) < 0 ? error_result(err) : true;
 }
 

@@ -9,6 +9,3 @@
  * `policy` is the default of `pull`. Returns whether the image is new to the store.
  */
 int pull_image(const struct call *call, const char *policy, struct image *image, struct error *err);
-
-/* The pulls under way, as docs/socket.yaml describes them. */
-json_t *pulls_describe(void);

@@ -19,7 +19,7 @@ static int check_source(const struct call *call, struct error *err)
 
 	if (param(call, "from")) {
 		name = FIRST_GIVEN(call, "rootfs", "image", "cpus", "cpu_model", "memory",
-				   "disk_size", "disks", "volumes", "mounts", "hostname",
+				   "disk_size", "disks", "volumes",
 				   "extra_hosts", "dns", "dns_search", "sysctls", "ulimits",
 				   "read_only", "publish_all", "kernel", "initrd", "append", "init",
 				   "no_agent");
@@ -57,18 +57,13 @@ int run_params_check(const struct call *call, struct error *err)
 	if (!param(call, "stack") && (name = FIRST_GIVEN(call, "service", "aliases", "volumes",
 							 "networks", "addresses", "replica")))
 		return error_set(err, EINVAL, "%s can only be given with a stack", name);
+	if (param(call, "stack") && param(call, "netns"))
+		return error_set(err, EINVAL, "a VM in a stack cannot be given a netns");
 	if (param(call, "stack") && !param(call, "service"))
 		return error_set(err, EINVAL, "a VM in a stack needs the name of its service");
 	if (json_array_size(param(call, "mounts")) + json_array_size(param(call, "volumes")) >
 	    MAX_MOUNTS)
 		return error_set(err, EINVAL, "a VM can have at most %d mounts", MAX_MOUNTS);
-	for_each_mount (mount, i, param(call, "mounts"))
-		if (mount.type == MOUNT_BIND ? mount.source[0] != '/'
-					     : mount.type == MOUNT_VOLUME && !mount.source[0])
-			return error_set(err, EINVAL,
-					 "the mount on %s needs a source: an absolute path, or a "
-					 "volume's name",
-					 mount.path);
 	return check_source(call, err);
 }
 

@@ -305,6 +305,20 @@ int cgroup_limit(uint64_t number, const struct spec *spec, bool is_new, struct e
 		   iops.text);
 }
 
+int cgroup_move(pid_t pid, const char *path, struct error *err)
+{
+	char text[16];
+	struct statfs status;
+	auto_fd int dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	if (dir >= 0 && (fstatfs(dir, &status) < 0 || status.f_type != CGROUP2_SUPER_MAGIC))
+		return error_set(err, ENOTSUP, "%s is not a cgroup of version 2", path);
+	(void)snprintf(text, sizeof(text), "%d", pid);
+	if (dir < 0 || write_text(dir, "cgroup.procs", text) < 0)
+		return error_errno(err, "entering the cgroup %s", path);
+	return 0;
+}
+
 bool cgroup_ran_out_of_memory(uint64_t number)
 {
 	char text[256];

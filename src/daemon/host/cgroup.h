@@ -36,6 +36,9 @@ int cgroup_create(uint64_t *number, int *dir, struct error *err);
 /* Sets those of the spec's limits for which there is a controller. */
 int cgroup_limit(uint64_t number, const struct spec *spec, bool is_new, struct error *err);
 
+/* Moves a VMM to a cgroup of the caller's. Its own stays, empty, until it is removed. */
+int cgroup_move(pid_t pid, const char *path, struct error *err);
+
 /* The lowest memory limit under which a VM with `ram` bytes can run. */
 uint64_t cgroup_least_memory(uint64_t ram);
 

@@ -77,6 +77,21 @@ static bool parse_network(struct spec *spec, struct error *err)
 	       spec_check_ports(spec->last_ports, err) == 0;
 }
 
+/* The owner of a namespace or a cgroup sets its rules. */
+static int parse_placement(struct spec *spec, struct error *err)
+{
+	if (json_unpack(spec->json, "{s?s s?s}", "netns", &spec->netns, "cgroup", &spec->cgroup) < 0)
+		return error_set(err, EBADMSG, "its description has an impossible value");
+	if (spec->netns && (spec->is_restricted || json_array_size(spec->allow) || json_array_size(spec->ports)))
+		return error_set(err, EINVAL,
+				 "a VM in the network namespace %s takes its policy and ports from that",
+				 spec->netns);
+	if (spec->cgroup && !is_all_zero((const char *)&spec->limits, sizeof(spec->limits)))
+		return error_set(err, EINVAL, "a VM in the cgroup %s takes its limits from that",
+				 spec->cgroup);
+	return 0;
+}
+
 static bool parse_limit(const json_t *json, const char *key, uint64_t least, uint64_t most,
 			uint64_t *limit)
 {
@@ -266,6 +281,8 @@ int spec_parse(struct spec *spec, json_t *stored, struct error *err)
 	    allow_fork < 0 || allow_fork > MAX_ALLOW_FORK || (allow_fork > 0 && !parsed.family) ||
 	    !parse_cpu_model(&parsed) || !parse_guest(&parsed) || !parse_network(&parsed, err))
 		return error_set(err, EBADMSG, "its description has an impossible value");
+	if (parse_placement(&parsed, err) < 0)
+		return error_result(err);
 
 	parsed.agent = agent;
 	parsed.own_kernel = own_kernel;

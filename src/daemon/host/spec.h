@@ -91,6 +91,9 @@ struct spec {
 	uint32_t allow_fork;
 	const char *family; /* The id of the VM that began it. Set if allow_fork is. */
 
+	/* Paths of the caller's own, or NULL. No clone inherits them. */
+	const char *netns, *cgroup;
+
 	bool has_network;
 	bool is_restricted;
 	json_t *allow; /* Lists of text, or NULL: see spec_destination() and spec_port(). */

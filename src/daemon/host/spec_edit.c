@@ -53,7 +53,8 @@ static int choose_network(json_t *json, const json_t *settings, struct error *er
 {
 	const char *network = json_string_value(json_object_get(json, "network"));
 	bool is_new = !network, was_asked = json_object_get(settings, "network");
-	bool needs_one = json_array_size(json_object_get(settings, "ports")) ||
+	bool needs_one = json_object_get(settings, "netns") ||
+			 json_array_size(json_object_get(settings, "ports")) ||
 			 json_array_size(json_object_get(settings, "allow"));
 
 	/* Without the agent, nothing in the guest would set a network up. */
@@ -115,5 +116,7 @@ int spec_edit_clone(struct spec *spec, json_t *base, json_t *settings, struct er
 	}
 	json_object_set_new(json, "ports", ours);
 	json_object_del(json, "last_ports");
+	json_object_del(json, "netns");
+	json_object_del(json, "cgroup");
 	return spec_edit(spec, json, settings, err);
 }

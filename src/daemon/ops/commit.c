@@ -1,9 +1,11 @@
-/* Makes an image of a VM's root disk. */
+/* Makes an image of a VM's root disk, or of a root file system on the host. */
 #include "base/file_replace.h"
 #include "daemon/ops/ops.h"
 #include "daemon/ops/scratch.h"
 #include "daemon/vm/images.h"
 #include "image/disk.h"
+#include "image/rootfs.h"
+#include "service/allocated.h"
 #include "store/file_copy.h"
 
 /* The spec's command began as the image's entrypoint and then its command. */
@@ -55,6 +57,17 @@ static int copy_disk(struct vm *vm, int target_dir, struct error *err)
 					    err);
 }
 
+static int add_image(struct staging *staging, const char *config, struct image *image,
+		     struct error *err)
+{
+	image->id = sha256_of(config, strlen(config));
+	if (store_sync_files(staging->dir, err) < 0 ||
+	    file_replace(staging->dir, FILE_IMAGE_CONFIG, config, true, err) < 0 ||
+	    staging_commit(staging, host.store.images, image->id.text, err) < 0)
+		return error_result(err);
+	return images_name(image, err);
+}
+
 int op_commit(struct vm *vm, struct image *image, struct error *err)
 {
 	auto_staging struct staging staging = NO_STAGING;
@@ -63,12 +76,25 @@ int op_commit(struct vm *vm, struct image *image, struct error *err)
 	if (!config || staging_create(&staging, &host.store, err) < 0 ||
 	    copy_disk(vm, staging.dir, err) < 0)
 		return error_wrap(err, "cannot commit %s", vm->name);
-	image->id = sha256_of(config, strlen(config));
 
 	auto_fd int disk = openat(staging.dir, FILE_DISK, O_RDWR | O_CLOEXEC);
-	if (image_disk_check(disk, err) < 0 || store_sync_files(staging.dir, err) < 0 ||
-	    file_replace(staging.dir, FILE_IMAGE_CONFIG, config, true, err) < 0 ||
-	    staging_commit(&staging, host.store.images, image->id.text, err) < 0)
+	if (image_disk_check(disk, err) < 0 || add_image(&staging, config, image, err) < 0)
 		return error_wrap(err, "cannot commit %s", vm->name);
-	return images_name(image, err);
+	return 0;
+}
+
+int op_import_image(const struct run_files *files, struct image *image, struct error *err)
+{
+	auto_staging struct staging staging = NO_STAGING;
+	if (staging_create(&staging, &host.store, err) < 0 ||
+	    rootfs_make_disk(files->peer, files->rootfs, staging.dir, FILE_DISK, &(uint64_t){ 0 },
+			     err) < 0)
+		return error_result(err);
+
+	/* The staging directory's random name makes the image's id a new one. */
+	auto_json json_t *json = json_pack("{ss so ss s{}}", "os", "linux", "created",
+					   json_timestamp(clock_ns(CLOCK_REALTIME)), "comment",
+					   staging.name, "config");
+	auto_free char *config = allocated(json_dumps(json, JSON_COMPACT));
+	return add_image(&staging, config, image, err);
 }

@@ -4,6 +4,7 @@
 #include "daemon/host/spec_edit.h"
 #include "daemon/ops/lifecycle.h"
 #include "daemon/ops/own.h"
+#include "daemon/ops/remount.h"
 #include "daemon/vm/capacity.h"
 #include "daemon/vm/change.h"
 #include "daemon/vm/identity.h"
@@ -82,6 +83,7 @@ static int add_child(struct fork *fork, const char *name, const char *stack, str
 		return error_result(err);
 	child->launch.source = fork->source;
 	child->launch.pending = fork->pending;
+	child->launch.remounts = fork->remounts;
 	vm_set_becomes_own(child->launch.vm, child->launch.dir, fork->becomes_own);
 	return 0;
 }
@@ -123,6 +125,7 @@ int fork_reserve(struct fork *fork, const char *name, const char *stack, struct 
 
 	json_object_set_new(base, "mounts", mounts_for_clone(fork->parent->spec.mounts, how));
 	if (spec_edit_clone(&fork->spec, base, fork->options->settings, err) < 0 ||
+	    remount_spec(&fork->remounts, &fork->spec, &fork->options->files, err) < 0 ||
 	    add_children(fork, fork->options->count ?: 1, name, stack, err) < 0)
 		return error_result(err);
 	if (vm_has_ended(fork->parent))
@@ -254,8 +257,9 @@ static int run_children(struct fork *forks, size_t count, struct error *err)
 {
 	for_each_child (fork, child, forks, count)
 		if (fork->child_state == VM_RUNNING &&
-		    identity_begin(child->launch.vm, GREETING_CLONED, child->launch.vmm,
-				   &child->identity_stream, err) < 0)
+		    (remount_guest(&child->launch, err) < 0 ||
+		     identity_begin(child->launch.vm, GREETING_CLONED, child->launch.vmm,
+				    &child->identity_stream, err) < 0))
 			return launch_explain(&child->launch, err);
 	for_each_child (fork, child, forks, count)
 		if (identity_admit(child->launch.vmm, &child->identity_stream, err) < 0)

@@ -20,6 +20,7 @@ struct fork {
 	struct spec spec;	   /* The children's, as is the mode. */
 	const json_t *all_mounts;  /* Of the parent's stack, if that is forked whole. */
 	int pending;		   /* Then has the new stack's volumes. Not owned. */
+	struct remounts remounts;
 	enum ram_mode mode;
 	bool becomes_own; /* With borrowed children: both they and the parent. */
 	struct spare_source source;

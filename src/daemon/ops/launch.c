@@ -57,9 +57,11 @@ struct site launch_site(const struct launch *launch)
 			      launch->pending };
 }
 
-static int serve_folders(const struct launch *launch, struct error *err)
+static int serve_folders(const struct launch *launch, const json_t *mounts, struct error *err)
 {
 	struct site own = launch_site(launch);
+
+	own.mounts = mounts;
 	return folders_serve_anew(launch->visited ?: &own, launch->dir, launch->vmm,
 				  launch->visited, err);
 }
@@ -118,7 +120,9 @@ int launch_spawn(struct launch *launch, struct error *err)
 {
 	int dir = launch->dir;
 	if ((launch->vmm < 0 && launch_connect(launch, err) < 0) ||
-	    cgroup_limit(launch->run.vmm.cgroup, &launch->spec, true, err) < 0)
+	    (launch->spec.cgroup
+		     ? cgroup_move(launch->run.vmm.pid, launch->spec.cgroup, err)
+		     : cgroup_limit(launch->run.vmm.cgroup, &launch->spec, true, err)) < 0)
 		return error_result(err);
 
 	__attribute__((cleanup(close_disks))) struct disk_fds disks = NO_DISK_FDS;
@@ -228,7 +232,13 @@ int launch_restore(struct launch *launch, int state, struct error *err)
 	vmm_attach(&call, VMM_FD_STATE, state);
 	launch->run.greeting = GREETING_CLONED;
 	launch->is_clone = true;
-	return vmm_call(launch->vmm, &call, NULL, err) ?: serve_folders(launch, err);
+	if (vmm_call(launch->vmm, &call, NULL, err) < 0)
+		return error_result(err);
+
+	auto_json json_t *inherited = json_copy(launch->spec.mounts);
+	while (launch->remounts.has_any && json_array_size(inherited) > launch->remounts.inherited)
+		json_array_remove(inherited, launch->remounts.inherited);
+	return serve_folders(launch, inherited, err);
 }
 
 static int load_kernel(struct launch *launch, struct error *err)
@@ -256,7 +266,7 @@ static int await_agent(struct launch *launch, struct error *err)
 
 	/* The new clients count from 1 again. */
 	(void)unlinkat(launch->dir, FILE_PROGRESS, 0);
-	if (stream < 0 || agent_await(stream, 0, NULL, err) < 0 || serve_folders(launch, err) < 0 ||
+	if (stream < 0 || agent_await(stream, 0, NULL, err) < 0 || serve_folders(launch, launch->spec.mounts, err) < 0 ||
 	    agent_mount_all(launch->vmm, &launch->spec, !launch->visited, err) < 0)
 		return launch_explain(launch, err);
 	launch_learn_working_set(launch->vm, NULL, &launch->run, 0);

@@ -14,6 +14,12 @@
 #include "daemon/ops/spare.h"
 #include "daemon/vm/agent_client.h"
 
+/* See remount.h. */
+struct remounts {
+	bool has_any;
+	size_t inherited; /* How many of the spec's mounts the guest has. */
+};
+
 struct launch {
 	struct vm *vm; /* Acquired by the caller. */
 	struct spec spec;
@@ -26,6 +32,7 @@ struct launch {
 	struct vm_run run;
 	enum vm_state recorded; /* By launch_record(). */
 	bool is_clone;
+	struct remounts remounts; /* The caller may set it, for a clone. */
 	bool has_new_root; /* The caller sets these three. Its root disk has never booted. */
 	int pending;	   /* As in struct site. Not owned. */
 	const struct site

@@ -11,6 +11,7 @@
 #include "daemon/host/phases.h"
 #include "daemon/ops/launch.h"
 #include "daemon/vm/images.h"
+#include "image/skopeo.h"
 
 /* The files that a new VM takes from the host, as the parameters of vm.run give them. */
 struct run_files {
@@ -52,6 +53,7 @@ struct fork_options {
 	const char *key;
 	size_t key_limit; /* Fails with EUSERS if more VMs than this would have the key. */
 	json_t *settings;
+	struct run_files files; /* Only `mounts`, as in remount.h. */
 	enum ram_mode ram;
 	const char *owner;
 	bool paused, require_reflink, shares_folders;
@@ -84,8 +86,9 @@ int op_promote(struct vm *child, struct vm *old, char old_name[NAME_SIZE], struc
 int op_promote_stack(const char *branch, const char *stack, char old_name[NAME_SIZE],
 		     struct error *err);
 
-/* Makes an image with the name that `image` has, and sets its id. */
+/* These make an image with the name that `image` has, and set its id. */
 int op_commit(struct vm *vm, struct image *image, struct error *err);
+int op_import_image(const struct run_files *files, struct image *image, struct error *err);
 
 /* Signals the main command. Without one that can take it, SIGKILL switches the VM off. */
 int op_kill(struct vm *vm, int signal, struct error *err);
@@ -107,6 +110,25 @@ int op_rollback(struct vm *vm, const struct snapshot_options *options, struct er
 /* A snapshot as one file, with flat RAM. The first sets *size to that of the file. */
 int op_export(const struct snapshot_options *options, uint64_t *size, struct error *err);
 int op_import(const struct snapshot_options *options, struct error *err);
+
+/* A snapshot in a registry. `skopeo` needs no scratch directory. Sizes are those of blobs. */
+struct pushed {
+	char digest[80];
+	uint64_t size, new_size;
+};
+
+struct pulled {
+	char name[NAME_SIZE]; /* The caller may choose it. */
+	uint64_t new_size;
+};
+
+int op_push(const char *name, struct skopeo skopeo, struct pushed *pushed, struct error *err);
+
+/* `policy` is "missing", "always" or "never". */
+int op_pull(struct skopeo skopeo, const char *policy, struct pulled *pulled, struct error *err);
+
+/* Removes the pulled snapshots that no VM was restored from, and adds their names to `names`. */
+int op_prune_pulled(json_t *names, struct error *err);
 
 struct update_options {
 	json_t *settings;

@@ -3,6 +3,7 @@
 #include "daemon/host/spec_edit.h"
 #include "daemon/ops/boot.h"
 #include "daemon/ops/lifecycle.h"
+#include "daemon/ops/remount.h"
 #include "daemon/ops/replace.h"
 #include "daemon/ops/run_files.h"
 #include "daemon/ops/run_mounts.h"
@@ -87,7 +88,8 @@ static int restore(struct launch *launch, const struct snapshot *snapshot,
 	if (snapshot->is_stopped)
 		return run_files_copy_in(&options->files, launch, err);
 
-	if (identity_begin(launch->vm, GREETING_CLONED, launch->vmm, &stream, err) < 0 ||
+	if (remount_guest(launch, err) < 0 ||
+	    identity_begin(launch->vm, GREETING_CLONED, launch->vmm, &stream, err) < 0 ||
 	    identity_admit(launch->vmm, &stream, err) < 0 ||
 	    identity_finish(launch->vmm, &stream, err) < 0)
 		return launch_explain(launch, err);
@@ -106,7 +108,7 @@ static int start_guest(struct launch *launch, const struct run *run, struct erro
 		launch->source = spare_source(host.store.snapshots, options->from);
 	if (launch_connect(launch, err) < 0)
 		return error_result(err);
-	if (launch->spec.has_network &&
+	if (launch->spec.has_network && !launch->spec.netns &&
 	    (pasta_check(err) < 0 ||
 	     admission_check(json_array_size(launch->spec.allow) > 0, err) < 0))
 		operation_warn(err->message);
@@ -139,13 +141,15 @@ struct vm *op_run(const struct run_options *options, int *stream, int *exit_stat
 	auto_snapshot struct snapshot snapshot = NO_SNAPSHOT;
 	auto_replacement struct replacement replacement = { 0 };
 	auto_run_mounts struct run_mounts mounts = NO_RUN_MOUNTS;
+	struct remounts remounts = { 0 };
 	auto_vm struct vm *made = vm_new(options->name, options->key);
 
 	made->auto_remove = options->auto_remove;
 	copy_text(made->owner, options->owner ?: "");
 	if (make_spec(made, options, &snapshot, err) < 0 ||
 	    find_replaced(&replacement, options->replaces, err) < 0 ||
-	    run_mounts_begin(&mounts, options, replacement.old, err) < 0 ||
+	    (options->from ? remount_spec(&remounts, &made->spec, &options->files, err)
+			   : run_mounts_begin(&mounts, options, replacement.old, err)) < 0 ||
 	    replacement_begin(&replacement, &made->spec, err) < 0 ||
 	    stack_add(made, &options->member, replacement.old, err) < 0)
 		return NULL;
@@ -153,8 +157,10 @@ struct vm *op_run(const struct run_options *options, int *stream, int *exit_stat
 	auto_acquired struct vm *vm = take_ptr(made);
 	auto_launch struct launch launch = NO_LAUNCH;
 	bool has_command = json_object_get(options->settings, "command") || snapshot.is_stopped;
-	if (launch_init(&launch, vm, &vm->spec, false, err) < 0 ||
-	    start_guest(&launch, &(struct run){ options, &snapshot, &mounts, replacement.old },
+	if (launch_init(&launch, vm, &vm->spec, false, err) < 0)
+		return NULL;
+	launch.remounts = remounts;
+	if (start_guest(&launch, &(struct run){ options, &snapshot, &mounts, replacement.old },
 			err) < 0 ||
 	    (has_command &&
 	     launch_main_command(&launch, options->main_command, stream, exit_status, err) < 0) ||

@@ -153,6 +153,14 @@ int run_mounts_begin(struct run_mounts *mounts, const struct run_options *option
 {
 	auto_json json_t *given = json_deep_copy(options->files.mounts);
 
+	for_each_mount (mount, i, given)
+		if (mount.type == MOUNT_BIND ? mount.source[0] != '/'
+					     : mount.type == MOUNT_VOLUME && !mount.source[0])
+			return error_set(err, EINVAL,
+					 "the mount on %s needs a source: an absolute path, or a "
+					 "volume's name",
+					 mount.path);
+
 	mounts->list = given ? json_array() : NULL;
 	for_each_mount (mount, i, given)
 		if ((mount.type == MOUNT_BIND && find_bind(mount.json, options, err) < 0) ||

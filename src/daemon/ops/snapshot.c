@@ -249,10 +249,10 @@ json_t *snapshot_describe(const struct snapshot *snapshot)
 	json_t *record = snapshot->record;
 	json_int_t created_ns = json_integer_value(json_object_get(record, "created_ns"));
 
-	return json_pack("{ss so sO? sO? si sI sI sb sn}", "name", snapshot->name, "created",
+	return json_pack("{ss so sO? sO? si sI sI sb sO? sn}", "name", snapshot->name, "created",
 			 json_timestamp((uint64_t)created_ns), "vm", json_object_get(record, "vm"),
 			 "vm_name", json_object_get(record, "vm_name"), "cpus",
 			 (int)snapshot->spec.cpus, "memory", (json_int_t)snapshot->spec.memory,
 			 "disk_size", (json_int_t)snapshot->spec.disks[0].size, "stopped",
-			 snapshot->is_stopped, "error");
+			 snapshot->is_stopped, "reference", json_object_get(record, "reference"), "error");
 }

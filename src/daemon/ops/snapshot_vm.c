@@ -77,7 +77,7 @@ static int make_spec(struct spec *spec, const struct snapshot *snapshot, const s
 		     struct error *err)
 {
 	static const char *const own[] = { "network",	 "allow",	    "ports",
-					   "last_ports", "idle_timeout_ms", LIMIT_SETTINGS };
+					   "last_ports", "idle_timeout_ms", "netns", "cgroup", LIMIT_SETTINGS };
 	auto_json json_t *json = json_copy(snapshot->spec.json);
 	auto_json json_t *none = json_array();
 

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/cancel.h"
+#include "base/io.h"
 #include "daemon/host/host.h"
 #include "daemon/host/spec.h"
 #include "daemon/host/vmm_client.h"
@@ -126,6 +127,19 @@ int frozen_flatten(const struct frozen *frozen, int target, const uint64_t *warm
 			return error_wrap(err, "copying its memory");
 	}
 	return 0;
+}
+
+int frozen_read(const struct frozen *frozen, char *bytes, size_t size, uint64_t offset)
+{
+	int result = pread_full(frozen->base, bytes, size, offset);
+
+	for (uint64_t at = offset; result == 0 && at < offset + size; at += RAM_PAGE) {
+		const struct layer_run *run = layer_map_find(&frozen->map, (uint32_t)(at / RAM_PAGE));
+		if (run)
+			result = pread_full(frozen->layers[run->layer], bytes + (at - offset),
+					    RAM_PAGE, at);
+	}
+	return result;
 }
 
 int frozen_give(const struct frozen *frozen, int dir, enum ram_mode mode, struct error *err)

@@ -58,6 +58,9 @@ int frozen_give(const struct frozen *frozen, int dir, enum ram_mode mode, struct
 int frozen_flatten(const struct frozen *frozen, int target, const uint64_t *warm,
 		   struct error *err);
 
+/* Reads whole pages, as a guest would see them. Fails as pread_full() does. */
+int frozen_read(const struct frozen *frozen, char *bytes, size_t size, uint64_t offset);
+
 bool frozen_is_same(const struct frozen *a, const struct frozen *b);
 
 /* Whether any of the files has lost its last link, so that holding it open wastes space. */

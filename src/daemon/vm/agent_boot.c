@@ -37,11 +37,11 @@ static void add_search(struct frame *request, const json_t *list)
 }
 
 /* The files of an ordinary user's folder are the main command's, whoever that runs as. */
-static void add_folders(struct frame *request, const struct spec *spec)
+static void add_folders(struct frame *request, const struct spec *spec, size_t first)
 {
 	for_each_mount (mount, i, spec->mounts) {
 		bool is_users = mount.type == MOUNT_BIND && mount_user(&mount).uid != 0;
-		if (mount_is_folder(&mount))
+		if (mount_is_folder(&mount) && i >= first)
 			frame_add(request, "folder", "%zu:%c:%s", i, mount.entry[0] ? 'f' : 'd',
 				  is_users && spec->user ? spec->user : "0:0");
 	}
@@ -61,11 +61,20 @@ struct frame agent_boot(const struct vm *vm, const struct spec *spec, bool is_ne
 	add_each(&request, "resolver", "nameserver ", spec->dns);
 	add_search(&request, spec->dns_search);
 	add_hosts(&request, spec->extra_hosts);
-	add_folders(&request, spec);
+	add_folders(&request, spec, 0);
 	return request;
 }
 
-static int mount_one(int vmm, const struct mount *mount, size_t index, bool seeds,
+int agent_renew_folders(int vmm, const struct spec *spec, size_t inherited, struct error *err)
+{
+	auto_frame struct frame request = frame_request(AGENT_RENEW_FOLDERS);
+
+	add_folders(&request, spec, inherited);
+	auto_fd int stream = agent_request(vmm, &request, NULL, err);
+	return MIN(stream, 0);
+}
+
+int agent_mount(int vmm, const struct mount *mount, size_t index, bool seeds,
 		     struct error *err)
 {
 	static const char *const numbers[] = { "mode", "uid", "gid" };
@@ -98,7 +107,7 @@ static int mount_one(int vmm, const struct mount *mount, size_t index, bool seed
 int agent_mount_all(int vmm, const struct spec *spec, bool seeds, struct error *err)
 {
 	for_each_mount (mount, i, spec->mounts)
-		if (mount_one(vmm, &mount, i, seeds, err) < 0)
+		if (agent_mount(vmm, &mount, i, seeds, err) < 0)
 			return error_result(err);
 	if (!json_array_size(spec->mounts) && !spec->read_only)
 		return 0;

@@ -94,7 +94,7 @@ static void network_free(struct network **pointer)
 		vm_log(network->vm, "%s", err.message);
 	for (size_t i = 0; i < network->port_count; i++)
 		close(network->reservations[i]);
-	pool_give_up(&network->link);
+	(address ? pool_give_up : link_close)(&network->link);
 	free(network->ports);
 	free(network->reservations);
 	free(network);
@@ -120,6 +120,9 @@ void network_disconnect(struct vm *vm)
 
 static int set_policy(struct network *network, const struct spec *spec, struct error *err)
 {
+	if (spec->netns)
+		return 0;
+
 	size_t count = json_array_size(spec->allow);
 	struct destination destinations[MAX_NETWORK_LIST];
 	for (size_t i = 0; i < count; i++)
@@ -230,6 +233,8 @@ static int serve_link(struct network *network, const struct spec *spec, struct e
 		return error_result(err);
 
 	network->tap.fd = link->tap;
+	if (spec->netns)
+		return 0;
 	network->dns = dns_start(monitor_lock(), link, err);
 	monitor_unlock();
 	if (!network->dns || join_stack(network, err) < 0)
@@ -256,7 +261,11 @@ int network_connect(struct vm *vm, struct spec *spec, struct link **ready, struc
 	auto_network struct network *network = reserve_ports(vm, spec, true, err);
 	if (!network)
 		return error_result(err);
-	network->link = *ready && !vm->address ? take_ptr(*ready) : pool_take(vm->address, err);
+	if (spec->netns)
+		network->link = link_create_in(spec->netns, -1, err);
+	else
+		network->link =
+			*ready && !vm->address ? take_ptr(*ready) : pool_take(vm->address, err);
 	if (serve_link(network, spec, err) < 0 ||
 	    (network->port_count > 0 && name_ports(spec, network, err) < 0))
 		return error_result(err);
@@ -358,8 +367,11 @@ int network_recover(struct vm *vm, int tap, struct error *err)
 		return error_result(err);
 	}
 	network->is_adopted = tap >= 0;
-	network->link = tap >= 0 ? pool_adopt(tap, vm->address, err) : pool_take(vm->address, err);
-	if (serve_link(network, &vm->spec, err) < 0 || publish(network, err) < 0)
+	network->link = vm->spec.netns ? link_create_in(vm->spec.netns, tap, err)
+			: tap >= 0     ? pool_adopt(tap, vm->address, err)
+				       : pool_take(vm->address, err);
+	if (serve_link(network, &vm->spec, err) < 0 ||
+	    (!vm->spec.netns && publish(network, err) < 0))
 		return error_result(err);
 	if (network->link->address != vm->address)
 		conntrack_forget_address(vm->address);
@@ -380,6 +392,6 @@ void network_describe(const struct vm *vm, json_t *description)
 						       protocol_name(port->protocol)));
 	}
 	json_object_set_new(description, "ip",
-			    network ? json_string(address_text(vm->address).text) : json_null());
+			    network && vm->address ? json_string(address_text(vm->address).text) : json_null());
 	json_object_set_new(description, "ports", ports);
 }
