@@ -14,6 +14,7 @@ import footprint
 import hibernation
 import image_size
 import owning
+import pods
 import redis_fork
 import rewrite
 import rounds
@@ -24,7 +25,7 @@ import unsynced
 from scenarios import SCENARIOS
 
 PROBE_MODULES = chain, unsynced, owning, hibernation, size, rewrite, floor, calls, crowd, fleet
-LINUX_MODULES = redis_fork, boot, throughput, folders, footprint, image_size
+LINUX_MODULES = redis_fork, boot, throughput, folders, footprint, image_size, pods
 MODULES = PROBE_MODULES + LINUX_MODULES
 
 TITLES = (

@@ -37,7 +37,7 @@ def run_in_lab(host: str, options: list[str]) -> Report:
 def run(scenarios: list[str], options: list[str]) -> Report:
     if NEED_LINUX.intersection(scenarios):
         # A lab cannot build them.
-        for image in "busybox", "debian":
+        for image in "busybox", "debian", "python":
             os.environ[f"VMFORK_IMAGE_{image.upper()}"] = str(build_root(image).parent)
 
     selections: dict[str, list[str]] = {"--native": [], "--emulated": []}

@@ -158,7 +158,8 @@ def measure(
     name: str, vmfork: Vmfork, peers: list[Vmm], plan: Plan, work: Path
 ) -> dict[str, Series]:
     count = plan.sandboxes_at_once if name == BURST else 1
-    rounds = 1 + plan.sandboxes // count
+    # The first burst counts, and the first of a sequence is its warm-up.
+    rounds = plan.sandboxes // count + (name == SEQUENCE)
 
     with ExitStack() as stack:
         service = Service(vmfork, work, count, stack)
@@ -182,7 +183,7 @@ def measure(
                 service.settle()
                 await_idle_host(plan.settle_s)
                 samples = play(sides[side], count, plan)
-                if number:
+                if number or name == BURST:
                     series.samples += samples
                 else:
                     series.warm_up = samples[0]

@@ -35,6 +35,7 @@ class Plan:
     folder_files: int
     small_image_mb: int
     large_image_mb: int
+    pod_image: str
     # The longest wait for the host to be idle.
     settle_s: float
     # From the settled store to the request.
@@ -68,6 +69,7 @@ FULL = Plan(
     folder_files=5000,
     small_image_mb=50,
     large_image_mb=2000,
+    pod_image="python",
     settle_s=20,
     lead_s=1,
     tail_s=0.25,
@@ -91,6 +93,7 @@ QUICK = Plan(
     folder_files=25,
     small_image_mb=1,
     large_image_mb=10,
+    pod_image="busybox",
     settle_s=0,
     lead_s=0.1,
     tail_s=0.05,

@@ -1,5 +1,6 @@
 """The targets, and how a run is held against them. In every figure, less is better."""
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 from statistics import median
@@ -15,6 +16,7 @@ import footprint
 import hibernation
 import image_size
 import owning
+import pods
 import redis_fork
 import rewrite
 import sandboxes
@@ -32,11 +34,15 @@ class Figure:
     side: str = "vmfork"
     # Which of its samples, as the bounds of a slice.
     rounds: tuple[int, int | None] = 0, None
+    # Instead of their median.
+    is_p95: bool = False
 
     def value(self, results: Results, side: str | None = None) -> float | None:
         series = results.get(self.scenario, {}).get(side or self.side)
         samples = series.samples[slice(*self.rounds)] if series else []
-        return median(sample.figures[self.name] for sample in samples) if samples else None
+        if not (values := sorted(sample.figures[self.name] for sample in samples)):
+            return None
+        return values[math.ceil(len(values) * 0.95) - 1] if self.is_p95 else median(values)
 
 
 @dataclass(frozen=True)
@@ -200,6 +206,15 @@ MAIN = [
 MORE = [
     *interactive(sandboxes.SEQUENCE, "A sandbox"),
     *interactive(sandboxes.BURST, "20 sandboxes"),
+    Target("20 sandboxes, at p95", Figure(sandboxes.BURST, "interactive_ms", is_p95=True), HALF),
+    beside("A pod from a snapshot, against runc", output(pods.NAME), HALF, pods.RUNC),
+    Target(
+        "A second push, against what was written",
+        Figure(pods.NAME, "next_mib", pods.PUSH),
+        TWO,
+        Figure(pods.NAME, "written_mib", pods.PUSH),
+        "MiB",
+    ),
     Target("Own fork's pause, as the VMM reports it", Figure("busy", "pause_ms"), Fraction(1, 25)),
     Target("Own fork to first output, busy guest", output("busy"), THIRD),
     Target("Own fork to first output, idle guest", output("idle"), Fraction(1, 20)),

@@ -89,7 +89,7 @@ def lifecycle(box):
     assert box.connect().files.exists("note")
     waiting = box.commands.run("sleep 1000", background=True)
     assert box.kill() and not box.kill()
-    fails(e2b.SandboxException, waiting.wait)
+    assert "was killed" in str(fails(e2b.TimeoutException, waiting.wait))
 
     saved = child.create_snapshot(name="saved")
     child.kill()

@@ -22,13 +22,15 @@ CONTROLLERS = "deployment,replicaset,endpointslice,serviceaccount,root-ca-cert-p
 class Cluster:
     def __init__(self, path, programs, stack):
         self.path, self.programs, self.stack = path, programs, stack
+        self.processes = {}
         self.config, certificate, key = path / "kubeconfig", path / "tls.crt", path / "tls.key"
         run(
             *("sh", "-ec"),
             f"""ip link add cluster up address 02:00:00:00:00:01 type bridge
             ip addr add {CONTROL}/24 dev cluster
-            openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=api \\
-                -addext subjectAltName=IP:{CONTROL} -keyout {key} -out {certificate}""",
+            openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes \\
+                -subj /CN=api -addext subjectAltName=IP:{CONTROL} \\
+                -keyout {key} -out {certificate}""",
         )
         stack.callback(run, "ip", "link", "del", "cluster")
         self.tls = ssl.create_default_context(cafile=certificate)
@@ -44,11 +46,12 @@ class Cluster:
             "apiserver",
             f"""{programs}/kube-apiserver --etcd-servers http://127.0.0.1:2379
             --advertise-address {CONTROL} --service-cluster-ip-range 10.96.0.0/24
-            --tls-cert-file {certificate} --tls-private-key-file {key} --token-auth-file {path}/tokens
-            --service-account-issuer https://api --service-account-key-file {key}
+            --tls-cert-file {certificate} --tls-private-key-file {key}
+            --token-auth-file {path}/tokens
+            --service-account-issuer https://api --service-account-key-file {certificate}
             --service-account-signing-key-file {key} --enable-priority-and-fairness=false
             --disable-admission-plugins TaintNodesByCondition
-            --kubelet-preferred-address-types InternalIP""",
+            --kubelet-preferred-address-types InternalIP --allow-privileged""",
         )
         wait_for(self.is_ready, "the API server", PATIENCE)
         common = f"--kubeconfig {self.config} --leader-elect=false --secure-port 0"
@@ -64,11 +67,14 @@ class Cluster:
     def start(self, name, command, prefix=(), env=None):
         with (self.path / f"{name}.log").open("w") as log:
             process = subprocess.Popen([*prefix, *shlex.split(command)], stderr=log, env=env)
+        self.processes[name] = process
         self.stack.callback(process.wait)
         self.stack.callback(process.kill)
         return process
 
     def request(self, method, path, body=None):
+        for name, process in self.processes.items():
+            assert process.poll() is None, (self.path / f"{name}.log").read_text()[-3000:]
         connection = http.client.HTTPSConnection(CONTROL, 6443, timeout=120, context=self.tls)
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": kind}
@@ -140,7 +146,8 @@ class Node:
             echo 1 >/proc/sys/net/ipv4/ip_forward
             mount --bind {path}/lib /var/lib; mount --bind {path}/log /var/log
             mount --bind {path}/containers /etc/containers
-            for each in /run/containerd /run/netns; do mkdir -p $each; mount -t tmpfs run $each; done"""
+            mkdir -p /run/containerd /run/netns
+            mount -t tmpfs run /run/containerd; mount -t tmpfs run /run/netns"""
         )
         self.store = cluster.stack.enter_context(Store(path / "store"))
         cluster.stack.callback(self.kill_shims)

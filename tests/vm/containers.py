@@ -98,10 +98,10 @@ class Pod:
         self.directory = server.path / self.id
         self.directory.mkdir()
         (self.directory / "etc-hosts").write_text(f"{self.address} {name}\n")
-        self.annotations = {
-            f"{CRI}sandbox-{key}": value
-            for key, value in dict(id=self.id, uid=self.id, name=name, namespace=namespace).items()
-        } | {f"vmfork.io/{key.replace('_', '-')}": value for key, value in annotations.items()}
+        identity = {"id": self.id, "uid": self.id, "name": name, "namespace": namespace}
+        self.annotations = {f"{CRI}sandbox-{key}": value for key, value in identity.items()} | {
+            f"vmfork.io/{key.replace('_', '-')}": value for key, value in annotations.items()
+        }
         inside = f"link set lo up\naddr add {self.address} peer {NODE_ADDRESS} dev eth0"
         run(
             *("sh", "-ec"),

@@ -42,7 +42,7 @@ def explain_failure(cluster, request):
         for name in cluster.pods():
             print(name, cluster.events(name), sep="\n")
         for log in cluster.path.glob("node*.log"):
-            print(log, log.read_text()[-3000:], sep="\n")
+            print(log, log.read_text()[-6000:], sep="\n")
 
 
 def template(name, node=None, container=None, spec=None, **annotations):

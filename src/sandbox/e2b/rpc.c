@@ -93,9 +93,14 @@ static ssize_t give_messages(struct request *request, const void **data, struct 
 	while (stream->out.size == 0 && !stream->has_ended) {
 		stream->helper.channel.deadline = MIN(now_ns() + KEEPALIVE_NS, stream->deadline);
 		int type = helper_next(&stream->helper, err);
-		if (type == -EHOSTDOWN || type == -EPIPE || type == 0)
+		bool has_broken = type == -EHOSTDOWN || type == -EPIPE || type == 0;
+		if (has_broken && leases_have(request->lease->id))
 			return -EPIPE;
-		if (now_ns() >= stream->deadline)
+		if (has_broken)
+			end_with_error(stream, 502,
+				       &(struct error){ EHOSTDOWN, "the sandbox was killed or reached "
+								   "its end of life" });
+		else if (now_ns() >= stream->deadline)
 			end_with_error(stream, 504, &(struct error){ ETIME, "its timeout is up" });
 		else if (type == -ETIME)
 			add_message(stream, 0, json_loads(stream->keepalive, 0, NULL));
