@@ -104,7 +104,9 @@ def start(work: Path, options: list[str], app: list[str]) -> Sample:
         first_line("sh", "-ec", NETWORK)
         stack.callback(first_line, "sh", "-ec", "ip link del pod; ip netns del pod")
         began = time.perf_counter()
-        first_line(*ctr, "run", "-d", "--null-io", *place, *options, "--rootfs", work / "root", "app", *app)
+        first_line(
+            *ctr, "run", "-d", "--null-io", *place, *options, "--rootfs", work / "root", "app", *app
+        )
         stack.callback(first_line, *ctr, "container", "rm", "app")
         stack.callback(first_line, "sh", "-c", '"$@" 2>&-', "-", *ctr, "task", "rm", "-f", "app")
         await_success(lambda: fetch(POD))

@@ -52,12 +52,13 @@ json_t *artifact_pieces(const json_t *manifest, struct error *err)
 	for (size_t i = 0; i < count; i++) {
 		const json_t *layer = json_array_get(layers, i);
 		if (!is_blob(layer, ARTIFACT_PIECE)) {
-			error_format(err, EBADMSG, "it is damaged: its layer %zu is no piece", i + 1);
+			error_format(err, EBADMSG, "it is damaged: its layer %zu is no piece",
+				     i + 1);
 			return NULL;
 		}
 		json_array_append_new(pieces, json_pack("{ss ss sI}", "mediaType", ARTIFACT_PIECE,
-							"digest", json_text(layer, "digest"), "size",
-							(json_int_t)size_of(layer)));
+							"digest", json_text(layer, "digest"),
+							"size", (json_int_t)size_of(layer)));
 	}
 	return take_ptr(pieces);
 }
@@ -102,10 +103,11 @@ json_t *layout_end_blob(int layout, int blob, const char *type, struct error *er
 	sha256_init(&hash);
 	for (; (got = pread(blob, bytes, sizeof(bytes), size)) > 0; size += got)
 		sha256_update(&hash, (size_t)got, bytes);
-	auto_json json_t *descriptor = json_pack("{ss ss+ sI}", "mediaType", type, "digest",
-						 SHA256_PREFIX, sha256_finish(&hash).text, "size",
-						 (json_int_t)size);
-	if (got < 0 || renameat(layout, NEW_BLOB, layout, artifact_blob_name(descriptor).text) < 0) {
+	auto_json json_t *descriptor =
+		json_pack("{ss ss+ sI}", "mediaType", type, "digest", SHA256_PREFIX,
+			  sha256_finish(&hash).text, "size", (json_int_t)size);
+	if (got < 0 ||
+	    renameat(layout, NEW_BLOB, layout, artifact_blob_name(descriptor).text) < 0) {
 		error_format_errno(err, "writing to the store");
 		return NULL;
 	}
@@ -145,7 +147,8 @@ json_t *layout_finish(int layout, const json_t *description, json_t *layers, str
 	if (!descriptor)
 		return NULL;
 
-	auto_json json_t *index = json_pack("{si s[O]}", "schemaVersion", 2, "manifests", descriptor);
+	auto_json json_t *index =
+		json_pack("{si s[O]}", "schemaVersion", 2, "manifests", descriptor);
 	auto_fd int file = write_json(layout, "index.json", index, err);
 	return file < 0 ? NULL : take_ptr(descriptor);
 }

@@ -121,7 +121,8 @@ static int open_tap(struct link *link, int space, bool persists, struct error *e
 	link->tap = open_tun(space, err);
 	if (link->tap < 0)
 		return link->tap;
-	if (ioctl(link->tap, TUNSETIFF, &request) < 0 || ioctl(link->tap, TUNSETPERSIST, (unsigned long)persists) < 0 ||
+	if (ioctl(link->tap, TUNSETIFF, &request) < 0 ||
+	    ioctl(link->tap, TUNSETPERSIST, (unsigned long)persists) < 0 ||
 	    ioctl(link->tap, TUNSETVNETHDRSZ, &header_size) < 0 ||
 	    ioctl(link->tap, TUNSETOFFLOAD, (unsigned long)TAP_OFFLOADS) < 0 ||
 	    ioctl(link->tap, SIOCSIFHWADDR, &mac) < 0)

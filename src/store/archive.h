@@ -1,6 +1,7 @@
 /*
  * The file format of an export, and of a pushed snapshot's pieces: a text and then sparse files, in
- * one zstd stream with a checksum. docs/store.md describes the format. Input is untrusted, and malformed input fails with EBADMSG.
+ * one zstd stream with a checksum. docs/store.md describes the format. Input is untrusted, and
+ * malformed input fails with EBADMSG.
  */
 #pragma once
 

@@ -99,8 +99,8 @@ enum agent_frame_type {
 	 * its descendants are killed, unless the command is the main command.
 	 *
 	 * Fields: "arg"..., "env"... (K=V; the last wins), "cwd", "user" (USER[:GROUP,...], names
-	 * or numbers), "timeout_ms", "rows", "cols" and "stop_signal" (a shutdown sends this signal to
-	 * the main command, and ends the other processes once the main command has ended).
+	 * or numbers), "timeout_ms", "rows", "cols" and "stop_signal" (a shutdown sends this signal
+	 * to the main command, and ends the other processes once the main command has ended).
 	 *
 	 * Flags: "stdin" (without it, input is /dev/null), "tty", "detach" (the connection ends at
 	 * AGENT_OK and the command lives on), "outlives" (it is not killed when the host closes the

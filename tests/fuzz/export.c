@@ -1,7 +1,11 @@
-/* An export's container: as it is, or compressed first so that zstd's checks are passed. */
+/*
+ * An export's container: as it is, or compressed first so that zstd's checks are passed. The same
+ * bytes are tried as a pushed snapshot's manifest.
+ */
 #include <sys/stat.h>
 
 #include "fuzz.h"
+#include "image/artifact.h"
 #include "store/archive.h"
 
 static struct store store;
@@ -17,10 +21,23 @@ static void read_archive(const void *bytes, size_t size)
 	for (int file = 0; file < 2 && result == 0; file++) {
 		struct stat status;
 		result = archive_extract(&archive, &store, store.tmp, "file", file, MIB, &err);
+		if (file == 0 && result == 0 && text[0] == 'p')
+			result = archive_patch(&archive, &store, store.tmp, "file", MIB, &err);
 		require(fstatat(store.tmp, "file", &status, 0) < 0 || status.st_size <= (off_t)MIB);
 		unlinkat(store.tmp, "file", 0);
 	}
 	accepted(result == 0 ? archive_check_end(&archive, &err) : result, &err);
+}
+
+static void read_manifest(const uint8_t *data, size_t size)
+{
+	struct error err;
+	auto_json json_t *manifest = json_loadb((const char *)data, size, 0, NULL);
+	auto_json json_t *pieces = artifact_pieces(manifest, &err);
+
+	require(pieces || err.message[0]);
+	for (size_t i = 0; i < json_array_size(pieces); i++)
+		require(!strchr(artifact_blob_name(json_array_get(pieces, i)).text, '.'));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -34,6 +51,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		require(store_open(&store, scratch_path(), &err) == 0);
 	}
 
+	read_manifest(data, size);
 	uint8_t how = take_number(&input, 1);
 	if (how == 0) {
 		read_archive(input.data, input.size);

@@ -1,5 +1,7 @@
 """A member of the daemon's group has its VMs, and none of its rights."""
 
+import json
+
 import pytest
 from harness import program, run
 from images import file, layer
@@ -58,3 +60,11 @@ def test_it_pulls_only_the_blobs_that_it_can_read(store, layout, member):
     assert "permission denied" in member("pull", reference, status=1).err
     layout.file_of(layout.layers[0]).chmod(0o644)
     assert member("pull", reference).out == store.vmctl("images", "-q").out
+
+
+@pytest.mark.parametrize("name", ["netns", "cgroup"])
+def test_it_cannot_choose_where_a_vm_runs(store, member, name):
+    params = {"no_agent": True, "kernel": str(program("vmfork-probe")), name: "/sys/fs/cgroup"}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "vm.run", "params": params}
+    command = (*MEMBER, "socat", "-t", "60", "-", f"UNIX-CONNECT:{store.socket}")
+    assert "only root" in run(*command, stdin=json.dumps(request).encode() + b"\n").out

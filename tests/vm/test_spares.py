@@ -191,3 +191,10 @@ def test_it_copies_ahead_what_linux_writes_as_it_starts(store, busybox):
     assert private_memory(pid) < 5 * MIB
     clone = vm.restore("point")
     assert (clone.pid, clone.sh("md5sum /run/noise")) == (pid, digest)
+
+    # The snapshot keeps the sample for a daemon that has no spare, and it is only a hint.
+    touched = store.path / "snapshots/point/touched"
+    for hint in touched.read_bytes(), b"cut short":
+        touched.write_bytes(hint)
+        store.vmctl("daemon", "stop")
+        assert vm.restore("point").sh("md5sum /run/noise") == digest

@@ -6,8 +6,8 @@
 
 struct pull {
 	const char *image;
-	const char *policy; /* "missing", "always" or "never" */
-	const char *tag;    /* The name that it gets instead of its own, or NULL. */
+	const char *policy;   /* "missing", "always" or "never" */
+	const char *tag;      /* The name that it gets instead of its own, or NULL. */
 	const char *snapshot; /* A snapshot's name in the store, or NULL. */
 	bool insecure;
 	bool takes_snapshot; /* pull_image() then pulls a snapshot that it finds instead. */

@@ -24,7 +24,8 @@ static bool auto_remove, no_agent, no_health_check, wait_healthy, publish_all, r
 static const struct option options[] = {
 	{ "image", 0, "REF", "The image, if it is not the first operand", .text = &pull.image },
 	{ "rootfs", 0, "DIR|EXT4", "Boot a copy of this filesystem", .text = &request.rootfs },
-	{ "from", 0, "SNAPSHOT|REF", "Continue from a snapshot, here or in a registry", .text = &request.from },
+	{ "from", 0, "SNAPSHOT|REF", "Continue from a snapshot, here or in a registry",
+	  .text = &request.from },
 	{ "name", 0, "NAME", "Name the VM", .text = &request.name },
 	{ "label", 'l', "K[=V]", "Label the VM", .list = &labels },
 	{ "rm", 0, NULL, "Remove the VM when it stops", .flag = &auto_remove },

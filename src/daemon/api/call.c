@@ -30,8 +30,10 @@ static int check_port(const struct call *call, struct port port, struct error *e
 
 json_t *call_settings(const struct call *call, struct error *err)
 {
-	static const char *const names[] = { "network", "allow", "ports", "idle_timeout_ms",
-					     "netns", "cgroup", "hostname", "env", "labels", LIMIT_SETTINGS };
+	static const char *const names[] = { "network",		"allow", "ports",
+					     "idle_timeout_ms", "netns", "cgroup",
+					     "hostname",	"env",	 "labels",
+					     LIMIT_SETTINGS };
 	json_t *ports = param(call, "ports"), *allow = param(call, "allow");
 
 	if ((param(call, "netns") || param(call, "cgroup")) && peer_is_other(call->peer)) {

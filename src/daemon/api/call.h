@@ -88,8 +88,8 @@ method_fn method_start, method_pause, method_resume, method_hibernate, method_wa
 /* method_fork.c */
 method_fn method_fork, method_stack_fork, method_prewarm;
 /* method_image.c */
-method_fn method_image_pull, method_image_import, method_image_pulls, method_image_list, method_image_remove,
-	method_prune;
+method_fn method_image_pull, method_image_import, method_image_pulls, method_image_list,
+	method_image_remove, method_prune;
 /* method_store.c */
 method_fn method_volume_list, method_volume_remove, method_stack_remove_volumes, method_usage;
 /* method_branch.c */

@@ -54,8 +54,8 @@ static int reach(struct visit *visit, struct call *call, const char *verb, bool 
 		if (visit->vmm >= 0 && !(needs_agent && visit->greeting))
 			return 0;
 		if (param_flag(call, "passive"))
-			return error_set(err, EBUSY, "cannot %s %s passively: it is hibernated", verb,
-					 vm->name);
+			return error_set(err, EBUSY, "cannot %s %s passively: it is hibernated",
+					 verb, vm->name);
 		visit_end(visit);
 		if (wake(call, vm, err) < 0)
 			return error_result(err);
@@ -65,8 +65,8 @@ static int reach(struct visit *visit, struct call *call, const char *verb, bool 
 static int ask_agent(struct call *call, const struct visit *visit, const struct frame *request,
 		     struct error *err)
 {
-	auto_fd int stream = (param_flag(call, "passive") ? agent_send_in_background : agent_send)(
-		visit->vmm, request, err);
+	auto_fd int stream = (param_flag(call, "passive") ? agent_send_in_background
+							  : agent_send)(visit->vmm, request, err);
 	if (stream >= 0 && agent_await(stream, 0, &call->exit_status, err) == 0) {
 		call->result_fd = take_fd(&stream);
 		return 0;

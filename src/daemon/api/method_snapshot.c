@@ -153,9 +153,9 @@ int method_push(struct call *call, struct error *err)
 	if (read_reference(call, &ref, err) < 0 ||
 	    op_push(param_text(call, "name"), skopeo, &pushed, err) < 0)
 		return error_result(err);
-	call->result = json_pack("{ss ss sI sI}", "reference", ref.name, "digest", pushed.digest,
-				 "bytes", (json_int_t)pushed.size, "new_bytes",
-				 (json_int_t)pushed.new_size);
+	call->result =
+		json_pack("{ss ss sI sI}", "reference", ref.name, "digest", pushed.digest, "bytes",
+			  (json_int_t)pushed.size, "new_bytes", (json_int_t)pushed.new_size);
 	return 0;
 }
 

@@ -35,9 +35,8 @@ static int fetch_and_convert(const struct call *call, const struct image_ref *re
 		return error_result(err);
 
 	auto_free const char **env = call_registry_env(call);
-	auto_fetch struct fetch fetch = {
-		{ call->peer, &call->socket, env, ref, param_flag(call, "insecure"), &scratch }
-	};
+	auto_fetch struct fetch fetch = { { call->peer, &call->socket, env, ref,
+					    param_flag(call, "insecure"), &scratch } };
 	auto_pull struct pull pull = { ref->name };
 
 	pull_begin_phase(&pull, "fetching", &scratch);

@@ -19,10 +19,9 @@ static int check_source(const struct call *call, struct error *err)
 
 	if (param(call, "from")) {
 		name = FIRST_GIVEN(call, "rootfs", "image", "cpus", "cpu_model", "memory",
-				   "disk_size", "disks", "volumes",
-				   "extra_hosts", "dns", "dns_search", "sysctls", "ulimits",
-				   "read_only", "publish_all", "kernel", "initrd", "append", "init",
-				   "no_agent");
+				   "disk_size", "disks", "volumes", "extra_hosts", "dns",
+				   "dns_search", "sysctls", "ulimits", "read_only", "publish_all",
+				   "kernel", "initrd", "append", "init", "no_agent");
 		return name ? error_set(err, EINVAL,
 					"%s cannot be given with from: the snapshot "
 					"fixes the machine",

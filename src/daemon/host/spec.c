@@ -80,12 +80,15 @@ static bool parse_network(struct spec *spec, struct error *err)
 /* The owner of a namespace or a cgroup sets its rules. */
 static int parse_placement(struct spec *spec, struct error *err)
 {
-	if (json_unpack(spec->json, "{s?s s?s}", "netns", &spec->netns, "cgroup", &spec->cgroup) < 0)
+	if (json_unpack(spec->json, "{s?s s?s}", "netns", &spec->netns, "cgroup", &spec->cgroup) <
+	    0)
 		return error_set(err, EBADMSG, "its description has an impossible value");
-	if (spec->netns && (spec->is_restricted || json_array_size(spec->allow) || json_array_size(spec->ports)))
-		return error_set(err, EINVAL,
-				 "a VM in the network namespace %s takes its policy and ports from that",
-				 spec->netns);
+	if (spec->netns &&
+	    (spec->is_restricted || json_array_size(spec->allow) || json_array_size(spec->ports)))
+		return error_set(
+			err, EINVAL,
+			"a VM in the network namespace %s takes its policy and ports from that",
+			spec->netns);
 	if (spec->cgroup && !is_all_zero((const char *)&spec->limits, sizeof(spec->limits)))
 		return error_set(err, EINVAL, "a VM in the cgroup %s takes its limits from that",
 				 spec->cgroup);

@@ -116,6 +116,20 @@ int launch_connect(struct launch *launch, struct error *err)
 	return result;
 }
 
+int launch_prefault(struct launch *launch, int snapshot, struct error *err)
+{
+	struct premap *learned = premap_open_learned(snapshot, launch->spec.memory, launch->premap);
+	if (!learned)
+		return 0;
+
+	premap_unref(&launch->premap);
+	launch->premap = learned;
+	for (; launch->answers_due > 1; launch->answers_due--)
+		if (vmm_receive(launch->vmm, NULL, err) < 0)
+			return error_result(err);
+	return premap_apply(learned, launch->vmm, err);
+}
+
 int launch_spawn(struct launch *launch, struct error *err)
 {
 	int dir = launch->dir;
@@ -266,7 +280,8 @@ static int await_agent(struct launch *launch, struct error *err)
 
 	/* The new clients count from 1 again. */
 	(void)unlinkat(launch->dir, FILE_PROGRESS, 0);
-	if (stream < 0 || agent_await(stream, 0, NULL, err) < 0 || serve_folders(launch, launch->spec.mounts, err) < 0 ||
+	if (stream < 0 || agent_await(stream, 0, NULL, err) < 0 ||
+	    serve_folders(launch, launch->spec.mounts, err) < 0 ||
 	    agent_mount_all(launch->vmm, &launch->spec, !launch->visited, err) < 0)
 		return launch_explain(launch, err);
 	launch_learn_working_set(launch->vm, NULL, &launch->run, 0);

@@ -33,8 +33,8 @@ struct launch {
 	enum vm_state recorded; /* By launch_record(). */
 	bool is_clone;
 	struct remounts remounts; /* The caller may set it, for a clone. */
-	bool has_new_root; /* The caller sets these three. Its root disk has never booted. */
-	int pending;	   /* As in struct site. Not owned. */
+	bool has_new_root;	  /* The caller sets these three. Its root disk has never booted. */
+	int pending;		  /* As in struct site. Not owned. */
 	const struct site
 		*visited; /* Another VM's folders, to be read instead of its own; or NULL. */
 };
@@ -54,7 +54,13 @@ struct site launch_site(const struct launch *launch);
 /* Gets a VMM, and gives the VM its network while that starts. */
 int launch_connect(struct launch *launch, struct error *err);
 
-/* Does that unless it is done. Needs the disk files at their sizes; they can be filled later. */
+/*
+ * May follow that, for a borrower of a snapshot. Faults in the pages that its clones are known to
+ * touch, unless a spare has. That is several times quicker than the guest's own faults.
+ */
+int launch_prefault(struct launch *launch, int snapshot, struct error *err);
+
+/* Connects unless that is done. Needs the disk files at their sizes; they can be filled later. */
 int launch_spawn(struct launch *launch, struct error *err);
 
 /* Maps the file of RAM in `launch->dir` as the VM's own. */

@@ -134,11 +134,11 @@ static int add_extent(struct cutter *cutter, uint64_t offset, const char *bytes,
 
 	if (cutter->data + data > PIECE_MAX_DATA && end_piece(cutter, err) < 0)
 		return error_result(err);
-	if (cutter->blob < 0 &&
-	    (store_check_room(&host.store, PIECE_MAX_DATA, err) < 0 ||
-	     (cutter->blob = layout_begin_blob(cutter->layout, err)) < 0 ||
-	     archive_create(&cutter->archive, cutter->blob, cancel_fd, cutter->file->name, err) < 0 ||
-	     archive_begin_file(&cutter->archive, cutter->file->size, err) < 0))
+	if (cutter->blob < 0 && (store_check_room(&host.store, PIECE_MAX_DATA, err) < 0 ||
+				 (cutter->blob = layout_begin_blob(cutter->layout, err)) < 0 ||
+				 archive_create(&cutter->archive, cutter->blob, cancel_fd,
+						cutter->file->name, err) < 0 ||
+				 archive_begin_file(&cutter->archive, cutter->file->size, err) < 0))
 		return error_result(err);
 	cutter->data += data;
 	return archive_add_extent(&cutter->archive, offset, bytes, size, err);
@@ -148,8 +148,8 @@ static int add_differences(struct cutter *cutter, uint64_t offset, const char *o
 			   const char *theirs, size_t size, struct error *err)
 {
 	for (size_t start = 0, end; start < size; start = end + RAM_PAGE) {
-		for (end = start;
-		     end < size && memcmp(ours + end, theirs + end, MIN(RAM_PAGE, size - end)) != 0;)
+		for (end = start; end < size &&
+				  memcmp(ours + end, theirs + end, MIN(RAM_PAGE, size - end)) != 0;)
 			end = MIN(end + RAM_PAGE, size);
 		if (end > start &&
 		    add_extent(cutter, offset + start, ours + start, end - start, err) < 0)
@@ -169,7 +169,8 @@ static int cut_file(struct cutter *cutter, const struct contents *contents,
 			return end_piece(cutter, err);
 
 		size_t size = MIN(CHUNK, cutter->file->size - offset);
-		if (cancel_check(err) < 0 || read_part(contents, index, ours, size, offset, err) < 0 ||
+		if (cancel_check(err) < 0 ||
+		    read_part(contents, index, ours, size, offset, err) < 0 ||
 		    read_part(base, index, theirs, size, offset, err) < 0 ||
 		    add_differences(cutter, offset, ours, theirs, size, err) < 0)
 			return error_result(err);
@@ -180,9 +181,9 @@ int pieces_cut(const struct contents *contents, const struct contents *base, int
 	       json_t *descriptors, struct error *err)
 {
 	for (size_t i = 0; i < contents->count; i++) {
-		__attribute__((cleanup(cutter_drop))) struct cutter cutter = {
-			&contents->files[i], layout, descriptors, .blob = -1
-		};
+		__attribute__((cleanup(cutter_drop))) struct cutter cutter = { &contents->files[i],
+									       layout, descriptors,
+									       .blob = -1 };
 		if (cut_file(&cutter, contents, base, i, err) < 0)
 			return error_result(err);
 	}

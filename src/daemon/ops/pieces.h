@@ -31,6 +31,7 @@ json_t *contents_sizes(const struct contents *contents);
 int contents_distance(const struct contents *contents, const struct contents *base,
 		      struct error *err);
 
-/* Adds pieces that turn `base` into `contents` to an OCI layout, and their descriptors to a list. */
+/* Adds pieces that turn `base` into `contents` to an OCI layout, and their descriptors to a list.
+ */
 int pieces_cut(const struct contents *contents, const struct contents *base, int layout,
 	       json_t *descriptors, struct error *err);

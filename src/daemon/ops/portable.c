@@ -45,7 +45,8 @@ static int try_state(const struct spec *spec, int dir, struct error *err)
 
 static int drop_privileges(struct spec *spec, json_t *origin, struct error *err)
 {
-	static const char *const keys[] = { "allow", "ports", "allow_fork", "netns", "cgroup", LIMIT_SETTINGS };
+	static const char *const keys[] = { "allow", "ports",  "allow_fork",
+					    "netns", "cgroup", LIMIT_SETTINGS };
 
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
 		json_object_del(json_object_get(origin, "spec"), keys[i]);

@@ -93,21 +93,24 @@ static int download(struct artifact *artifact, const struct skopeo *skopeo, stru
 			 layout_pretend_blob(layout, piece, err) < 0)
 			return error_result(err);
 	}
-	if (skopeo_lend(skopeo->scratch, skopeo->peer, err) < 0 || skopeo_get_layout(skopeo, err) < 0)
+	if (skopeo_lend(skopeo->scratch, skopeo->peer, err) < 0 ||
+	    skopeo_get_layout(skopeo, err) < 0)
 		return error_result(err);
 
 	auto_free char *text = NULL;
 	auto_fd int config = skopeo_open(
-		skopeo, artifact_blob_name(json_object_get(artifact->manifest, "config")).text, err);
+		skopeo, artifact_blob_name(json_object_get(artifact->manifest, "config")).text,
+		err);
 	if (config < 0 || !(artifact->description = skopeo_read(config, "description", &text, err)))
 		return error_result(err);
 
 	json_int_t version =
 		json_integer_value(json_object_get(artifact->description, ARTIFACT_VERSION_KEY));
 	if (version != ARTIFACT_VERSION)
-		return error_set(err, ENOTSUP,
-				 "it has format %lld, and this vmfork reads format %d; upgrade vmfork",
-				 version, ARTIFACT_VERSION);
+		return error_set(
+			err, ENOTSUP,
+			"it has format %lld, and this vmfork reads format %d; upgrade vmfork",
+			version, ARTIFACT_VERSION);
 	return 0;
 }
 
@@ -120,16 +123,20 @@ static int check_sizes(const struct artifact *artifact, const struct arrival *ar
 	auto_json json_t *expected = json_object();
 
 	if (arrival->has_ram)
-		json_object_set_new(expected, FILE_RAM, json_integer((json_int_t)arrival->spec.memory));
+		json_object_set_new(expected, FILE_RAM,
+				    json_integer((json_int_t)arrival->spec.memory));
 	for (size_t i = 0; files.names[i]; i++) {
-		uint64_t given = (uint64_t)json_integer_value(json_object_get(sizes, files.names[i]));
+		uint64_t given =
+			(uint64_t)json_integer_value(json_object_get(sizes, files.names[i]));
 		json_object_set_new(
 			expected, files.names[i],
 			json_integer((json_int_t)(files.sizes[i] ?: MIN(given, VM_MAX_BOOT_FILE))));
 	}
-	if (!json_equal(sizes, expected) || arrival->has_ram != !!artifact_state(artifact->manifest) ||
+	if (!json_equal(sizes, expected) ||
+	    arrival->has_ram != !!artifact_state(artifact->manifest) ||
 	    (artifact->had && !json_equal(sizes, json_object_get(artifact->receipt, "sizes"))))
-		return error_set(err, EBADMSG, "it is damaged: its files do not fit its description");
+		return error_set(err, EBADMSG,
+				 "it is damaged: its files do not fit its description");
 	return 0;
 }
 
@@ -148,7 +155,8 @@ static int make_files(const struct artifact *artifact, int dir, struct error *er
 	}
 	for (size_t i = 0; artifact->had && i < base->count; i++) {
 		const struct content *file = &base->files[i];
-		auto_fd int copy = file->fd < 0 ? -1 : file_duplicate(file->fd, dir, file->name, err);
+		auto_fd int copy =
+			file->fd < 0 ? -1 : file_duplicate(file->fd, dir, file->name, err);
 		if (file->fd < 0 ? frozen_give(&base->frozen, dir, RAM_OWN, err) < 0 : copy < 0)
 			return error_result(err);
 	}
@@ -164,7 +172,8 @@ static int apply(const struct artifact *artifact, const json_t *descriptor,
 	int result = name ? 0 : error_result(err);
 
 	if (name && descriptor == artifact_state(artifact->manifest))
-		result = archive_extract(&archive, &host.store, dir, FILE_STATE, 0, STATE_MAX_SIZE, err);
+		result = archive_extract(&archive, &host.store, dir, FILE_STATE, 0, STATE_MAX_SIZE,
+					 err);
 	else if (name && json_object_get(json_object_get(artifact->description, "sizes"), name))
 		result = archive_patch(&archive, &host.store, dir, name, PIECE_MAX_DATA, err);
 	else if (name)
@@ -218,7 +227,8 @@ static int make_snapshot(struct artifact *artifact, struct skopeo skopeo, struct
 
 	json_object_set_new(arrival.origin, "reference", json_string(ref->name));
 	if (result < 0 || arrival_seal(&arrival, err) < 0 || stamp(dir, err) < 0 ||
-	    receipt_write(dir, ref, artifact->digest, artifact->description, artifact->pieces, err) < 0)
+	    receipt_write(dir, ref, artifact->digest, artifact->description, artifact->pieces,
+			  err) < 0)
 		return error_result(err);
 	return snapshot_commit(&arrival.staging, pulled->name, err);
 }
@@ -254,7 +264,8 @@ static int pull(struct skopeo skopeo, struct pulled *pulled, struct error *err)
 	if (strcmp(json_text(earlier.record, "reference"), skopeo.ref->name) == 0 &&
 	    strcmp(json_text(receipt, "digest"), artifact.digest) == 0)
 		return stamp(earlier.dir, err);
-	return snapshot_check_name(pulled->name, err) ?: make_snapshot(&artifact, skopeo, pulled, err);
+	return snapshot_check_name(pulled->name, err)
+		       ?: make_snapshot(&artifact, skopeo, pulled, err);
 }
 
 struct search {
@@ -274,7 +285,8 @@ static int consider(void *context, const char *name, struct error *err)
 	    fstatat(snapshot.dir, FILE_PULLED, &status, 0) < 0)
 		return 0;
 
-	uint64_t date = (uint64_t)status.st_mtim.tv_sec * NS_PER_S + (uint64_t)status.st_mtim.tv_nsec;
+	uint64_t date =
+		(uint64_t)status.st_mtim.tv_sec * NS_PER_S + (uint64_t)status.st_mtim.tv_nsec;
 	if (date > search->date) {
 		search->date = date;
 		copy_text(search->newest->name, name);
@@ -292,14 +304,17 @@ int op_pull(struct skopeo skopeo, const char *policy, struct pulled *pulled, str
 	if (search.date)
 		return 0;
 	if (strcmp(policy, "never") == 0)
-		return error_set(err, ENOENT, "no snapshot has been pulled from %s", skopeo.ref->name);
-	return pull(skopeo, pulled, err) < 0 ? error_wrap(err, "cannot pull %s", skopeo.ref->name) : 0;
+		return error_set(err, ENOENT, "no snapshot has been pulled from %s",
+				 skopeo.ref->name);
+	return pull(skopeo, pulled, err) < 0 ? error_wrap(err, "cannot pull %s", skopeo.ref->name)
+					     : 0;
 }
 
 static int remove_if_unused(void *names, const char *name, struct error *err)
 {
 	auto_snapshot struct snapshot snapshot = NO_SNAPSHOT;
-	if (snapshot_open(&snapshot, name, err) < 0 || !json_object_get(snapshot.record, "reference"))
+	if (snapshot_open(&snapshot, name, err) < 0 ||
+	    !json_object_get(snapshot.record, "reference"))
 		return 0;
 
 	auto_vm_list struct vm_list all = registry_all();

@@ -18,10 +18,11 @@ static int put_mount(json_t *mounts, const struct mount *new, struct error *err)
 		if (strcmp(old.path, new->path) != 0)
 			continue;
 		if (!can_replace(&old, new))
-			return error_set(err, EINVAL,
-					 "the mount on %s must be of the same kind as its source's, "
-					 "and read-only if that is",
-					 new->path);
+			return error_set(
+				err, EINVAL,
+				"the mount on %s must be of the same kind as its source's, "
+				"and read-only if that is",
+				new->path);
 		return json_array_set(mounts, i, new->json);
 	}
 	if (json_array_size(mounts) == MAX_MOUNTS)
@@ -39,7 +40,8 @@ int remount_spec(struct remounts *remounts, struct spec *spec, const struct run_
 	for_each_mount (mount, i, files->mounts)
 		if (mount.type != MOUNT_BIND && mount.type != MOUNT_TEXT)
 			return error_set(err, EINVAL,
-					 "a clone cannot be given the %s on %s, only a host's folder or file",
+					 "a clone cannot be given the %s on %s, only a host's "
+					 "folder or file",
 					 mount_type_name(mount.type), mount.path);
 
 	auto_run_mounts struct run_mounts given = NO_RUN_MOUNTS;

@@ -106,7 +106,9 @@ static int start_guest(struct launch *launch, const struct run *run, struct erro
 
 	if (options->from && !run->snapshot->is_stopped)
 		launch->source = spare_source(host.store.snapshots, options->from);
-	if (launch_connect(launch, err) < 0)
+	if (launch_connect(launch, err) < 0 ||
+	    (launch->source.base && options->ram != RAM_OWN &&
+	     launch_prefault(launch, run->snapshot->dir, err) < 0))
 		return error_result(err);
 	if (launch->spec.has_network && !launch->spec.netns &&
 	    (pasta_check(err) < 0 ||

@@ -254,5 +254,6 @@ json_t *snapshot_describe(const struct snapshot *snapshot)
 			 "vm_name", json_object_get(record, "vm_name"), "cpus",
 			 (int)snapshot->spec.cpus, "memory", (json_int_t)snapshot->spec.memory,
 			 "disk_size", (json_int_t)snapshot->spec.disks[0].size, "stopped",
-			 snapshot->is_stopped, "reference", json_object_get(record, "reference"), "error");
+			 snapshot->is_stopped, "reference", json_object_get(record, "reference"),
+			 "error");
 }

@@ -76,8 +76,8 @@ int op_snapshot(struct vm **acquired, const struct snapshot_options *options, st
 static int make_spec(struct spec *spec, const struct snapshot *snapshot, const struct vm *vm,
 		     struct error *err)
 {
-	static const char *const own[] = { "network",	 "allow",	    "ports",
-					   "last_ports", "idle_timeout_ms", "netns", "cgroup", LIMIT_SETTINGS };
+	static const char *const own[] = { "network",	      "allow", "ports",	 "last_ports",
+					   "idle_timeout_ms", "netns", "cgroup", LIMIT_SETTINGS };
 	auto_json json_t *json = json_copy(snapshot->spec.json);
 	auto_json json_t *none = json_array();
 

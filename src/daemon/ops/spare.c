@@ -27,6 +27,7 @@ struct order {
 	int dir;		    /* Has the files to map, or is negative. */
 	bool is_asked;		    /* By spare_prewarm(). */
 	bool with_links;
+	char snapshot[NAME_SIZE]; /* That `clone` is of. */
 
 	/* The keeper's. */
 	struct premap *premap; /* Or NULL. */
@@ -135,7 +136,7 @@ static void open_premap(struct order *order)
 		order->dir < 0 ? NULL : premap_open(order->dir, order->shape.memory, likely);
 	order->is_open = true;
 	if (order->premap && order->clone.pid)
-		premap_learn(order->premap, order->clone);
+		premap_learn(order->premap, order->clone, order->snapshot);
 	order->clone.pid = 0;
 	premap_unref(&old);
 	pthread_mutex_lock(&all.lock);
@@ -303,6 +304,7 @@ void spare_expect(struct vm *vm, bool is_clone)
 		draft.dir = vm_open_dir(vm, &(struct error){ 0 });
 		draft.source = spare_source(draft.dir, ".");
 	}
+	copy_text(draft.snapshot, vm->snapshot);
 	if (vm->snapshot[0] && vm->spec.agent)
 		draft.clone = (struct mapping){ vm->run.vmm.pid, vm->run.ram_address,
 						vm->spec.memory / RAM_PAGE };

@@ -134,7 +134,8 @@ int frozen_read(const struct frozen *frozen, char *bytes, size_t size, uint64_t 
 	int result = pread_full(frozen->base, bytes, size, offset);
 
 	for (uint64_t at = offset; result == 0 && at < offset + size; at += RAM_PAGE) {
-		const struct layer_run *run = layer_map_find(&frozen->map, (uint32_t)(at / RAM_PAGE));
+		const struct layer_run *run =
+			layer_map_find(&frozen->map, (uint32_t)(at / RAM_PAGE));
 		if (run)
 			result = pread_full(frozen->layers[run->layer], bytes + (at - offset),
 					    RAM_PAGE, at);

@@ -26,5 +26,12 @@ void premap_unref(struct premap **pointer);
 /* Has a spare VMM map the files, and fault in the pages that clones are known to touch. */
 int premap_apply(const struct premap *premap, int vmm, struct error *err);
 
-/* Samples a clone that has just started from these files, unless another has been sampled. */
-void premap_learn(struct premap *premap, struct mapping clone);
+/*
+ * Samples a clone that has just started from these files, unless another has been sampled. The
+ * snapshot of that name keeps the sample too.
+ */
+void premap_learn(struct premap *premap, struct mapping clone, const char *snapshot);
+
+/* Opens a snapshot's RAM with the sample that it keeps. NULL if it has none, or `had` is as good.
+ */
+struct premap *premap_open_learned(int snapshot, uint64_t size, struct premap *had);

@@ -74,8 +74,7 @@ int agent_renew_folders(int vmm, const struct spec *spec, size_t inherited, stru
 	return MIN(stream, 0);
 }
 
-int agent_mount(int vmm, const struct mount *mount, size_t index, bool seeds,
-		     struct error *err)
+int agent_mount(int vmm, const struct mount *mount, size_t index, bool seeds, struct error *err)
 {
 	static const char *const numbers[] = { "mode", "uid", "gid" };
 	auto_frame struct frame request = frame_request(AGENT_MOUNT);

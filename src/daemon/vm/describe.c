@@ -31,7 +31,8 @@ static json_t *describe_spec(const struct spec *spec)
 		(json_int_t)(spec->idle_timeout_ns / NS_PER_MS), "image", spec->image, "image_id",
 		spec->image_id, "restart", spec->restart.text ?: "no");
 	json_object_update_new(description,
-			       json_pack("{ss? ss? ss so ss? sb}", "netns", spec->netns, "cgroup", spec->cgroup, "cpu_model", spec->cpu_model ?: "host",
+			       json_pack("{ss? ss? ss so ss? sb}", "netns", spec->netns, "cgroup",
+					 spec->cgroup, "cpu_model", spec->cpu_model ?: "host",
 					 "mounts", mounts_describe(spec->mounts), "hostname",
 					 spec->hostname, "read_only", spec->read_only));
 	json_object_update_new(description, spec_describe_limits(spec));

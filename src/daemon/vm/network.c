@@ -392,6 +392,7 @@ void network_describe(const struct vm *vm, json_t *description)
 						       protocol_name(port->protocol)));
 	}
 	json_object_set_new(description, "ip",
-			    network && vm->address ? json_string(address_text(vm->address).text) : json_null());
+			    network && vm->address ? json_string(address_text(vm->address).text)
+						   : json_null());
 	json_object_set_new(description, "ports", ports);
 }

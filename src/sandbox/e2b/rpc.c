@@ -98,8 +98,9 @@ static ssize_t give_messages(struct request *request, const void **data, struct 
 			return -EPIPE;
 		if (has_broken)
 			end_with_error(stream, 502,
-				       &(struct error){ EHOSTDOWN, "the sandbox was killed or reached "
-								   "its end of life" });
+				       &(struct error){ EHOSTDOWN,
+							"the sandbox was killed or reached "
+							"its end of life" });
 		else if (now_ns() >= stream->deadline)
 			end_with_error(stream, 504, &(struct error){ ETIME, "its timeout is up" });
 		else if (type == -ETIME)

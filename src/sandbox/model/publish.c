@@ -62,6 +62,7 @@ static struct template *build(const struct tenant *tenant, const json_t *spec, c
 		return error_wrap_null(err, "cannot build the template");
 	draft.snapshot = name.text;
 	draft.ready = json_object_get(spec, "ready");
+	template_rehearse(&draft);
 	return store(tenant, &draft, &snapshot, err);
 }
 

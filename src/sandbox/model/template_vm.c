@@ -1,4 +1,6 @@
 /* Starts and probes a template's VMs. */
+#include <poll.h>
+
 #include "sandbox/model/templates.h"
 #include "sandbox/util/channel.h"
 
@@ -60,4 +62,20 @@ int template_probe(const struct template *template, const char *id, bool pauses,
 	    run_check(template->ready, id, err) < 0)
 		return error_result(err);
 	return pauses ? backend_vm("vm.pause", id, PROBE_TIMEOUT_MS, NULL, err) : 0;
+}
+
+/* vmforkd samples a clone at doubling intervals, so one falls in the wait. */
+void template_rehearse(const struct template *template)
+{
+	struct error ignored; /* A lease meets the same failure, and reports it. */
+	struct own_name name = state_make_name();
+	auto_name_lock struct name_lock lock = name_lock_take("%s", name.text);
+	char id[NAME_SIZE];
+
+	if (template_restore(template, name.text, id, &ignored) < 0)
+		return;
+	uint64_t began = now_ns();
+	if (run_check(template->ready, id, &ignored) == 0)
+		poll(NULL, 0, (int)MIN((now_ns() - began) / NS_PER_MS + 20, 1000));
+	backend_remove(id);
 }

@@ -59,3 +59,6 @@ int template_restore(const struct template *template, const char *name, char id[
 
 /* Checks that a pooled VM is alive and passes `ready`, and leaves it paused or running. */
 int template_probe(const struct template *template, const char *id, bool pauses, struct error *err);
+
+/* Runs one VM for a moment, from which vmforkd learns what pages to have ready for the rest. */
+void template_rehearse(const struct template *template);
