@@ -21,9 +21,10 @@ RUN_PACKAGES=(btrfs-progs iproute2 passt skopeo buildah netavark ca-certificates
 LINT_PACKAGES=(clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck git python3-venv)
 FUZZ_PACKAGES=(clang libclang-rt-dev llvm)
 PACKAGING_PACKAGES=(build-essential debhelper git)
+# Release 0.3.0, which the tests build, needs http-parser and liburing.
 TEST_PACKAGES=(
 	mmdebstrap conntrack containerd curl docker-registry nftables openssh-client socat xxhash
-	abigail-tools g++ liburing-dev man-db systemd util-linux-extra zsh
+	abigail-tools g++ libhttp-parser-dev liburing-dev man-db systemd util-linux-extra zsh
 	python3-pytest python3-pytest-timeout python3-jsonschema python3-prometheus-client python3-pip flit
 )
 CLUSTER_PACKAGES=(containernetworking-plugins etcd-server iptables openssl)
