@@ -123,8 +123,8 @@ static int grow_reply(struct vmfork_request *request, struct error *err)
 }
 
 /*
- * A reset, unlike an end of file, means that the request was never read: it waited at the socket of
- * a daemon that was going. So it is safe to send to the next one.
+ * A reset, unlike an end of file, means that the request was never read whole, as does a failure to
+ * send it: it waited at the socket of a daemon that was going. So it is safe to send to the next.
  */
 static int resend(struct vmfork_request *request, struct error *err)
 {
@@ -173,7 +173,7 @@ static int advance(struct vmfork_request *request, struct error *err)
 	if (request->sent == request->line_size)
 		return receive_some(request, err);
 	if (send_some(request, err) < 0)
-		return error_result(err);
+		return err->code == ECONNRESET ? resend(request, err) : error_result(err);
 	return watch(request, EPOLL_CTL_MOD, err);
 }
 
@@ -265,7 +265,12 @@ static int begin_sending(struct vmfork_request *request, struct error *err)
 
 	close_fd(&request->connection);
 	request->connection = store_connect(request->store, request->manner.may_start, err);
-	return request->connection < 0 ? error_result(err) : send_some(request, err);
+	if (request->connection < 0)
+		return error_result(err);
+
+	/* advance() meets a reset again, and resends. */
+	int result = send_some(request, err);
+	return result == -ECONNRESET ? 0 : result;
 }
 
 static uint64_t deadline_after(uint64_t timeout_ms)

@@ -300,6 +300,20 @@ static void a_call_that_was_never_read_goes_to_the_next_daemon(void **state)
 	assert_int_equal(finish(request), 0);
 }
 
+static void so_does_one_that_could_not_be_sent(void **state)
+{
+	(void)state;
+	auto_free char *params = NULL;
+	assert_true(asprintf(&params, "{\"a\":\"%0*d\"}", (int)MIB, 0) > 0);
+	struct vmfork_request *request = start(params, 0);
+	close_fd(&peer);
+	assert_true(vmfork_step(store, NULL) >= 0);
+	peer = accept(listener, NULL, NULL);
+	assert_true(peer >= 0);
+	assert_false(vmfork_request_done(request));
+	vmfork_request_free(request);
+}
+
 static void a_missing_daemon_is_told_apart_from_a_missing_vm(void **state)
 {
 	(void)state;
@@ -401,6 +415,7 @@ int main(void)
 		test(a_restarted_daemon_is_reached_behind_the_same_descriptor),
 		test(a_call_that_was_delivered_is_never_repeated),
 		test(a_call_that_was_never_read_goes_to_the_next_daemon),
+		test(so_does_one_that_could_not_be_sent),
 		test(a_missing_daemon_is_told_apart_from_a_missing_vm),
 		test(a_garbled_answer_is_an_error_and_leaks_nothing),
 		test(a_file_is_copied_in_and_out_over_the_passed_socket),
