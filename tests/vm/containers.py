@@ -31,10 +31,10 @@ class Containerd:
             """
         )
 
-    def start(self):
+    def start(self, beside=()):
         with self.log.open("a") as log:
             since = log.tell()
-            command = ["containerd", "--config", self.path / "config.toml"]
+            command = [*beside, "containerd", "--config", self.path / "config.toml"]
             self.process = subprocess.Popen(command, env=self.env, stderr=log)
         wait_for(lambda: b"successfully booted" in self.log.read_bytes()[since:], "containerd")
 

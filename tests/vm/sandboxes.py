@@ -177,7 +177,7 @@ class Service(Tenant):
         self.token_file.write_text(TOKENS)
         self.state = directory / "state"
         self.log = store.path / "sandboxd.log"
-        self.address = "127.0.0.1:0"
+        self.address, self.deadline = "127.0.0.1:0", DEADLINE
         self.process, self.options, self.called = None, (), set()
         self.program = ("sanitized-sandboxd",)
 
@@ -231,7 +231,7 @@ class Service(Tenant):
             client = socket.socket(socket.AF_UNIX)
             client.connect(self.address)
             return client
-        return socket.create_connection(self.address.rsplit(":", 1), DEADLINE)
+        return socket.create_connection(self.address.rsplit(":", 1), self.deadline)
 
     def fetch(self, url, method="GET", data=None, headers=None):
         """Whatever host the URL names, this goes to the service."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from clients import Client
+from containers import RUNTIME, Containerd
 from harness import MIB, run, wait_for
 from probe import Probe, probe_options, start_probe
 
@@ -222,3 +223,26 @@ def test_under_systemd_the_running_vms_of_0_3_0_keep_their_cgroups(
     store.call("version")
     assert not list(cgroup.glob("vmfork-*"))
     assert list(cgroup.glob("machine.slice/vmfork-*.service"))
+
+
+@pytest.mark.weight(6)
+def test_the_shim_has_systemd_make_a_containers_cgroup_in_its_slice(
+    cgroup, store, beside, scratch, busybox_directory
+):
+    server = Containerd(store, scratch)
+    server.start([*beside, "--cgroup"])
+    try:
+        place = ("--cgroup", "pods-a.slice:cri:one", "--cpus", "0.75", "--memory-limit", 128 * MIB)
+        source = ("--rootfs", busybox_directory, "one", "sleep", "inf")
+        server.ctr("run", "-d", "--null-io", *RUNTIME, *place, *source)
+        (vm,) = server.vms()
+        scope = cgroup / "pods.slice/pods-a.slice/cri-one.scope"
+        assert (scope / "cpu.max").read_text() == "75000 100000\n"
+        vm.do("hibernate")
+        vm.do("wake")
+        processes = (scope / "cgroup.procs").read_text().split()
+        assert "vmfork-vmm\n" in [Path(f"/proc/{pid}/comm").read_text() for pid in processes]
+        server.remove("one")
+        wait_for(lambda: not scope.exists(), "the scope to go")
+    finally:
+        server.kill()

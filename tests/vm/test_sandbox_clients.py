@@ -72,6 +72,7 @@ def test_mcp(client, clients, installed):
 def test_five_forks_give_five_plots_in_each_sdk(service, client, clients, scratch, interpreter):
     preamble = "import matplotlib.pyplot as plt; plt.plot([1]); plt.show()"
     spec = {"name": "plots", "rootfs": str(interpreter), "python": {"preamble": preamble}}
+    service.deadline = 1200  # Importing Matplotlib takes an emulated host minutes.
     service.call("POST", "/v1/templates", spec)
     for command in (
         (sys.executable, ROOT / "examples/five_plots/main.py"),

@@ -124,7 +124,7 @@ func (s *service) Create(ctx context.Context, r *api.CreateTaskRequest) (*api.Cr
 	if err != nil {
 		return nil, err
 	}
-	cgroup, directory, err := c.makeCgroup()
+	cgroup, directory, err := c.makeCgroup(ctx)
 	if err != nil {
 		return nil, err
 	}
