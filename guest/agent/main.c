@@ -14,6 +14,7 @@
 #include "initramfs.h"
 #include "log.h"
 #include "mounts.h"
+#include "network.h"
 #include "output.h"
 #include "session.h"
 #include "shutdown.h"
@@ -43,6 +44,7 @@ static const struct request_kind {
 	[AGENT_LIST_PROCESSES] = { .errand = survey_processes, .needs_root = true },
 	[AGENT_FREEZE] = { .errand = survey_freeze, .needs_root = true, .starts_process = true },
 	[AGENT_RENEW_FOLDERS] = { folders_handle_renewal, .needs_root = true },
+	[AGENT_AWAIT_LINK] = { .errand = network_await_link, .needs_root = true },
 	[AGENT_SIGNAL_MAIN] = { exec_signal_main, .needs_root = true },
 };
 

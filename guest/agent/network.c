@@ -6,6 +6,7 @@
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <net/route.h>
+#include <poll.h>
 
 #include "base/io.h"
 #include "base/util.h"
@@ -80,4 +81,16 @@ int network_start(const struct frame *request, struct error *err)
 	else if (replace_resolv_conf(request) < 0)
 		log_line("cannot write " RESOLV_CONF ": %s", strerror(errno));
 	return 0;
+}
+
+int network_await_link(int stream, const struct frame *request, struct error *err)
+{
+	struct sockaddr gateway = address_of(GUEST_GATEWAY);
+	uint64_t deadline = now_ns() + 3 * NS_PER_S;
+	auto_fd int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	(void)request;
+	while (connect(fd, &gateway, sizeof(gateway)) < 0 && now_ns() < deadline)
+		poll(NULL, 0, 5);
+	return frame_send(stream, AGENT_OK, NULL, 0, err);
 }

@@ -4,3 +4,4 @@
 #include "wire/frame.h"
 
 int network_start(const struct frame *request, struct error *err);
+int network_await_link(int stream, const struct frame *request, struct error *err);

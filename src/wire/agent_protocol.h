@@ -192,6 +192,9 @@ enum agent_frame_type {
 	 */
 	AGENT_RENEW_FOLDERS = 17,
 
+	/* Answers once the guest's kernel has a route to the gateway, or after three seconds. */
+	AGENT_AWAIT_LINK = 18,
+
 	AGENT_OK = 32,
 	/* u32: the exit status that fits (125, 126 or 127); then a message, with no NUL. */
 	AGENT_ERROR = 33,

@@ -52,6 +52,7 @@ def ask(address, kind=socket.SOCK_STREAM):
 def reaches(vm, address):
     """What a greeter said to the guest, or "" if the guest was refused."""
     result = vm.exec("nc", *address, status=None)
+    print(result.err)
     assert result.out or "connect" in result.err, f"neither greeted nor refused: {result.err}"
     return result.out
 

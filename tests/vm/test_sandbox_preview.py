@@ -2,6 +2,8 @@
 
 import json
 import random
+import time
+from datetime import datetime
 from urllib.parse import urlsplit
 
 import pytest
@@ -76,9 +78,11 @@ def test_a_token_is_for_one_port_of_one_sandbox_until_it_expires(service, box):
 
     closed = service.fetch(box.post("previews", port=82)["url"])
     assert refusal(closed) == (502, "bad_gateway") and b"82" in closed.body
-    brief = box.post("previews", port=80, ttl_ms=1)["url"]
-    wait_for(lambda: service.fetch(brief).status != 200, "it to expire")
-    assert refusal(service.fetch(brief)) == (403, "expired")
+    # A request that is under way at that instant would be cut off.
+    brief = box.post("previews", port=80, ttl_ms=1)
+    end = datetime.fromisoformat(brief["expires"]).timestamp()
+    wait_for(lambda: time.time() > end, "it to expire")
+    assert refusal(service.fetch(brief["url"])) == (403, "expired")
     box.destroy()
     assert refusal(service.fetch(preview["url"])) == (404, "not_found")
 

@@ -11,6 +11,8 @@
 #include "daemon/vm/network.h"
 #include "daemon/vm/record.h"
 
+#define LINK_TIMEOUT_S 5
+
 static int move_ram(struct vm *vm, const struct update_options *options, struct error *err)
 {
 	auto_capture struct capture capture = NO_CAPTURE;
@@ -46,6 +48,20 @@ static int set_tap(const struct vm *vm, int tap, struct error *err)
 	return vmm < 0 ? vmm : vmm_call(vmm, &call, NULL, err);
 }
 
+/* Linux takes up to a second to use a link that has come up. An old agent cannot say when. */
+static void await_link(const struct vm *vm)
+{
+	struct error ignored;
+	if (vm->state != VM_RUNNING || !vm->spec.agent || vm->run.greeting)
+		return;
+
+	auto_frame struct frame request = frame_request(AGENT_AWAIT_LINK);
+	auto_fd int vmm = vm_connect(vm, &ignored);
+	auto_fd int stream = vmm < 0 ? vmm : agent_send(vmm, &request, &ignored);
+	if (stream >= 0)
+		agent_await(stream, LINK_TIMEOUT_S, NULL, &ignored);
+}
+
 /* A stopped VM has no network to change. */
 static int change_network(struct vm *vm, struct spec *spec, struct error *err)
 {
@@ -67,6 +83,7 @@ static int change_network(struct vm *vm, struct spec *spec, struct error *err)
 		network_disconnect(vm);
 		return error_result(err);
 	}
+	await_link(vm);
 	return 0;
 }
 
