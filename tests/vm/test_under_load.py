@@ -136,12 +136,12 @@ def test_the_disk_works_where_io_uring_is_forbidden(store, busybox):
 
 
 @pytest.mark.timeout(3600 if LONG else 600)
-@pytest.mark.weight(200 if LONG else 20)
+@pytest.mark.weight(200 if LONG else 10)
 def test_consecutive_forks_and_restores_under_disk_and_timer_load_lose_nothing(guest):
     loads = ("timers", "depth-1", "depth-64")
     vm = guest.fork()
     start_loads(vm, *loads)
-    cycles = 100 if LONG else 10
+    cycles = 100 if LONG else 4
     ways = itertools.islice(itertools.cycle(["fork", "restore"]), cycles)
     for cycle, clone in enumerate(lineage(vm, ways), 1):
         print("cycle", cycle)

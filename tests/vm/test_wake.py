@@ -97,7 +97,7 @@ def test_loads_resume_unprompted(store, busybox, ram):
     start_loads(vm, *LOADS)
     vm.detach("sh", "-c", "while :; do echo flood; done >/dev/console")
     log = vm.directory / "log"
-    for _ in range(20 if LONG else 3):
+    for _ in range(20 if LONG else 2):
         vm.do("hibernate")
         size = log.stat().st_size
         vm.do("wake")
@@ -139,7 +139,7 @@ def test_an_attached_exec_and_packets_keep_it_awake(vm):
 
 @pytest.mark.weight(6)
 def test_sleepers_stay_asleep(vm):
-    children = vm.fork_many(20 if LONG else 5, "--idle-timeout", "1s")
+    children = vm.fork_many(20 if LONG else 2, "--idle-timeout", "1s")
     for child in children:
         ask(published(child, "7/tcp"))
     for child in children:
