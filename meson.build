@@ -17,7 +17,13 @@ add_project_arguments(
 add_project_arguments(meson.get_compiler('c').get_supported_arguments('-Wno-unterminated-string-initialization'),
   language: 'c')
 
-includes = include_directories('include', 'src')
+arch = host_machine.cpu_family()
+assert(arch in ['x86_64', 'aarch64'], 'vmfork runs on x86-64 and ARM64 only')
+if arch == 'aarch64'
+  add_project_arguments('-fsigned-char', language: 'c')
+endif
+
+includes = include_directories('include', 'src', 'src/machine' / arch)
 hardening = ['-D_FORTIFY_SOURCE=2', '-fstack-protector-strong', '-fstack-clash-protection']
 # The system's, which is the one that has PyYAML.
 python = find_program('/usr/bin/python3')
@@ -60,7 +66,7 @@ snapshot = static_library('snapshot', snapshot_sources, dependencies: xxhash, pi
 # Static, because its jail has no files, and one starts for every VM: that saves time and private pages.
 static_vmm = common + {
   'link_with': base, 'pie': true,
-  'dependencies': [threads, xxhash.partial_dependency(compile_args: true)],
+  'dependencies': [threads, xxhash.partial_dependency(compile_args: true), machine_libraries],
 }
 vmm = executable('vmfork-vmm', memory_sources, machine_sources, devices_sources, vmm_sources,
   state_sources, link_args: ['-static-pie', '-Wl,-z,relro,-z,now'], kwargs: static_vmm + helper)
@@ -94,7 +100,7 @@ libvmfork = shared_library('vmfork', link_whole: lib_objects, link_with: base, d
   link_args: '-Wl,--version-script=' + version_script, link_depends: version_script,
   version: meson.project_version(), soversion: 0, install: true)
 custom_target(input: [lib_objects, base], output: 'libvmfork.a',
-  command: [files('src/lib/make-archive'), '@OUTPUT@', '@INPUT@', meson.get_compiler('c').cmd_array()],
+  command: [files('src/lib/make-archive'), '@OUTPUT@', '@INPUT@', find_program('objcopy'), meson.get_compiler('c').cmd_array()],
   install: true, install_dir: libdir)
 install_headers('include/vmfork.h')
 
@@ -113,7 +119,8 @@ if get_option('shim')
   go = find_program('go', required: false)
   assert(go.found(), 'The containerd shim needs Go; -Dshim=false leaves it out')
   # Go 1.19 has no option for the module's directory.
-  custom_target(output: 'containerd-shim-vmfork-v2', depend_files: shim_sources, env: {'CGO_ENABLED': '0'},
+  custom_target(output: 'containerd-shim-vmfork-v2', depend_files: shim_sources,
+    env: {'CGO_ENABLED': '0', 'GOARCH': {'x86_64': 'amd64', 'aarch64': 'arm64'}[arch]},
     command: ['env', '-C', meson.current_source_dir() / 'tools/shim', go, 'build', '-trimpath', '-buildvcs=false',
       '-ldflags=-s', '-o', meson.current_build_dir() / 'containerd-shim-vmfork-v2'],
     install: true, install_dir: bindir)
@@ -125,7 +132,9 @@ subdir('dist')
 if get_option('tests')
   subdir('tests/unit')
   subdir('tests/fuzz')
-  executable('vmfork-probe', probe_sources, c_args: probe_c_args, link_args: probe_link_args)
+  custom_target(output: 'vmfork-probe', build_by_default: true,
+    input: executable('probe.elf', probe_sources, kwargs: probe),
+    command: [find_program('objcopy'), probe_format, '@INPUT@', '@OUTPUT@'])
   executable('bench-call', 'bench/call.c', link_with: libvmfork, kwargs: common)
   executable('bench-floor', 'bench/floor.c', kwargs: common)
   executable('example-fork', 'examples/fork.c', link_with: libvmfork, kwargs: common)
@@ -134,14 +143,16 @@ if get_option('tests')
     executable(name, source, link_with: [sanitized_lib, sanitized_base], link_args: sanitizers,
       kwargs: sanitized)
   endforeach
+  # An emulated host of another architecture is too slow for the sanitized daemons.
   if get_option('sandbox')
-    executable('sanitized-sandboxd', sandbox_service_sources, link_with: [sanitized_sandbox, sanitized_lib, sanitized_base],
+    executable('sanitized-sandboxd', sandbox_service_sources, build_by_default: not meson.is_cross_build(),
+      link_with: [sanitized_sandbox, sanitized_lib, sanitized_base],
       link_args: sanitizers, kwargs: sanitized + {'dependencies': sandbox_libraries})
   endif
   # With the sanitizers' libraries linked in, UBSan obeys log_path, and test-steps can be preloaded.
   executable('sanitized-vmforkd', 'tests/sanitized/daemon.c', vmforkd_sources, snapshot_sources,
     link_with: sanitized_base, dependencies: daemon_libraries['dependencies'], include_directories: includes,
-    c_args: sanitizers, link_args: sanitizers + (meson.get_compiler('c').get_id() == 'gcc' ?
+    build_by_default: not meson.is_cross_build(), c_args: sanitizers, link_args: sanitizers + (meson.get_compiler('c').get_id() == 'gcc' ?
       ['-static-libasan', '-static-libubsan'] : []) + '-Wl,--wrap=process_vfork,--wrap=_exit')
   shared_module('test-steps', 'tests/vm/steps.c', name_prefix: '')
   executable('test-hostile-vmm', 'tests/vm/hostile_vmm.c', objects: vmm.extract_all_objects(recursive: false),

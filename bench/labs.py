@@ -10,14 +10,14 @@ from catalogue import NEED_LINUX
 from linux import build_root
 from report import Report
 
-from vmm import BenchError
+from vmm import IS_ARM, BenchError
 
 BENCH = Path(__file__).resolve().parent
 
 
 def choose_host(scenario: str) -> str:
     needs_hardware = scenario in NEED_LINUX
-    has_hardware = re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
+    has_hardware = IS_ARM or re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
     is_native = os.path.exists("/dev/kvm") and (has_hardware or not needs_hardware)
     return "--native" if is_native else "--emulated"
 

@@ -23,7 +23,7 @@ from linux import COMMAND, MEMORY_MIB, Dial, Linux, VmforkLinux, await_output
 from qemu import Qemu
 from vmfork import Vmfork
 
-from vmm import DEADLINE_S, BenchError, MemoryFile, Stopwatch, Vmm, built, copy_file
+from vmm import DEADLINE_S, IS_ARM, BenchError, MemoryFile, Stopwatch, Vmm, built, copy_file
 
 # Those of src/wire/guest_network.h.
 ADDRESS, GATEWAY = "192.0.0.2", "192.0.0.1/30"
@@ -38,8 +38,9 @@ ADD_TAP = f"""
 WITH_TAP = "unshare", "--net", "sh", "-ec", f'{ADD_TAP} exec "$@"', "-"
 # That of src/daemon/host/boot_files.c.
 CMDLINE = (
-    "console=ttyS0 loglevel=4 panic=-1 reboot=panic_warm pci=off tsc=nowatchdog "
-    f"sysctl.vm.compaction_proactiveness=0 initcall_blacklist=pci_arch_init rdinit={agent.PATH}"
+    "console=ttyS0 loglevel=4 panic=-1 reboot=panic_warm sysctl.vm.compaction_proactiveness=0 "
+    + ("" if IS_ARM else "pci=off tsc=nowatchdog initcall_blacklist=pci_arch_init ")
+    + f"rdinit={agent.PATH}"
 )
 
 Connect = Callable[[], socket.socket]
@@ -251,7 +252,12 @@ class QemuLinux(PeerLinux):
             -device virtio-net-device,netdev=tap,mac={MAC}
             {"-incoming defer" if role == "child" else ""}
         """.split()
-        options += ["-kernel", built("bzImage"), "-initrd", str(self._directory / "initrd")]
+        options += [
+            "-kernel",
+            built("vmlinux" if IS_ARM else "bzImage"),
+            "-initrd",
+            str(self._directory / "initrd"),
+        ]
         options += ["-append", CMDLINE, *self._more]
         options += qemu.ram_options(MEMORY_MIB, self._memory, shared=role == "parent")
         wrapper = "env", "--chdir", str(directory), *WITH_TAP

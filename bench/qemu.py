@@ -1,4 +1,4 @@
-"""Forks with QEMU's microvm. RAM is a file, which a migration leaves out and a fork reflinks."""
+"""Forks with QEMU. RAM is a file, which a migration leaves out and a fork reflinks."""
 
 import os
 import socket
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from vmm import (
+    IS_ARM,
     BenchError,
     Children,
     JsonLines,
@@ -26,10 +27,11 @@ from vmm import (
     spawn,
 )
 
-PROGRAM = "qemu-system-x86_64"
-OPTIONS = """
+PROGRAM = f"qemu-system-{os.uname().machine}"
+MACHINE = "virt,gic-version=3,its=off" if IS_ARM else "microvm,pit=off,rtc=off"
+OPTIONS = f"""
     -nodefaults -no-user-config -display none -no-reboot -accel kvm -cpu host
-    -machine microvm,acpi=off,pit=off,rtc=off -serial chardev:serial -mon qmp,mode=control
+    -machine {MACHINE},acpi=off -serial chardev:serial -mon qmp,mode=control
 """
 
 

@@ -4,6 +4,7 @@ import math
 import os
 import platform
 import re
+import subprocess
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median
@@ -30,7 +31,7 @@ class Machine:
 
 def describe_machine(store: Path, kvm: str, vmms: list[Vmm]) -> Machine:
     return Machine(
-        cpu=re.findall(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)[0],
+        cpu=re.findall(r"^Model name: *(.*)", subprocess.getoutput("LC_ALL=C lscpu"), re.M)[0],
         cores=len(os.sched_getaffinity(0)),
         memory_gib=round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30, 1),
         linux=platform.release(),

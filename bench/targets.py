@@ -26,6 +26,8 @@ import unsynced
 from scenarios import WRITTEN_MIB, Results
 from vmfork import Unconnected, Unjailed, Unprepared
 
+from vmm import IS_ARM
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -116,7 +118,7 @@ THREE_QUARTERS = Fraction(3, 4)
 # Forks with default flags.
 FORKS = [
     *branching("First fork of a filled guest", "branch-first", Fraction(1, 20), Fraction(1, 10)),
-    *branching("Fork, 1 MiB steps", "branch-1", THIRD, THREE_QUARTERS),
+    *branching("Fork, 1 MiB steps", "branch-1", HALF if IS_ARM else THIRD, THREE_QUARTERS),
     Target("The parent's stall in a first fork", Figure("stall-first", "guest_stall_ms"), None),
     Target("The parent's stall in a repeated fork", Figure("stall-1", "guest_stall_ms"), None),
     *branching("Fork, 16 MiB steps", "branch-16", HALF, THREE_QUARTERS),

@@ -24,7 +24,8 @@ install_data('completion.bash', rename: 'vmctl', install_dir: datadir / 'bash-co
 install_data('completion.zsh', rename: '_vmctl', install_dir: get_option('zsh_completions'))
 
 install_man('vmforkd.8', 'libvmfork.3')
-custom_target(input: 'vmctl_manual.py', output: 'vmctl.1', command: [python, '@INPUT@', vmctl],
+vmctl_help = custom_target(output: 'vmctl.json', command: [vmctl, 'help', '--json'], capture: true)
+custom_target(input: ['vmctl_manual.py', vmctl_help], output: 'vmctl.1', command: [python, '@INPUT@'],
   capture: true, install: true, install_dir: get_option('mandir') / 'man1')
 
 install_subdir('../docs', strip_directory: true, install_dir: datadir / 'doc/vmfork')

@@ -1,9 +1,9 @@
-"""vmctl_manual.py VMCTL: prints the manual page vmctl(1), from the program's own help."""
+"""vmctl_manual.py FILE: prints the manual page vmctl(1), from what `vmctl help --json` printed."""
 
 import json
-import subprocess
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 OPENING = r""".TH VMCTL 1 "" vmfork
 .SH NAME
@@ -53,7 +53,7 @@ def describe(options: list[dict[str, str]], note: str = "") -> Iterator[str]:
 
 
 def main() -> None:
-    everything = json.loads(subprocess.check_output([sys.argv[1], "help", "--json"]))
+    everything = json.loads(Path(sys.argv[1]).read_bytes())
     print(OPENING, ".SH GLOBAL OPTIONS", *describe(everything["options"]), ".SH COMMANDS", sep="\n")
     described_groups = set()
     for command in everything["commands"]:

@@ -39,10 +39,14 @@ static int reseed(const char *hex, struct error *err)
 int identity_set_clock(const struct frame *request, struct error *err)
 {
 	uint64_t ns = 0;
-	if (!frame_next(request, "time_ns", NULL))
-		return 0;
-	if (request_number(request, "time_ns", &ns, err) < 0)
+	bool is_boot = frame_next(request, "booted_ns", NULL);
+	if (request_number(request, is_boot ? "booted_ns" : "time_ns", &ns, err) < 0)
 		return error_result(err);
+	/* A kernel that has the date from its machine knows it better. */
+	if (ns == 0 || (is_boot && clock_ns(CLOCK_REALTIME) >= ns))
+		return 0;
+	if (is_boot)
+		ns += clock_ns(CLOCK_BOOTTIME);
 
 	struct timespec time = { (time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S) };
 	if (clock_settime(CLOCK_REALTIME, &time) < 0)

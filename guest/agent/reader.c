@@ -101,10 +101,14 @@ static const struct {
 	long number;
 	bool (*awaits_input)(const struct sleeper *sleeper);
 } system_calls[] = {
-	{ SYS_read, reads_first },	{ SYS_readv, reads_first },   { SYS_splice, reads_first },
-	{ SYS_sendfile, reads_second }, { SYS_poll, polls },	      { SYS_ppoll, polls },
-	{ SYS_select, selects },	{ SYS_pselect6, selects },    { SYS_epoll_wait, epolls },
-	{ SYS_epoll_pwait, epolls },	{ SYS_epoll_pwait2, epolls },
+	{ SYS_read, reads_first },   { SYS_readv, reads_first },
+	{ SYS_splice, reads_first }, { SYS_sendfile, reads_second },
+	{ SYS_ppoll, polls },	     { SYS_pselect6, selects },
+	{ SYS_epoll_pwait, epolls }, { SYS_epoll_pwait2, epolls },
+#ifdef SYS_poll /* Newer architectures have none of these. */
+	{ SYS_poll, polls },	     { SYS_select, selects },
+	{ SYS_epoll_wait, epolls },
+#endif
 };
 
 /* The file holds the call's number and then its arguments, or "running". */

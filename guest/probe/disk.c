@@ -86,7 +86,9 @@ static void post(bool write, uint64_t position, uint32_t size, uint64_t address)
 				     VRING_DESC_F_NEXT | (write ? 0 : VRING_DESC_F_WRITE), 2 };
 	queue.desc[2] = (struct vring_desc){ (uintptr_t)&queue.status, 1, VRING_DESC_F_WRITE, 0 };
 
+	__atomic_thread_fence(__ATOMIC_RELEASE);
 	queue.avail.index++;
+	__atomic_thread_fence(__ATOMIC_RELEASE);
 	set(VIRTIO_MMIO_QUEUE_NOTIFY, 0);
 }
 
@@ -98,7 +100,8 @@ static bool is_busy(void)
 static void await_idle(void)
 {
 	while (is_busy())
-		__builtin_ia32_pause();
+		cpu_relax();
+	__atomic_thread_fence(__ATOMIC_ACQUIRE);
 }
 
 static bool request(bool write, uint64_t position, uint32_t size, uint64_t address)

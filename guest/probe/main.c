@@ -206,7 +206,7 @@ static void run_halt(const uint64_t *args __attribute__((unused)))
 
 static void run_crash(const uint64_t *args __attribute__((unused)))
 {
-	cpu_triple_fault();
+	cpu_crash();
 }
 
 static const struct command commands[] = {

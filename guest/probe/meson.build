@@ -1,13 +1,12 @@
-probe_sources = files(
-  'entry.S', 'cpu.c', 'disk.c', 'main.c', 'pattern.c', 'ram.c', 'serial.c', 'timing.c',
-)
+probe_sources = files('disk.c', 'main.c', 'pattern.c', 'serial.c', 'timing.c')
+subdir(arch)
 
 # General registers only: pattern.c keeps a value of its own in a vector register.
-probe_c_args = [
-  '-O2', '-ffreestanding', '-fno-pie', '-fno-stack-protector', '-fcf-protection=none',
-  '-fno-asynchronous-unwind-tables', '-mgeneral-regs-only',
-]
-
-probe_link_args = [
-  '-nostdlib', '-static', '-no-pie', '-Wl,-Ttext-segment=0x100000,--build-id=none,-z,noexecstack',
-]
+probe = {
+  'include_directories': include_directories('.', arch),
+  'c_args': probe_c_args + [
+    '-O2', '-ffreestanding', '-fno-pie', '-fno-stack-protector', '-fno-asynchronous-unwind-tables',
+    '-mgeneral-regs-only',
+  ],
+  'link_args': probe_link_args + ['-nostdlib', '-static', '-no-pie', '-Wl,--build-id=none,-z,noexecstack'],
+}

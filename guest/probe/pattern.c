@@ -1,27 +1,12 @@
 #include "pattern.h"
 
+#include "cpu.h"
+
 #define BLOCK_WORDS (BLOCK_SIZE / sizeof(uint64_t))
 #define GOLDEN 0x9e3779b97f4a7c15
 
 static uint32_t *const stamps = (uint32_t *)(RAM_WINDOW + RAM_STAMPS);
 static uint64_t block_count;
-
-/*
- * The sum of all blocks' keys lives in a register that the compiler never uses. Kept in RAM, it
- * would agree with a copy of RAM that is whole but older than the vCPU's state.
- */
-static uint64_t load_key_sum(void)
-{
-	uint64_t sum;
-
-	__asm__ volatile("movq %%xmm15, %0" : "=r"(sum));
-	return sum;
-}
-
-static void store_key_sum(uint64_t sum)
-{
-	__asm__ volatile("movq %0, %%xmm15" : : "r"(sum));
-}
 
 /* SplitMix64's finaliser. */
 static uint64_t mix(uint64_t x)
@@ -60,6 +45,10 @@ static uint64_t stamp_block(uint64_t block, uint32_t stamp)
 	return key;
 }
 
+/*
+ * The sum of all blocks' keys is kept in a register that the compiler never uses. In RAM, it would
+ * agree with a copy of RAM that is whole but older than the vCPU's state.
+ */
 void pattern_fill(uint64_t size, uint64_t seed)
 {
 	uint64_t sum = 0;
@@ -67,7 +56,7 @@ void pattern_fill(uint64_t size, uint64_t seed)
 	block_count = size / BLOCK_SIZE;
 	for (uint64_t block = 0; block < block_count; block++)
 		sum += stamp_block(block, next_random(&seed));
-	store_key_sum(sum);
+	cpu_keep(sum);
 }
 
 uint64_t pattern_size(void)
@@ -79,9 +68,9 @@ void pattern_write_block(uint64_t *random)
 {
 	uint64_t value = next_random(random);
 	uint64_t block = (value >> 32) % block_count;
-	uint64_t others = load_key_sum() - block_key(block);
+	uint64_t others = cpu_kept() - block_key(block);
 
-	store_key_sum(others + stamp_block(block, value));
+	cpu_keep(others + stamp_block(block, value));
 }
 
 uint64_t pattern_find_damage(void)
@@ -104,7 +93,7 @@ bool pattern_stamps_are_current(void)
 
 	for (uint64_t block = 0; block < block_count; block++)
 		sum += block_key(block);
-	return sum == load_key_sum();
+	return sum == cpu_kept();
 }
 
 uint64_t pattern_hash(uint64_t offset, uint64_t size)

@@ -7,8 +7,8 @@
 #define MIB (1ull << 20)
 #define LARGE_PAGE (2 * MIB)
 
-/* What lies where, by offset. The image is at 1 MiB. None of this is assumed to start as zeros. */
-#define RAM_PAGE_TABLES (2 * MIB)
+/* What lies where, by offset. The image and its page tables come first. None of this starts as
+ * zeros. */
 #define RAM_DISK_BUFFER (7 * MIB)
 #define RAM_STAMPS (8 * MIB)
 #define RAM_DATA (16 * MIB)
@@ -16,7 +16,7 @@
 /* The second entry of the root page table. */
 #define RAM_WINDOW (1ull << 39)
 
-/* Maps the RAM that the loader describes, in whole 2 MiB pages. See probe_main(). */
+/* Maps the RAM that the loader describes, in whole 2 MiB pages. */
 void ram_map(const void *boot, bool pvh);
 
 uint64_t ram_size(void);

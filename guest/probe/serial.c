@@ -1,27 +1,16 @@
 #include "serial.h"
 
+#include <linux/serial_reg.h>
 #include <stddef.h>
 
 #include "cpu.h"
 
-#define UART_DATA 0x3f8
-#define UART_IER 0x3f9
-#define UART_LCR 0x3fb
-#define UART_MCR 0x3fc
-#define UART_LSR 0x3fd
-
-#define IER_RECEIVED 0x01
-#define LCR_8N1 0x03
-#define MCR_DTR_RTS_OUT2 0x0b
-#define LSR_RECEIVED 0x01
-#define LSR_CAN_SEND 0x20
-
 /* The FIFO is left as it is, because enabling it discards input that has already arrived. */
 void serial_setup(void)
 {
-	outb(UART_LCR, LCR_8N1);
-	outb(UART_MCR, MCR_DTR_RTS_OUT2);
-	outb(UART_IER, IER_RECEIVED);
+	uart_write(UART_LCR, UART_LCR_WLEN8);
+	uart_write(UART_MCR, UART_MCR_DTR | UART_MCR_RTS | UART_MCR_OUT2);
+	uart_write(UART_IER, UART_IER_RDI);
 }
 
 const char *serial_poll_line(void)
@@ -33,8 +22,8 @@ const char *serial_poll_line(void)
 		return NULL;
 	serial_interrupted = false;
 
-	while (inb(UART_LSR) & LSR_RECEIVED) {
-		char c = inb(UART_DATA);
+	while (uart_read(UART_LSR) & UART_LSR_DR) {
+		char c = uart_read(UART_RX);
 
 		if (c == '\n' || c == '\r') {
 			line[length] = '\0';
@@ -52,9 +41,9 @@ const char *serial_poll_line(void)
 void serial_print(const char *text)
 {
 	for (; *text; text++) {
-		while (!(inb(UART_LSR) & LSR_CAN_SEND))
+		while (!(uart_read(UART_LSR) & UART_LSR_THRE))
 			;
-		outb(UART_DATA, *text);
+		uart_write(UART_TX, *text);
 	}
 }
 

@@ -1,4 +1,4 @@
-/* Lines to and from the 16550 at 0x3f8. */
+/* Lines to and from the 16550. */
 #pragma once
 
 #include <stdint.h>

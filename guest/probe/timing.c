@@ -56,7 +56,7 @@ static bool load_step(uint64_t elapsed_ns)
 static uint64_t observe_clock(void)
 {
 	uint64_t now = cpu_now_ns();
-	/* A restore can set the TSC back. */
+	/* A restore can set the clock back. */
 	uint64_t elapsed = now > last_step_ns ? now - last_step_ns : 0;
 
 	last_step_ns = now;

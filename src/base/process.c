@@ -9,32 +9,12 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "arch/calls.h"
 #include "base/io.h"
 #include "base/util.h"
 
 #define STAT_START_TIME_FIELD 22
 #define CHILD_STACK_SIZE (32 * KIB)
-
-/* libc has no clone3(), and the child cannot return from syscall(): it is on another stack. */
-static long clone_and_call(long number, uintptr_t first, uintptr_t second, pid_t *third,
-			   int (*run)(void *), void *argument)
-{
-	__asm__ volatile(
-		"syscall\n"
-		"test %%rax, %%rax\n"
-		"jnz 1f\n"
-		"mov %[argument], %%rdi\n"
-		"call *%[run]\n"
-		"mov %%eax, %%edi\n"
-		"mov %[exit], %%eax\n"
-		"syscall\n"
-		"1:"
-		: "+&a"(number)
-		: "D"(first), "S"(second),
-		  "d"(third), [run] "r"(run), [argument] "r"(argument), [exit] "i"(SYS_exit)
-		: "rcx", "r11", "cc", "memory");
-	return number;
-}
 
 int process_vfork(int (*run)(void *), void *argument, uint64_t flags, int cgroup, pid_t *pid)
 {

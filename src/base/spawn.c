@@ -62,7 +62,7 @@ IN_CHILD static bool arrange_fds(struct child *child)
 		    (fds[i] = (int)syscall(SYS_fcntl, fds[i], F_DUPFD_CLOEXEC, count)) < 0)
 			return false;
 	for (int i = 0; i < count; i++)
-		if (fds[i] >= 0 && syscall(SYS_dup2, fds[i], i) < 0)
+		if (fds[i] >= 0 && syscall(SYS_dup3, fds[i], i, 0) < 0)
 			return false;
 	return child->spawn->inherits_fds || syscall(SYS_close_range, count, ~0U, 0) == 0;
 }

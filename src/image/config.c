@@ -1,5 +1,6 @@
 #include "image/config.h"
 
+#include "arch/host.h"
 #include "base/sha256.h"
 #include "base/util.h"
 #include "image/artifact.h"
@@ -18,7 +19,7 @@ const json_t *image_config_diff_ids(const json_t *config)
 int image_config_check(const json_t *config, struct error *err)
 {
 	const char *os = text_or(config, "os", "linux");
-	const char *architecture = text_or(config, "architecture", "amd64");
+	const char *architecture = text_or(config, "architecture", IMAGE_ARCHITECTURE);
 	const json_t *diff_ids = image_config_diff_ids(config);
 
 	if (json_object_get(config, ARTIFACT_VERSION_KEY))
@@ -27,12 +28,14 @@ int image_config_check(const json_t *config, struct error *err)
 	if (!json_is_object(json_object_get(config, "rootfs")))
 		return error_set(err, EBADMSG,
 				 "it is no container image: its configuration has no rootfs");
-	if (strcmp(os, "linux") != 0 ||
-	    (strcmp(architecture, "amd64") != 0 && strcmp(architecture, "386") != 0))
-		return error_set(err, ENOTSUP,
-				 "it is for %.40s/%.40s, and this host runs linux/amd64; use an "
-				 "image that was built for that",
-				 os, architecture);
+	if (strcmp(os, "linux") != 0 || (strcmp(architecture, IMAGE_ARCHITECTURE) != 0 &&
+					 strcmp(architecture, IMAGE_ARCHITECTURE_32) != 0))
+		return error_set(
+			err, ENOTSUP,
+			"it is for %.40s/%.40s, and this host runs linux/" IMAGE_ARCHITECTURE
+			"; use an "
+			"image that was built for that",
+			os, architecture);
 	if (json_array_size(diff_ids) > IMAGE_MAX_LAYERS)
 		return error_set(err, EINVAL, "it has %zu layers, and the limit is %d",
 				 json_array_size(diff_ids), IMAGE_MAX_LAYERS);

@@ -10,10 +10,10 @@ static const struct {
 	const char *name;
 } required_capabilities[] = {
 #define CAPABILITY(name) { name, #name }
-	CAPABILITY(KVM_CAP_IRQCHIP),	     CAPABILITY(KVM_CAP_IOEVENTFD),
-	CAPABILITY(KVM_CAP_IMMEDIATE_EXIT),  CAPABILITY(KVM_CAP_TSC_DEADLINE_TIMER),
-	CAPABILITY(KVM_CAP_VCPU_ATTRIBUTES), CAPABILITY(KVM_CAP_XSAVE2),
-	CAPABILITY(KVM_CAP_READONLY_MEM),
+	CAPABILITY(KVM_CAP_IRQCHIP),
+	CAPABILITY(KVM_CAP_IOEVENTFD),
+	CAPABILITY(KVM_CAP_IMMEDIATE_EXIT),
+	ARCH_CAPABILITIES,
 };
 
 static int check_kvm(int kvm, struct error *err)
@@ -54,18 +54,6 @@ static int register_memory(struct machine *machine, uint32_t flags, struct error
 	return 0;
 }
 
-static int register_virtio_pages(struct machine *machine, struct error *err)
-{
-	struct kvm_userspace_memory_region region = {
-		.slot = 2,
-		.flags = KVM_MEM_READONLY,
-		.guest_phys_addr = VIRTIO_MMIO_BASE,
-		.memory_size = sizeof(machine->virtio_pages),
-		.userspace_addr = (uintptr_t)machine->virtio_pages,
-	};
-	return kvm_call(machine->fd, KVM_SET_USER_MEMORY_REGION, &region, err);
-}
-
 int machine_create(struct machine *machine, int kvm, struct guest_memory *memory, uint32_t cpus,
 		   const struct machine_ops *ops, struct error *err)
 {
@@ -80,19 +68,12 @@ int machine_create(struct machine *machine, int kvm, struct guest_memory *memory
 	pthread_mutex_init(&machine->run_lock, NULL);
 	pthread_cond_init(&machine->run_changed, NULL);
 
-	machine->fd = TEMP_FAILURE_RETRY(ioctl(kvm, KVM_CREATE_VM, 0));
-	if (machine->fd < 0)
-		return error_errno(err, "KVM_CREATE_VM");
-
 	/* Memory first: after the irqchip, registering a slot waits out an SRCU grace period. */
-	if (register_memory(machine, 0, err) < 0 || register_virtio_pages(machine, err) < 0 ||
-	    kvm_call(machine->fd, KVM_SET_TSS_ADDR, (unsigned long)KVM_TSS_ADDRESS, err) < 0 ||
-	    kvm_call(machine->fd, KVM_CREATE_IRQCHIP, 0, err) < 0 ||
-	    cpuid_from_host(&machine->cpuid, kvm, cpus, err) < 0 ||
-	    msrs_list(machine, kvm, err) < 0)
+	machine->fd = arch_create_vm(machine, kvm, err);
+	if (machine->fd < 0 || register_memory(machine, 0, err) < 0 ||
+	    arch_prepare(machine, kvm, err) < 0)
 		return error_result(err);
 
-	machine->xsave_size = (uint32_t)ioctl(machine->fd, KVM_CHECK_EXTENSION, KVM_CAP_XSAVE2);
 	int run_size = ioctl(kvm, KVM_GET_VCPU_MMAP_SIZE, 0);
 	if (run_size < 0)
 		return error_errno(err, "KVM_GET_VCPU_MMAP_SIZE");
@@ -100,17 +81,19 @@ int machine_create(struct machine *machine, int kvm, struct guest_memory *memory
 	for (uint32_t i = 0; i < cpus; i++)
 		if (vcpu_create(&machine->vcpus[i], machine, i, (size_t)run_size, err) < 0)
 			return error_wrap(err, "creating vCPU %u", i);
-	return 0;
+	return arch_finish(machine, err);
 }
 
 /*
- * Not an irqfd: for an IOAPIC pin that only queues work for a kernel thread, which costs a wake-up
- * and could deliver the interrupt after the irqchip has been saved.
+ * Not an irqfd: for some controllers that only queues work for a kernel thread, which costs a
+ * wake-up and could deliver the interrupt after the irqchip has been saved.
  */
 void machine_interrupt(struct machine *machine, uint32_t line)
 {
-	ioctl(machine->fd, KVM_IRQ_LINE, &(struct kvm_irq_level){ .irq = line, .level = 1 });
-	ioctl(machine->fd, KVM_IRQ_LINE, &(struct kvm_irq_level){ .irq = line, .level = 0 });
+	ioctl(machine->fd, KVM_IRQ_LINE,
+	      &(struct kvm_irq_level){ .irq = ARCH_IRQ(line), .level = 1 });
+	ioctl(machine->fd, KVM_IRQ_LINE,
+	      &(struct kvm_irq_level){ .irq = ARCH_IRQ(line), .level = 0 });
 }
 
 int machine_notify_on_write(struct machine *machine, uint64_t address, uint32_t value, int eventfd,
@@ -133,22 +116,6 @@ int machine_new_generation(struct machine *machine, struct error *err)
 		return error_errno(err, "making a VM generation id");
 	guest_memory_written(machine->memory, id, VMGENID_SIZE);
 	return 0;
-}
-
-void machine_prefault(struct machine *machine, struct page_run run)
-{
-	uint64_t offset = run.first * RAM_PAGE, low_size = machine->memory->low_size;
-	struct kvm_pre_fault_memory range = {
-		.gpa = offset < low_size ? offset : offset - low_size + MEMORY_HOLE_END,
-		.size = run.pages * RAM_PAGE,
-	};
-
-	/* The width of addresses in CPUID decides between page tables of four levels and of five.
-	 */
-	if (!machine->has_prefaulted)
-		cpuid_apply(&machine->cpuid, &machine->vcpus[0], &(struct error){ 0 });
-	machine->has_prefaulted = true;
-	ioctl(machine->vcpus[0].fd, KVM_PRE_FAULT_MEMORY, &range);
 }
 
 int machine_log_writes(struct machine *machine, bool enable, struct error *err)

@@ -8,26 +8,21 @@
 #include <pthread.h>
 #include <stdbool.h>
 
+#include "arch/machine.h"
 #include "machine/layout.h"
 #include "memory/guest_memory.h"
 #include "snapshot/state.h"
 #include "wire/vmm_protocol.h"
 
-#ifndef KVM_PRE_FAULT_MEMORY
-struct kvm_pre_fault_memory {
-	uint64_t gpa, size, flags, padding[5];
-};
-#define KVM_PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, struct kvm_pre_fault_memory)
-#endif
-
 struct machine;
 
 /* What a vCPU's thread calls when the guest needs the VMM. */
 struct machine_ops {
-	void (*port_io)(struct machine *machine, uint16_t port, uint8_t *byte, bool write);
+	void (*serial_io)(struct machine *machine, uint16_t offset, uint8_t *byte, bool write);
 	void (*mmio)(struct machine *machine, uint64_t address, void *data, uint32_t size,
 		     bool write);
-	/* The guest cannot go on. Does not return. */
+	/* Neither of these returns. */
+	void (*power_off)(struct machine *machine);
 	void (*fail)(struct machine *machine, const char *reason);
 };
 
@@ -39,26 +34,12 @@ struct vcpu {
 	pthread_t thread;
 };
 
-#define MAX_CPUID_ENTRIES 256
-#define MAX_MSRS 512
-
-struct cpuid {
-	uint32_t count;
-	uint32_t padding;
-	struct kvm_cpuid_entry2 entries[MAX_CPUID_ENTRIES];
-};
-
 struct machine {
 	const struct machine_ops *ops;
 	struct guest_memory *memory;
 	int fd;
 	bool logs_writes;
-	bool has_prefaulted;
-
-	struct cpuid cpuid; /* The same for every vCPU, except for the APIC id. */
-	uint32_t xsave_size;
-	uint32_t msr_count;
-	uint32_t msrs[MAX_MSRS]; /* The numbers of the MSRs that are saved. */
+	struct arch_machine arch;
 
 	uint32_t vcpu_count;
 	struct vcpu vcpus[VM_MAX_CPUS];
@@ -68,7 +49,8 @@ struct machine {
 	bool should_run;
 	uint32_t running_vcpus;
 
-	/* What the guest reads at VIRTIO_MMIO_BASE. Its writes there go to `ops`. */
+	/* What the guest reads at VIRTIO_MMIO_BASE. Accesses that KVM does not serve go to `ops`.
+	 */
 	_Alignas(RAM_PAGE) uint32_t virtio_pages[VIRTIO_SLOT_COUNT][VIRTIO_MMIO_SIZE / 4];
 };
 
@@ -81,12 +63,13 @@ struct boot_source {
 	int initrd; /* Or -1. */
 	const char *cmdline;
 	uint32_t cpu_level;
+	uint32_t cpus;
 	uint32_t virtio_slots; /* A bit for each enum virtio_slot that has a device. */
 };
 
 int machine_boot(struct machine *machine, const struct boot_source *source, struct error *err);
 
-/* Returns once every vCPU is out of the guest, with no port or MMIO access half done. */
+/* Returns once every vCPU is out of the guest, with no access to a device half done. */
 void machine_pause(struct machine *machine);
 void machine_resume(struct machine *machine);
 
@@ -109,7 +92,7 @@ int machine_notify_on_write(struct machine *machine, uint64_t address, uint32_t 
 /* Gives the guest a new VM generation id. */
 int machine_new_generation(struct machine *machine, struct error *err);
 
-/* Has KVM map a run of RAM ahead of the guest's use. That needs nested paging and Linux 6.11. */
+/* Has KVM map a run of RAM ahead of the guest's use. Not every host can. */
 void machine_prefault(struct machine *machine, struct page_run run);
 
 int machine_log_writes(struct machine *machine, bool enable, struct error *err);

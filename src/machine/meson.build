@@ -1,14 +1,3 @@
-machine_sources = files(
-  'acpi.c',
-  'aml.c',
-  'boot.c',
-  'cpu_features.c',
-  'cpu_model.c',
-  'cpuid.c',
-  'loader.c',
-  'machine.c',
-  'machine_state.c',
-  'msrs.c',
-  'vcpu.c',
-  'vcpu_state.c',
-)
+subdir(arch)
+loader_sources = files('loader.c') + kernel_sources
+machine_sources = files('machine.c', 'vcpu.c') + loader_sources + arch_sources

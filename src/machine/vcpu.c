@@ -1,6 +1,5 @@
 /* A thread for each vCPU, and how all of them are paused and resumed. */
 #include <signal.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
@@ -13,26 +12,10 @@
 
 static void fail(struct vcpu *vcpu, const char *what, uint64_t detail)
 {
-	struct kvm_regs regs = { 0 };
-	ioctl(vcpu->fd, KVM_GET_REGS, &regs);
-
 	char reason[200];
-	(void)snprintf(reason, sizeof(reason), "%s (vCPU %u, rip %#llx, detail %#jx)", what,
-		       vcpu->index, regs.rip, (uintmax_t)detail);
+	(void)snprintf(reason, sizeof(reason), "%s (vCPU %u, pc %#jx, detail %#jx)", what,
+		       vcpu->index, (uintmax_t)arch_program_counter(vcpu), (uintmax_t)detail);
 	vcpu->machine->ops->fail(vcpu->machine, reason);
-}
-
-/* Every port that exists is one byte wide; anything wider reads as an empty bus. */
-static void handle_port_io(struct vcpu *vcpu)
-{
-	struct kvm_run *run = vcpu->run;
-	uint8_t *data = (uint8_t *)run + run->io.data_offset;
-	bool write = run->io.direction == KVM_EXIT_IO_OUT;
-
-	if (!write)
-		memset(data, 0xff, (size_t)run->io.size * run->io.count);
-	for (uint32_t i = 0; run->io.size == 1 && i < run->io.count; i++)
-		vcpu->machine->ops->port_io(vcpu->machine, run->io.port, &data[i], write);
 }
 
 static void handle_exit(struct vcpu *vcpu)
@@ -40,10 +23,9 @@ static void handle_exit(struct vcpu *vcpu)
 	struct kvm_run *run = vcpu->run;
 	struct machine *machine = vcpu->machine;
 
+	if (arch_handle_exit(vcpu))
+		return;
 	switch (run->exit_reason) {
-	case KVM_EXIT_IO:
-		handle_port_io(vcpu);
-		break;
 	case KVM_EXIT_MMIO:
 		machine->ops->mmio(machine, run->mmio.phys_addr, run->mmio.data, run->mmio.len,
 				   run->mmio.is_write);
@@ -149,11 +131,7 @@ void machine_resume(struct machine *machine)
 {
 	pthread_mutex_lock(&machine->run_lock);
 	for (uint32_t i = 0; i < machine->vcpu_count; i++) {
-		/*
-		 * The guest's clocks ran on, which keeps its time of day right. This excuses the
-		 * gap to its watchdogs, and fails only if it does not use kvmclock.
-		 */
-		ioctl(machine->vcpus[i].fd, KVM_KVMCLOCK_CTRL, 0);
+		arch_resume(&machine->vcpus[i]);
 		__atomic_store_n(&machine->vcpus[i].run->immediate_exit, 0, __ATOMIC_SEQ_CST);
 	}
 	machine->should_run = true;

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <sys/syscall.h>
 
+#include "arch/calls.h"
 #include "base/util.h"
 #include "filters.h"
 
@@ -18,8 +19,7 @@ static void on_forbidden_call(int signal, siginfo_t *info, void *context)
 	char name[32], reason[128];
 
 	if (number == SYS_ioctl)
-		(void)snprintf(name, sizeof(name), "ioctl %#x",
-			       (unsigned)((ucontext_t *)context)->uc_mcontext.gregs[REG_RSI]);
+		(void)snprintf(name, sizeof(name), "ioctl %#x", (unsigned)second_argument(context));
 	else if (number < ARRAY_SIZE(call_names) && call_names[number][0])
 		(void)snprintf(name, sizeof(name), "%s", call_names[number]);
 	else

@@ -53,7 +53,7 @@ static const struct rule always[] = {
 	ANY(io_uring_enter), IOCTL(TUNSETOFFLOAD),
 
 	/* Waiting, time and randomness. */
-	ANY(epoll_ctl), ANY(epoll_wait), ANY(poll), ANY(futex), ANY(restart_syscall),
+	ANY(epoll_ctl), ANY(futex), ANY(restart_syscall),
 	ANY(timerfd_settime), ANY(clock_gettime), ANY(getrandom),
 
 	/* Memory, none of it executable. */
@@ -66,21 +66,12 @@ static const struct rule always[] = {
 	ANY(rt_sigprocmask), ANY(rt_sigreturn), ANY(exit_group),
 
 	/* Running the machine, and saving and loading it. */
-	IOCTL(KVM_RUN), IOCTL(KVM_IRQ_LINE), IOCTL(KVM_KVMCLOCK_CTRL),
-	IOCTL(KVM_SET_USER_MEMORY_REGION), IOCTL(KVM_GET_DIRTY_LOG), IOCTL(KVM_SET_CPUID2),
-	IOCTL(KVM_GET_CLOCK), IOCTL(KVM_SET_CLOCK),
-	IOCTL(KVM_GET_DEBUGREGS), IOCTL(KVM_SET_DEBUGREGS),
+	IOCTL(KVM_RUN), IOCTL(KVM_IRQ_LINE),
+	IOCTL(KVM_SET_USER_MEMORY_REGION), IOCTL(KVM_GET_DIRTY_LOG),
 	IOCTL(KVM_GET_DEVICE_ATTR), IOCTL(KVM_SET_DEVICE_ATTR),
-	IOCTL(KVM_GET_IRQCHIP), IOCTL(KVM_SET_IRQCHIP),
-	IOCTL(KVM_GET_LAPIC), IOCTL(KVM_SET_LAPIC),
 	IOCTL(KVM_GET_MP_STATE), IOCTL(KVM_SET_MP_STATE),
-	IOCTL(KVM_GET_MSRS), IOCTL(KVM_SET_MSRS),
-	IOCTL(KVM_GET_REGS), IOCTL(KVM_SET_REGS),
-	IOCTL(KVM_GET_SREGS), IOCTL(KVM_SET_SREGS),
-	IOCTL(KVM_GET_TSC_KHZ), IOCTL(KVM_SET_TSC_KHZ),
 	IOCTL(KVM_GET_VCPU_EVENTS), IOCTL(KVM_SET_VCPU_EVENTS),
-	IOCTL(KVM_GET_XCRS), IOCTL(KVM_SET_XCRS),
-	IOCTL(KVM_GET_XSAVE2), IOCTL(KVM_SET_XSAVE),
+	ARCH_CALLS_ALWAYS,
 };
 
 static const struct rule at_first[] = {
@@ -88,9 +79,8 @@ static const struct rule at_first[] = {
 	ANY(eventfd2), ANY(timerfd_create),
 	ANY(io_uring_setup), ANY(io_uring_register),
 	IOCTL(KVM_GET_API_VERSION), IOCTL(KVM_CHECK_EXTENSION), IOCTL(KVM_GET_VCPU_MMAP_SIZE),
-	IOCTL(KVM_GET_SUPPORTED_CPUID), IOCTL(KVM_GET_MSR_INDEX_LIST),
-	IOCTL(KVM_CREATE_VM), IOCTL(KVM_CREATE_IRQCHIP), IOCTL(KVM_CREATE_VCPU),
-	IOCTL(KVM_SET_TSS_ADDR), IOCTL(KVM_IOEVENTFD), IOCTL(KVM_PRE_FAULT_MEMORY),
+	IOCTL(KVM_CREATE_VM), IOCTL(KVM_CREATE_VCPU), IOCTL(KVM_IOEVENTFD),
+	ARCH_CALLS_AT_FIRST,
 };
 /* clang-format on */
 
@@ -134,7 +124,7 @@ static void print_names(void)
 {
 	puts("static const char call_names[][32] = {");
 	for (int number = 0; number < CALL_NUMBERS; number++) {
-		auto_free char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_X86_64, number);
+		auto_free char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
 		if (name)
 			printf("\t[%d] = \"%s\",\n", number, name);
 	}
@@ -143,6 +133,8 @@ static void print_names(void)
 
 int main(void)
 {
+	/* Otherwise libseccomp asks the kernel of the build what it can do. */
+	check(seccomp_api_set(3));
 	scmp_filter_ctx filter = new_filter(SCMP_ACT_TRAP);
 	add(filter, SCMP_ACT_ALLOW, always, ARRAY_SIZE(always));
 	add(filter, SCMP_ACT_ALLOW, at_first, ARRAY_SIZE(at_first));

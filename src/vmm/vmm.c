@@ -9,8 +9,6 @@
 #include "devices/rng.h"
 #include "memory/full_store.h"
 
-#define WARM_RESET_FLAG 0x1234
-
 static struct vmm *to_vmm(struct machine *machine)
 {
 	return container_of(machine, struct vmm, machine);
@@ -37,32 +35,18 @@ static void on_failure(struct machine *machine, const char *reason)
 	end(vmm, VMM_EXIT_FAILED, reason);
 }
 
-/*
- * Linux tells the firmware which kind of reset it wants. Given reboot=panic_warm, that sets a panic
- * apart from a reboot, in any kernel and with no driver.
- */
-static _Noreturn void on_reset(struct vmm *vmm)
+static void on_power_off(struct machine *machine)
 {
-	uint16_t flag;
-	memcpy(&flag, guest_memory_at(&vmm->memory, BDA_RESET_FLAG, sizeof(flag)), sizeof(flag));
-	if (flag == WARM_RESET_FLAG)
-		end(vmm, VMM_EXIT_FAILED, "the guest's kernel panicked");
+	struct vmm *vmm = to_vmm(machine);
+	pthread_mutex_lock(&vmm->lock);
 	end(vmm, VMM_EXIT_POWER_OFF, "");
 }
 
-static void on_port_io(struct machine *machine, uint16_t port, uint8_t *byte, bool write)
+static void on_serial_io(struct machine *machine, uint16_t offset, uint8_t *byte, bool write)
 {
 	struct vmm *vmm = to_vmm(machine);
-
 	pthread_mutex_lock(&vmm->lock);
-	if (port >= SERIAL_PORT && port < SERIAL_PORT + SERIAL_PORT_COUNT)
-		serial_io(&vmm->serial, port - SERIAL_PORT, byte, write);
-	else if (write && port == I8042_COMMAND_PORT && *byte == RESET_COMMAND)
-		on_reset(vmm);
-	else if (write && port == ACPI_SLEEP_PORT && *byte == ACPI_SLEEP_COMMAND_OFF)
-		end(vmm, VMM_EXIT_POWER_OFF, "");
-	else if (!write && port == I8042_COMMAND_PORT)
-		*byte = 0; /* Ready for the reset command. */
+	serial_io(&vmm->serial, offset, byte, write);
 	pthread_mutex_unlock(&vmm->lock);
 }
 
@@ -70,7 +54,7 @@ static void on_mmio(struct machine *machine, uint64_t address, void *data, uint3
 		    bool write)
 {
 	struct vmm *vmm = to_vmm(machine);
-	uint64_t slot = (address - VIRTIO_MMIO_BASE) / VIRTIO_MMIO_SIZE;
+	uint64_t offset = address - VIRTIO_MMIO_BASE, slot = offset / VIRTIO_MMIO_SIZE;
 	/* KVM emulates an access to RAM that it could not fault in as one to a device. */
 	void *ram = guest_memory_at(&vmm->memory, address, size);
 	uint32_t word;
@@ -81,6 +65,8 @@ static void on_mmio(struct machine *machine, uint64_t address, void *data, uint3
 		guest_memory_written(&vmm->memory, memcpy(ram, data, size), size);
 	else if (ram)
 		memcpy(data, ram, size);
+	else if (!write && offset <= sizeof(machine->virtio_pages) - size)
+		memcpy(data, (const char *)machine->virtio_pages + offset, size);
 	else if (!write)
 		memset(data, 0xff, size);
 	else if (size == sizeof(word) && slot < VIRTIO_SLOT_COUNT && vmm->virtio[slot])
@@ -89,8 +75,9 @@ static void on_mmio(struct machine *machine, uint64_t address, void *data, uint3
 }
 
 static const struct machine_ops machine_ops = {
-	.port_io = on_port_io,
+	.serial_io = on_serial_io,
 	.mmio = on_mmio,
+	.power_off = on_power_off,
 	.fail = on_failure,
 };
 
@@ -184,6 +171,7 @@ int vmm_prefault(struct vmm *vmm, const struct page_runs *runs, bool for_writing
 
 int vmm_boot(struct vmm *vmm, struct boot_source source, struct error *err)
 {
+	source.cpus = vmm->machine.vcpu_count;
 	for (uint32_t slot = 0; slot < VIRTIO_SLOT_COUNT; slot++)
 		if (vmm->virtio[slot])
 			source.virtio_slots |= 1U << slot;

@@ -45,7 +45,7 @@ int vmm_attach_files(struct vmm *vmm, int *fds, bool write_behind, struct error 
 int vmm_prefault(struct vmm *vmm, const struct page_runs *runs, bool for_writing,
 		 struct error *err);
 
-/* Fills in `source.virtio_slots` itself. */
+/* Fills in `source.cpus` and `source.virtio_slots` itself. */
 int vmm_boot(struct vmm *vmm, struct boot_source source, struct error *err);
 
 /* Records `reason` and exits. May be called from any thread or signal handler. */

@@ -71,11 +71,12 @@ struct agent_frame_header {
 enum agent_frame_type {
 	/*
 	 * The first request after a boot: mount the root disk and take an identity.
-	 * Fields: those of AGENT_CLONED but "time_ns"; the flags "new" (the disk has not booted
-	 * before) and "keep_run" (/run is the disk's, not a tmpfs); "directory", which is made if
-	 * it is missing; "sysctl"... (K=V); "host"... and "resolver"..., which are lines of
-	 * /etc/hosts and /etc/resolv.conf; and "folder"... (INDEX:d|f:USER), each of which starts a
-	 * client of wire/folder_protocol.h for a directory or a file, with USER as FOLDER_SELF.
+	 * Fields: those of AGENT_CLONED, with "booted_ns" (the wall clock as the guest began) for
+	 * "time_ns"; the flags "new" (the disk has not booted before) and "keep_run" (/run is the
+	 * disk's, not a tmpfs); "directory", which is made if it is missing; "sysctl"... (K=V);
+	 * "host"... and "resolver"..., which are lines of /etc/hosts and /etc/resolv.conf; and
+	 * "folder"... (INDEX:d|f:USER), each of which starts a client of wire/folder_protocol.h for
+	 * a directory or a file, with USER as FOLDER_SELF.
 	 */
 	AGENT_BOOT = 1,
 

@@ -1,4 +1,4 @@
-/* A kernel, ELF or bzImage, and an initramfs of any size. Neither may land outside RAM. */
+/* A kernel, and an initramfs of any size. Neither may land outside RAM. */
 #include "machine/loader.h"
 
 #include "fuzz.h"

@@ -13,9 +13,9 @@ fuzz_targets = {
 # No profile is written unless LLVM_PROFILE_FILE names one.
 instruments = sanitizers + ['-fprofile-instr-generate=/dev/null', '-fcoverage-mapping']
 instrumented = {
-  'include_directories': includes,
+  'include_directories': [includes, include_directories(arch)],
   'c_args': instruments + '-fsanitize=fuzzer-no-link',
-  'dependencies': [cmocka, threads, jansson, libcap, nettle, xxhash, zstd, networking],
+  'dependencies': [cmocka, threads, jansson, libcap, nettle, xxhash, zstd, networking, machine_libraries],
   'build_by_default': false,
 }
 

@@ -1,27 +1,7 @@
 /* The state file's envelope, and the machine's sections on their way to a KVM that takes all. */
 #include "fuzz.h"
 #include "machine/internal.h"
-
-int __wrap_ioctl(int fd, unsigned long request, void *argument);
-
-/* Reads as much of the argument as KVM would. */
-int __wrap_ioctl(int fd, unsigned long request, void *argument)
-{
-	static char copy[sizeof(struct cpuid) + sizeof(struct msrs)];
-	const struct msrs *msrs = argument;
-	const struct cpuid *cpuid = argument;
-	(void)fd;
-
-	if (request == KVM_GET_MSRS || request == KVM_SET_MSRS) {
-		require(msrs->count <= MAX_MSRS);
-		return (int)msrs->count;
-	}
-	if (request == KVM_SET_CPUID2)
-		require(cpuid->count <= MAX_CPUID_ENTRIES);
-	if (_IOC_DIR(request) & _IOC_WRITE)
-		memcpy(copy, argument, _IOC_SIZE(request));
-	return 0;
-}
+#include "made_up_kvm.h"
 
 static void restore(struct machine *machine, int fd)
 {
@@ -38,9 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct guest_memory memory = { .size = VM_MIN_MEMORY };
 	struct machine machine = {
 		.memory = &memory,
-		.cpuid = { 3, 0, { { 0x1 }, { 0x7 }, { 0xb } } },
-		.msr_count = 2,
-		.msrs = { MSR_IA32_MISC_ENABLE, MSR_IA32_TSC_DEADLINE },
+		.arch = MADE_UP_ARCH,
 		.vcpu_count = 1,
 		.vcpus[0].machine = &machine,
 	};

@@ -5,28 +5,23 @@
  */
 #include "load.h"
 
+#include <fenv.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <xmmintrin.h>
 
 #define REGISTERS 16
-#define WORDS_PER_REGISTER 4
+#define WORDS_PER_REGISTER 32
 #define SPINS 2000000
 
 #define FOR_EACH_REGISTER(instruction)                                                             \
 	".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n" instruction "\n.endr\n"
 
-#define LOAD(move, bank) FOR_EACH_REGISTER(move " 32*\\n(%1), %%" bank "\\n")
-#define STORE(move, bank) FOR_EACH_REGISTER(move " %%" bank "\\n, 32*\\n(%2)")
-
-/* One statement, so that the compiler has no chance to use the registers in between. */
-#define HOLD(move, bank, from, to, spins)                                                          \
-	__asm__ volatile(LOAD(move, bank) "1: dec %0\njnz 1b\n" STORE(move, bank)                  \
-			 : "+&r"(spins)                                                            \
-			 : "r"(from), "r"(to)                                                      \
-			 : "cc", "memory", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", \
-			   "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14",    \
-			   "xmm15")
+/* Its hold() loads the registers, spins and stores them, and returns how many bytes each has. */
+#ifdef __aarch64__
+#include "aarch64/hold.h"
+#else
+#include "x86_64/hold.h"
+#endif
 
 static struct report *report;
 
@@ -34,29 +29,30 @@ static void check_registers(long cpu)
 {
 	uint64_t before[REGISTERS][WORDS_PER_REGISTER],
 		after[REGISTERS][WORDS_PER_REGISTER] = { 0 };
-	size_t width = __builtin_cpu_supports("avx") ? 32 : 16;
-	long spins = SPINS;
 
 	for (int i = 0; i < REGISTERS; i++)
 		for (int word = 0; word < WORDS_PER_REGISTER; word++)
 			before[i][word] = ~block_word(cpu, report->rounds[cpu], i << 8 | word);
 
-	if (width == 32)
-		HOLD("vmovdqu", "ymm", before, after, spins);
-	else
-		HOLD("movdqu", "xmm", before, after, spins);
-
+	size_t width = hold(before, after, SPINS);
 	for (int i = 0; i < REGISTERS; i++)
 		if (memcmp(before[i], after[i], width))
 			report_fault(report, "vector register %d changed on CPU %ld", i, cpu);
+}
+
+/* By its effect, since x86 has two rounding modes and fegetround() reads the other. */
+static int rounds_up(void)
+{
+	volatile double one = 1, little = 1e-300;
+	return one + little > one;
 }
 
 static void *spin(void *argument)
 {
 	long cpu = (long)argument;
 
-	_MM_SET_ROUNDING_MODE(_MM_ROUND_UP);
-	while (_MM_GET_ROUNDING_MODE() == _MM_ROUND_UP) {
+	fesetround(FE_UPWARD);
+	while (rounds_up()) {
 		check_registers(cpu);
 		report->rounds[cpu]++;
 	}
@@ -68,8 +64,8 @@ int main(int argc, char **argv)
 	if (argc != 2)
 		errx(2, "usage: register-load REPORT");
 	report = report_open(argv[1]);
-	/* So that the agent is not kept waiting. */
-	if (setpriority(PRIO_PROCESS, 0, 19))
+	/* Others go first. At nice 19, a worker would starve beside busy loads. */
+	if (setpriority(PRIO_PROCESS, 0, 5))
 		report_fault(report, "setpriority: %m");
 	run_on_each_cpu(report, spin);
 }

@@ -1,10 +1,11 @@
 # Each test is compiled together with the sources that it exercises, under ASan and UBSan.
+fs = import('fs')
 cmocka = dependency('cmocka')
 sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all', '-fno-omit-frame-pointer']
 sanitized = {
   'include_directories': [includes, include_directories('../../tools', '../../tools/vmctl')],
   'c_args': sanitizers,
-  'dependencies': [cmocka, threads, jansson, xxhash, yaml],
+  'dependencies': [cmocka, threads, jansson, xxhash, yaml, machine_libraries],
 }
 sanitized_base = static_library('sanitized_base', base_sources, wire_sources, kwargs: sanitized)
 sanitized_lib = static_library('sanitized_lib', lib_sources, kwargs: sanitized)
@@ -18,7 +19,6 @@ unit_tests = {
   'compose': files(
     vmctl_dir + 'env.c', vmctl_dir + 'habits.c', vmctl_dir + 'options.c', vmctl_dir + 'output.c',
   ) + compose_file_sources,
-  'cpu': machine_sources + memory_sources + snapshot_sources,
   'file_tree': [],
   'host_kernel': files('../../src/daemon/host/kernel.c', '../../src/daemon/ram/pagemap.c'),
   'image_ref': [],
@@ -26,7 +26,6 @@ unit_tests = {
   'layer_map': snapshot_sources,
   'lib_call': [socket_tables[0]],
   'lib_stream': [],
-  'loader': memory_sources + files('../../src/machine/loader.c'),
   'net': device_test_sources,
   'spawn': [],
   'state': snapshot_sources,
@@ -34,6 +33,8 @@ unit_tests = {
   'virtq': memory_sources + files('../../src/devices/virtq.c'),
   'vm_state': files('../../src/daemon/vm/state.c'),
   'vsock': device_test_sources,
+  arch / 'cpu': machine_sources + memory_sources + snapshot_sources,
+  arch / 'loader': memory_sources + loader_sources,
   'vmctl_input': files(
     vmctl_dir + 'env.c', vmctl_dir + 'filter.c', vmctl_dir + 'habits.c', vmctl_dir + 'options.c',
     vmctl_dir + 'output.c',
@@ -50,8 +51,9 @@ if get_option('sandbox')
   endforeach
 endif
 
-foreach name, sources : unit_tests
-  test(name, executable('test_' + name, 'test_' + name + '.c', sources,
+foreach path, sources : unit_tests
+  name = fs.name(path)
+  test(name, executable('test_' + name, fs.parent(path) / 'test_' + name + '.c', sources,
     link_with: [sanitized_lib, sanitized_base], link_args: sanitizers + wrapped.get(name, []),
     kwargs: sanitized), timeout: 120)
 endforeach

@@ -24,7 +24,7 @@ static int become_vmm(void *argument)
 	const struct child *child = argument;
 	uint64_t no_signals = 0;
 
-	syscall(SYS_dup2, child->socket, VMM_START_FD);
+	syscall(SYS_dup3, child->socket, VMM_START_FD, 0);
 	syscall(SYS_setsid);
 	syscall(SYS_rt_sigprocmask, SIG_SETMASK, &no_signals, NULL, sizeof(no_signals));
 	return (int)syscall(SYS_execveat, child->program, "", (const char *[]){ child->name, NULL },

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import sanitizers
-from harness import LONG, Store, run, wait_for
+from harness import IS_ARM, LONG, Store, run, wait_for
 from images import Layout
 from networks import host_state
 from probe import start_probe
@@ -41,7 +41,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    wanted = [item for item in items if LONG or not item.get_closest_marker("long")]
+    unwanted = ["long"] * (not LONG) + ["x86"] * IS_ARM
+    wanted = [item for item in items if not any(map(item.get_closest_marker, unwanted))]
     config.hook.pytest_deselected(items=list(set(items) - set(wanted)))
     items[:] = wanted
 

@@ -16,18 +16,23 @@ NODE_ADDRESS = "10.88.0.1"
 
 
 class Containerd:
-    def __init__(self, store, path):
+    def __init__(self, store, path, cri=""):
+        """Its CRI plugin is off unless `cri` has settings for it."""
         self.store, self.path = store, path
         self.address = path / "containerd.sock"
         self.log = store.path / "containerd.log"
         self.env = store.env | {"CONTAINERD_ADDRESS": str(self.address)}
         self.pods = 0
+        disabled = ["io.containerd.internal.v1.opt"] + (
+            [] if cri else ["io.containerd.grpc.v1.cri"]
+        )
         (path / "config.toml").write_text(
             f"""version = 2
             root = "{path}/root"
             state = "{path}/state"
-            disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]
+            disabled_plugins = {json.dumps(disabled)}
             grpc.address = "{self.address}"
+            {cri}
             """
         )
 
@@ -75,9 +80,9 @@ class Containerd:
 
 
 @contextlib.contextmanager
-def containerd(store, path):
+def containerd(store, path, cri=""):
     store.vmctl("daemon", "start")
-    server = Containerd(store, path)
+    server = Containerd(store, path, cri)
     server.start()
     try:
         yield server

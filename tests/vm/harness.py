@@ -18,6 +18,9 @@ from sanitizers import assert_no_reports
 ROOT = Path(__file__).resolve().parents[2]
 LONG = os.environ.get("VMFORK_TEST_LONG") == "1"
 EMULATED = os.environ.get("VMFORK_LAB") == "emulated"
+IS_ARM = os.uname().machine == "aarch64"
+# As images name them.
+PLATFORM, OTHER_PLATFORM = ("arm64", "amd64") if IS_ARM else ("amd64", "arm64")
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 

@@ -15,7 +15,7 @@ import zlib
 from collections import namedtuple
 from dataclasses import dataclass, field
 
-from harness import run, wait_for
+from harness import PLATFORM, run, wait_for
 
 MTIME = 1_700_000_000
 OCI = "application/vnd.oci.image"
@@ -115,7 +115,7 @@ class Layout:
         self.file_of(descriptor).write_bytes(data)
         return descriptor
 
-    def image(self, layers, config=None, form="tar", architecture="amd64", diff_ids=None):
+    def image(self, layers, config=None, form="tar", architecture=PLATFORM, diff_ids=None):
         platform = {"os": "linux", "architecture": architecture}
         rootfs = {"type": "layers", "diff_ids": diff_ids or [digest(each) for each in layers]}
         self.config = self.blob("config.v1+json", {**platform, "config": config, "rootfs": rootfs})

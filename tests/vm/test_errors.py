@@ -5,7 +5,7 @@ import os
 import random
 
 import pytest
-from harness import program, run, wait_for
+from harness import IS_ARM, program, run, wait_for
 from probe import probe_options
 
 pytestmark = [pytest.mark.probe, pytest.mark.weight(0.2)]
@@ -46,9 +46,12 @@ NOT_KERNELS = {
     "text": lambda: b"This is a shopping list.\n" * 100,
     "noise": lambda: random.Random(1).randbytes(1 << 16),
     "program": lambda: program("vmctl").read_bytes(),
-    "truncated ELF": lambda: program("vmfork-probe").read_bytes()[:300],
-    "truncated bzImage": lambda: program("vmforkd").with_name("bzImage").read_bytes()[: 1 << 16],
+    "truncated": lambda: program("vmfork-probe").read_bytes()[: 50 if IS_ARM else 300],
 }
+if not IS_ARM:
+    NOT_KERNELS["truncated bzImage"] = lambda: (
+        program("vmforkd").with_name("bzImage").read_bytes()[: 1 << 16]
+    )
 
 
 @pytest.mark.parametrize("kind", NOT_KERNELS)

@@ -6,12 +6,13 @@ import struct
 import subprocess
 
 import pytest
-from harness import MIB, Store, run
+from harness import IS_ARM, MIB, Store, run
 from probe import Probe, start_probe
 
 pytestmark = [pytest.mark.probe, pytest.mark.weight(0.5)]
 
 HEADER = struct.Struct("<8sII")
+OURS, THEIRS = (b"arm64", "x86-64") if IS_ARM else (b"x86-64", "arm64")
 CPUID_ENTRY = struct.Struct("<7I12x")
 # What precedes the CPUID entries in a MACH section: CPUs, memory, clocks, irqchips.
 MACH_FIXED_SIZE = 4 + 8 + 4 + 8 + 8 + 3 * 520
@@ -113,14 +114,14 @@ def claim_more_memory(plain):
     change_spec(plain, memory=128 * MIB)
 
 
-def claim_arm(plain):
-    change_spec(plain, architecture="arm64")
+def claim_another_architecture(plain):
+    change_spec(plain, architecture=THEIRS)
 
 
-def claim_an_arm_state(plain):
+def claim_a_foreign_state(plain):
     name = plain.index(b"ARCH", first_file(plain)) + 12
-    assert plain[name : name + 7] == b"x86-64\0"
-    plain[name : name + 6] = b"arm64\0"
+    assert plain[name : name + 8] == OURS.ljust(8, b"\0")
+    plain[name : name + 8] = THEIRS.encode().ljust(8, b"\0")
     sum_the_state(plain)
 
 
@@ -140,8 +141,8 @@ DAMAGE = {
     "offset": (lambda path: rewrite(path, misplace_the_state), "misplaced"),
     "size": (lambda path: rewrite(path, claim_more_memory), "its ram cannot have"),
     "state": (lambda path: rewrite(path, spoil_the_state), "checksum"),
-    "arm": (lambda path: rewrite(path, claim_arm), "made on arm64"),
-    "arm state": (lambda path: rewrite(path, claim_an_arm_state), "made on arm64"),
+    "foreign": (lambda path: rewrite(path, claim_another_architecture), f"made on {THEIRS}"),
+    "foreign state": (lambda path: rewrite(path, claim_a_foreign_state), f"made on {THEIRS}"),
     "missing": (os.unlink, "No such file"),
 }
 
@@ -174,6 +175,7 @@ def demand_xop(plain):
     sum_the_state(plain)
 
 
+@pytest.mark.x86
 def test_a_cpu_that_lacks_a_feature_refuses_it_by_name(store, exported):
     rewrite(exported, demand_xop)
     with store.unchanged():
@@ -181,7 +183,7 @@ def test_a_cpu_that_lacks_a_feature_refuses_it_by_name(store, exported):
 
 
 def test_every_format_names_its_architecture_and_a_store_of_another_is_refused(store, exported):
-    assert b'"architecture":"x86-64"' in run("zstd", "-dc", exported).stdout
+    assert b'"architecture":"%s"' % OURS in run("zstd", "-dc", exported).stdout
     store.vmctl("fork", "first")
     for name in (
         "format",
@@ -190,11 +192,11 @@ def test_every_format_names_its_architecture_and_a_store_of_another_is_refused(s
         "vms/*/vm.json",
         "vms/*/layers",
     ):
-        assert {b"x86-64" in path.read_bytes() for path in store.path.glob(name)} == {True}, name
+        assert {OURS in path.read_bytes() for path in store.path.glob(name)} == {True}, name
     store.clear()
     store.vmctl("daemon", "stop")
-    (store.path / "format").write_text("vmfork-store 1 arm64\n")
-    store.refuses("ps", saying=["made on arm64"])
+    (store.path / "format").write_text(f"vmfork-store 1 {THEIRS}\n")
+    store.refuses("ps", saying=[f"made on {THEIRS}"])
 
 
 def test_an_import_does_not_replace_a_snapshot_but_can_be_retried(store, exported):

@@ -25,13 +25,15 @@ def boot(store, root, *options):
 
 
 def flags(text):
-    return set(next(line for line in text.splitlines() if line.startswith("flags")).split())
+    lines = text.splitlines()
+    return set(next(line for line in lines if line.startswith(("flags", "Features"))).split())
 
 
 def test_every_kind_of_clone_keeps_registers_timers_and_clock(store, busybox_directory):
     loads = ("timers", "registers")
     vm = boot(store, busybox_directory)
-    vectors = flags(Path("/proc/cpuinfo").read_text()) & {"xsave", "avx2", "avx512f"}
+    stateful = {"xsave", "avx2", "avx512f", "asimd", "sve", "paca"}
+    vectors = flags(Path("/proc/cpuinfo").read_text()) & stateful
     assert vectors and vectors <= flags(vm.exec("cat", "/proc/cpuinfo").out)
     start_loads(vm, *loads)
     for how in WAYS_TO_CLONE * 3 if LONG else WAYS_TO_CLONE[:3]:

@@ -30,6 +30,7 @@ def test_debians_cloud_kernel_boots_and_forks(store, busybox, cloud_kernel):
     assert child.state == "stopped"
 
 
+@pytest.mark.x86
 def test_our_bzimage_boots_with_more_arguments_and_forks(store, busybox):
     kernel = program("vmforkd").with_name("bzImage")
     child = assert_forks_apart(store.boot(busybox, "--kernel", kernel, append="colour=green"))
@@ -125,6 +126,7 @@ I386_PROGRAM = b"""
 """
 
 
+@pytest.mark.x86
 def test_a_32_bit_program_runs(guest, scratch):
     run("as", "--32", "-o", scratch / "a.o", stdin=I386_PROGRAM)
     run("ld", "-m", "elf_i386", "-o", scratch / "a", scratch / "a.o")

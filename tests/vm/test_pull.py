@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pitfalls
 import pytest
-from harness import GIB, LONG, MIB, kill, run, wait_for
+from harness import GIB, LONG, MIB, OTHER_PLATFORM, PLATFORM, kill, run, wait_for
 from images import (
     FORMS,
     digest,
@@ -123,11 +123,11 @@ def test_random_layers_match_their_model(layout, listing, seed):
 
 
 def test_an_index_gives_this_platform_and_names_one_that_it_lacks(store, layout, host, listing):
-    arm = layout.image([layer(file("arm"))], architecture="arm64")
-    assert_pull_fails(store, layout.tag(arm, "alone"), "linux/arm64", "linux/amd64")
-    assert_pull_fails(store, layout.tag(layout.index(arm), "index"), "amd64")
+    other = layout.image([layer(file("other"))], architecture=OTHER_PLATFORM)
+    assert_pull_fails(store, layout.tag(other, "alone"), "linux/arm64", "linux/amd64")
+    assert_pull_fails(store, layout.tag(layout.index(other), "index"), PLATFORM)
 
-    both = layout.tag(layout.index(arm, layout.image(SMALL)))
+    both = layout.tag(layout.index(other, layout.image(SMALL)))
     skopeo_copy(both, f"docker://{host}/both", "--all")
     assert list(listing(f"{host}/both")) == ["hello"]
 

@@ -14,7 +14,7 @@ SEARCHED = Path("src"), Path("include"), Path("tools/vmctl")
 
 
 def includes_of(path: Path) -> list[Path]:
-    """Leaves out the system's headers, and those that the build makes."""
+    """Leaves out the system's headers, those that the build makes, and arch/, which all may use."""
     found = []
     for bracket, name in re.findall(r'^#\s*include ([<"])(.*?)[>"]', path.read_text(), re.M):
         places = (path.parent, *SEARCHED) if bracket == '"' else SEARCHED

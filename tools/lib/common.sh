@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2034 # The variables are for the scripts that source this file.
 # Shared by the project's scripts: where things are, progress lines, and the cache.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
@@ -7,6 +8,12 @@ export ROOT CACHE
 # meson compiles through ccache where it finds it.
 export CCACHE_DIR=$CACHE/ccache
 export GOCACHE=$CACHE/go GOMODCACHE=$CACHE/go-modules CGO_ENABLED=0 GOFLAGS='-buildvcs=false -trimpath -modcacherw'
+
+# What to build for, as the kernel and Debian name it, and the prefix of a cross-compiler's tools.
+TARGET=${VMFORK_TARGET:-$HOSTTYPE}
+DEBIAN_TARGET=$([[ $TARGET == aarch64 ]] && echo arm64 || echo amd64)
+CROSS=$([[ $TARGET == "$HOSTTYPE" ]] || echo "$TARGET-linux-gnu-")
+BUILD=${VMFORK_BUILD:-$ROOT/build}${CROSS:+/$TARGET}
 
 say() { printf '==> %s\n' "$*" >&2; }
 

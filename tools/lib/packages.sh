@@ -2,17 +2,23 @@
 # shellcheck disable=SC2034 # The lists are for the scripts that source this file.
 # What the project needs from Debian, and how to get it. Needs common.sh.
 
-# For a build with -Dimages=false -Dsandbox=false -Dshim=false.
-CORE_PACKAGES=(
-	gcc libc6-dev meson ninja-build pkg-config python3-yaml libcap-dev libjansson-dev libxxhash-dev
-	libzstd-dev libnl-route-3-dev libnl-nf-3-dev libnftables-dev libseccomp-dev nettle-dev
+RELEASE=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+
+# The first two are for a build with -Dimages=false -Dsandbox=false -Dshim=false.
+CORE_LIBRARIES=(
+	libc6-dev libcap-dev libjansson-dev libxxhash-dev libzstd-dev libnl-route-3-dev libnl-nf-3-dev
+	libnftables-dev libseccomp-dev nettle-dev libfdt-dev
 )
+CORE_PACKAGES=(gcc meson ninja-build pkg-config python3-yaml "${CORE_LIBRARIES[@]}")
+MORE_LIBRARIES=(libcmocka-dev libarchive-dev libext2fs-dev comerr-dev libyaml-dev libmicrohttpd-dev zlib1g-dev)
+[[ $RELEASE == bookworm ]] || MORE_LIBRARIES+=(libllhttp-dev)
 BUILD_PACKAGES=(
-	"${CORE_PACKAGES[@]}" ccache make libcmocka-dev libarchive-dev libext2fs-dev comerr-dev
-	libyaml-dev libmicrohttpd-dev zlib1g-dev golang-go ca-certificates
-	"$(grep -qx VERSION_CODENAME=bookworm /etc/os-release && echo node-llhttp || echo libllhttp-dev)"
+	"${CORE_PACKAGES[@]}" "${MORE_LIBRARIES[@]}" ccache make golang-go ca-certificates
 	linux-source-6.12 flex bison bc libelf-dev xz-utils lz4
 )
+[[ $RELEASE != bookworm ]] || BUILD_PACKAGES+=(node-llhttp)
+CROSS_PACKAGES=("gcc-${TARGET/_/-}-linux-gnu" "libc6-dev-$DEBIAN_TARGET-cross" qemu-user-static)
+[[ -z $CROSS ]] || BUILD_PACKAGES+=("${CROSS_PACKAGES[@]}")
 LAB_PACKAGES=(e2fsprogs xfsprogs procps busybox-static mount)
 KERNEL_PACKAGES=(cpio kmod xz-utils)
 EMULATOR_PACKAGES=("${KERNEL_PACKAGES[@]}" qemu-system-x86 binutils python3 zstd)
@@ -64,8 +70,8 @@ install_packages() {
 		die "apt-get could not install ${missing[*]}: it needs Debian's main and security sources"
 }
 
-# Whether this machine's own KVM can run Linux.
-has_hardware_kvm() { [[ -c /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
+# Whether this machine's own KVM can run Linux. Only x86 has a software KVM.
+has_hardware_kvm() { [[ -c /dev/kvm ]] && { [[ $HOSTTYPE != x86_64 ]] || grep -qwE 'vmx|svm' /proc/cpuinfo; }; }
 
 # debian_sources RELEASE: prints apt's sources for any release, at the mirrors that this machine uses.
 debian_sources() {
@@ -82,13 +88,14 @@ debian_sources() {
 	done
 }
 
-# use_release RELEASE DIR: has this shell's apt see that release with nothing installed, and keep its
-# state in DIR. Call it in a subshell.
+# use_release RELEASE DIR: has this shell's apt see that release of $DEBIAN_TARGET with nothing
+# installed, and keep its state in DIR. Call it in a subshell.
 use_release() {
 	mkdir -p "$2"/{lists,archives}/partial
 	debian_sources "$1" >"$2/sources.list"
 	printf '%s "%s";\n' Dir::State "$2" Dir::State::status /dev/null Dir::Cache "$2" \
 		Dir::Etc::SourceList "$2/sources.list" Dir::Etc::SourceParts /dev/null \
+		APT::Architecture "$DEBIAN_TARGET" APT::Architectures "$DEBIAN_TARGET" \
 		APT::Sandbox::User root Debug::NoLocking true Acquire::Languages none >"$2/apt.conf"
 	export APT_CONFIG=$2/apt.conf
 	apt-get -qq update >&2 </dev/null
@@ -100,7 +107,7 @@ unpack_release() (
 	use_release "$1" "$2/apt"
 	apt-get -qq --download-only --no-install-recommends install "${@:3}" >&2 </dev/null
 	for package in "$2"/apt/archives/*.deb; do
-		dpkg-deb -x "$package" "$2"
+		dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$2"
 	done
 	rm -r "${2:?}/apt"
 )

@@ -1,6 +1,8 @@
 """Runs clang-tidy on each file that it has not passed before with the same inputs.
 
 Usage, from the top of the checkout: tidy.py BUILD PASSED-DIRECTORY JOBS FILE...
+
+BUILD may be a cross build.
 """
 
 import functools
@@ -25,7 +27,9 @@ def read_flags() -> dict[Path, list[str]]:
         words = shlex.split(command["command"])
         options = [word for word in words[: words.index("-MD")] if "prefix-map" not in word]
         first = next(index for index, word in enumerate(options) if word.startswith("-"))
-        flags.setdefault((build / command["file"]).resolve(), options[first:])
+        triple = options[first - 1].removesuffix("gcc").rstrip("-")
+        target = [f"--target={triple}"] if "-linux-" in triple else []
+        flags.setdefault((build / command["file"]).resolve(), options[first:] + target)
     return flags
 
 

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "arch/host.h"
 #include "base/util.h"
 #include "client.h"
 #include "command.h"
@@ -17,8 +18,7 @@ static json_t *check_kvm(void)
 	auto_fd int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
 	if (kvm >= 0)
 		return doctor_check("kvm", true, "/dev/kvm can be opened");
-	const char *cure = errno == EACCES ? "join the group that owns it"
-					   : "enable virtualization, and load kvm_intel or kvm_amd";
+	const char *cure = errno == EACCES ? "join the group that owns it" : HOW_TO_GET_KVM;
 	auto_free char *detail = format_text("/dev/kvm: %s: %s", strerror(errno), cure);
 	return doctor_check("kvm", false, detail);
 }

@@ -1,6 +1,7 @@
 /* vmctl run */
 #include <string.h>
 
+#include "arch/host.h"
 #include "base/units.h"
 #include "base/util.h"
 #include "command.h"
@@ -79,7 +80,7 @@ static const struct option options[] = {
 	{ "health-start-interval", 0, "DURATION", "Between checks in that period",
 	  .duration = &request.health_start_interval_ms },
 	{ "no-healthcheck", 0, NULL, "Ignore the image's health check", .flag = &no_health_check },
-	{ "kernel", 0, "FILE", "Boot this ELF or bzImage kernel", .text = &request.kernel },
+	{ "kernel", 0, "FILE", "Boot this " KERNEL_FORMATS " kernel", .text = &request.kernel },
 	{ "initrd", 0, "FILE", "Load this initramfs", .text = &request.initrd },
 	{ "append", 0, "ARGS", "Add to the kernel's command line", .text = &request.append },
 	{ "init", 0, "PATH", "Run this program as PID 1", .text = &request.init },

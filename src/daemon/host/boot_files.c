@@ -6,18 +6,17 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
+#include "arch/host.h"
 #include "daemon/host/host.h"
 #include "wire/agent_protocol.h"
 
 /*
- * A panic resets the machine at once, and says so by asking for a warm reset. The TSC's watchdog
- * and proactive compaction would each wake an idle guest twice a second. The host watches the TSC,
- * and moving pages would stop a clone from sharing them. Even with pci=off, pci_arch_init() would
- * log the lack of a bus as "Fatal".
+ * A panic resets the machine at once, and says so by asking for a warm reset. Proactive compaction
+ * would wake an idle guest twice a second, and moving pages would stop a clone from sharing them.
  */
 #define BASE_CMDLINE                                                                               \
-	"console=ttyS0 loglevel=4 panic=-1 reboot=panic_warm pci=off tsc=nowatchdog "              \
-	"sysctl.vm.compaction_proactiveness=0 initcall_blacklist=pci_arch_init"
+	"console=ttyS0 loglevel=4 panic=-1 reboot=panic_warm "                                     \
+	"sysctl.vm.compaction_proactiveness=0" ARCH_CMDLINE
 
 static int open_own(int dir, const char *name, struct error *err)
 {

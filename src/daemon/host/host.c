@@ -1,22 +1,28 @@
 #include "daemon/host/host.h"
 
-#include <cpuid.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/kvm.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
+#include "arch/host.h"
 #include "daemon/host/operation.h"
 
 #define KVM_DEVICE "/dev/kvm"
-#define CPUID_VMX (1U << 5)
-#define CPUID_SVM (1U << 2)
 
 struct host host;
 
 int host_open_kvm(struct error *err)
 {
+	/* KVM's dirty log, and the mappings of a layer, go by the host's pages. */
+	if (getpagesize() != RAM_PAGE)
+		return error_set(
+			err, ENOTSUP,
+			"this host's pages are of %d KiB, and vmfork needs 4 KiB; boot a kernel "
+			"that has those",
+			getpagesize() / 1024);
+
 	auto_fd int kvm = open(KVM_DEVICE, O_RDWR | O_CLOEXEC);
 	if (kvm < 0 && errno == EACCES)
 		return error_set(err, ENOTSUP,
@@ -24,8 +30,8 @@ int host_open_kvm(struct error *err)
 				 "restart the daemon with `vmctl daemon stop`");
 	if (kvm < 0)
 		return error_set(err, ENOTSUP,
-				 "cannot open " KVM_DEVICE ": %s; turn on virtualization and load "
-				 "kvm_intel or kvm_amd, or use the emulated host of tools/lab",
+				 "cannot open " KVM_DEVICE ": %s; " HOW_TO_GET_KVM
+				 ", or use the emulated host of tools/lab",
 				 strerrordesc_np(errno));
 	if (ioctl(kvm, KVM_GET_API_VERSION, 0) != KVM_API_VERSION)
 		return error_set(err, ENOTSUP,
@@ -36,14 +42,8 @@ int host_open_kvm(struct error *err)
 
 int host_check_hardware(struct error *err)
 {
-	unsigned eax, ebx, ecx, edx;
-	if ((__get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & CPUID_VMX) ||
-	    (__get_cpuid(0x80000001, &eax, &ebx, &ecx, &edx) && ecx & CPUID_SVM))
-		return 0;
-	return error_set(err, ENOTSUP,
-			 "this CPU offers neither VMX nor SVM, so " KVM_DEVICE " is a software "
-			 "hypervisor such as PVM, which cannot run Linux; turn on nested "
-			 "virtualization, or use the emulated host of tools/lab");
+	const char *reason = why_no_linux();
+	return reason ? error_set(err, ENOTSUP, "%s", reason) : 0;
 }
 
 int host_check(const struct spec *spec, struct error *err)

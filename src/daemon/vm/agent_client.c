@@ -119,9 +119,8 @@ struct frame agent_identity(enum agent_frame_type type, const struct vm *vm)
 		frame_add(&request, "asked", "1");
 	frame_add(&request, "allow_fork", "%d", vm->spec.allow_fork > 0);
 
-	/* A boot request waits for the agent, and a new kernel has the time from kvmclock. */
-	if (type == AGENT_CLONED)
-		frame_add(&request, "time_ns", "%ju", (uintmax_t)clock_ns(CLOCK_REALTIME));
+	frame_add(&request, type == AGENT_BOOT ? "booted_ns" : "time_ns", "%ju",
+		  (uintmax_t)clock_ns(CLOCK_REALTIME));
 	return request;
 }
 

@@ -1,5 +1,6 @@
 #include "sandbox/dockerfile/dockerfile.h"
 
+#include "arch/host.h"
 #include "base/text_file.h"
 #include "sandbox/dockerfile/plan.h"
 #include "wire/agent_protocol.h"
@@ -40,12 +41,13 @@ static int do_from(struct plan *plan, const char *text)
 	if (!words)
 		return error_result(plan->err);
 
-	size_t first = strcmp(json_text_at(words, 0), "--platform=linux/amd64") == 0;
+	size_t first = strcmp(json_text_at(words, 0), "--platform=linux/" IMAGE_ARCHITECTURE) == 0;
 	size_t count = json_array_size(words) - first;
 	const char *image = json_text_at(words, first);
 	if (!image[0] || image[0] == '-' || strcmp(image, "scratch") == 0 ||
 	    (count != 1 && (count != 3 || strcasecmp(json_text_at(words, first + 1), "AS") != 0)))
-		return refuse(plan, "write FROM IMAGE, with an image for linux/amd64");
+		return refuse(plan,
+			      "write FROM IMAGE, with an image for linux/" IMAGE_ARCHITECTURE);
 	plan->from = json_string(image);
 	return 0;
 }

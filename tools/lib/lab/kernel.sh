@@ -1,7 +1,9 @@
 # shellcheck shell=bash
 # The emulated host's kernel, modules and initramfs. Needs common.sh and packages.sh.
+# shellcheck source=tools/lib/cross.sh
+. "$ROOT/tools/lib/cross.sh"
 
-LAB_QEMU_MODULES=(9pnet_virtio 9p virtio_pci virtio_blk overlay kvm_amd)
+LAB_QEMU_MODULES=(9pnet_virtio 9p virtio_pci virtio_blk overlay)
 LAB_BOCHS_MODULES=(e1000 9pnet_fd 9p ata_piix sd_mod overlay kvm_intel)
 LAB_COMMON_MODULES=(
 	xfs btrfs ext4 crc32c_generic loop tun veth nf_tables nft_chain_nat nft_nat nft_masq nft_ct
@@ -14,21 +16,31 @@ module_files() {
 		sed -n 's/^insmod \(.*\.ko[.a-z]*\) *$/\1/p' | awk '!seen[$0]++'
 }
 
+# bzimage_payload FILE: its place is in the x86 boot header. It ends with four bytes of size.
+bzimage_payload() {
+	local setup offset length
+	setup=$(od -An -tu1 -j $((0x1f1)) -N1 "$1")
+	read -r offset length < <(od -An -tu4 -j $((0x248)) -N8 "$1")
+	dd if="$1" bs=1M iflag=skip_bytes,count_bytes status=none \
+		skip=$(((setup + 1) * 512 + offset)) count=$((length - 4))
+}
+
 # Decompression, signature checks and BTF parsing each take seconds under emulation, so the kernel
 # and the modules in common use are stored bare. QEMU boots the ELF kernel by its PVH entry point.
 build_lab_kernel() {
-	local version module setup offset length package=linux-image-6.12-amd64 unpack=zstd
-	[[ $series != 6.1 ]] || package=linux-image-amd64 unpack=xz
+	local version module package=linux-image-6.12-$DEBIAN_TARGET unpack=zstd
+	local qemu=("${LAB_QEMU_MODULES[@]}") bochs=()
+	[[ $series != 6.1 ]] || package=linux-image-$DEBIAN_TARGET unpack=xz
 	say "Fetching the emulated host's Linux $series, once"
-	version=$(unpack_kernel $package "$1")
+	version=$(unpack_kernel "$package" "$1")
 
-	# The payload's place is in the x86 boot header. It ends with four bytes of size.
-	local image=$1/vmlinuz
-	mv "$1/boot/vmlinuz-$version" "$image"
-	setup=$(od -An -tu1 -j $((0x1f1)) -N1 "$image")
-	read -r offset length < <(od -An -tu4 -j $((0x248)) -N8 "$image")
-	dd if="$image" bs=1M iflag=skip_bytes,count_bytes status=none \
-		skip=$(((setup + 1) * 512 + offset)) count=$((length - 4)) | $unpack -dq >"$1/vmlinux"
+	if [[ $TARGET == x86_64 ]]; then
+		qemu+=(kvm_amd) bochs=("${LAB_BOCHS_MODULES[@]}")
+		mv "$1/boot/vmlinuz-$version" "$1/vmlinuz"
+		bzimage_payload "$1/vmlinuz" | $unpack -dq >"$1/vmlinux"
+	else
+		mv "$1/boot/vmlinuz-$version" "$1/vmlinux"
+	fi
 	rm -r "${1:?}/boot"
 
 	# Only these kinds can be of use, and indexing the rest would take most of the time.
@@ -36,22 +48,21 @@ build_lab_kernel() {
 		-regextype egrep ! -regex '.*/(ata|block|char|crypto|md|net|scsi|vhost|virtio)' -exec rm -r {} +
 	rm -r "$1/lib/modules/$version/kernel"/{sound,drivers/net/wireless}
 	depmod -b "$1" "$version"
-	module_files "$1" "$version" "${LAB_QEMU_MODULES[@]}" "${LAB_BOCHS_MODULES[@]}" \
-		"${LAB_COMMON_MODULES[@]}" | while read -r module; do
+	module_files "$1" "$version" "${qemu[@]}" "${bochs[@]}" "${LAB_COMMON_MODULES[@]}" | while read -r module; do
 		[[ $module != *.xz ]] || unxz "$module"
-		objcopy --remove-section=.BTF "${module%.xz}"
+		"${CROSS}objcopy" --remove-section=.BTF "${module%.xz}"
 	done
 	depmod -b "$1" "$version"
 
-	make_initrd "$1" "$version" qemu "${LAB_QEMU_MODULES[@]}"
-	make_initrd "$1" "$version" bochs "${LAB_BOCHS_MODULES[@]}"
+	make_initrd "$1" "$version" qemu "${qemu[@]}"
+	((${#bochs[@]} == 0)) || make_initrd "$1" "$version" bochs "${bochs[@]}"
 }
 
 # make_initrd DIR VERSION EMULATOR MODULE...
 make_initrd() {
 	local tree=$1/initramfs count=10 module
 	mkdir -p "$tree"/{bin,modules,host}
-	cp /bin/busybox "$tree/bin"
+	cp "$(target_root)/bin/busybox" "$tree/bin"
 	install -m755 "$ROOT/tools/lib/lab/initramfs-init" "$tree/init"
 	module_files "$1" "$2" "${@:4}" | while read -r module; do
 		cp "$module" "$tree/modules/$((count++))-${module##*/}"
@@ -63,5 +74,5 @@ make_initrd() {
 # lab_kernel SERIES: prints the directory that holds vmlinux, vmlinuz, initrd-* and lib/modules.
 lab_kernel() {
 	local series=$1
-	cached "lab-$1-$(cat "$ROOT"/tools/lib/lab/{kernel.sh,initramfs-init} | digest)" build_lab_kernel
+	cached "lab-$TARGET-$1-$(cat "$ROOT"/tools/lib/lab/{kernel.sh,initramfs-init} | digest)" build_lab_kernel
 }

@@ -9,33 +9,45 @@ unpack_emulators() {
 		isolinux syslinux-common xorriso
 }
 
-lab_emulators() { cached "emulators-$(declare -f unpack_emulators | digest)" unpack_emulators; }
+unpack_arm_emulator() {
+	say "Fetching QEMU 10 for ARM64, once"
+	DEBIAN_TARGET=$(dpkg --print-architecture) unpack_release trixie "$1" qemu-system-arm
+}
+
+lab_emulators() {
+	local recipe=unpack_emulators
+	[[ $TARGET == x86_64 ]] || recipe=unpack_arm_emulator
+	cached "emulators-$(declare -f $recipe | digest)" $recipe
+}
 
 # Sets `emulators` to that directory, and `loader` to the words that run one of its programs.
 find_emulators() {
 	emulators=$(lab_emulators)
-	local libraries=$emulators/usr/lib/x86_64-linux-gnu
-	loader=("$libraries/ld-linux-x86-64.so.2" --library-path "$libraries")
+	local libraries=$emulators/usr/lib/$HOSTTYPE-linux-gnu
+	loader=("$libraries"/ld-linux-*.so.? --library-path "$libraries")
 }
 
-# kernel_options TSC-KHZ. The kernel is told the TSC's rate, because it cannot measure that while
-# the emulator waits for a CPU. Without address randomisation, an emulator reuses its translation of
-# a program from one run to the next.
+# Without address randomisation, an emulator reuses its translation of a program from one run to the next.
 kernel_options() {
-	echo console=ttyS0,115200 loglevel=4 panic=-1 oops=panic mitigations=off init_on_alloc=0 audit=0 \
-		tsc=reliable "tsc_early_khz=$1" no_timer_check nowatchdog cryptomgr.notests lsm=landlock \
-		norandmaps "LAB_WORK=$work" "${isolation:-}"
+	echo loglevel=4 panic=-1 oops=panic mitigations=off init_on_alloc=0 audit=0 nowatchdog \
+		cryptomgr.notests lsm=landlock norandmaps "LAB_WORK=$work"
 }
 
-# qemu_machine PROGRAM...: its TSC is this machine's, which ticks at half the BogoMIPS.
+# pc_options [TSC-KHZ]. The kernel is told the TSC's rate, because it cannot measure that while the
+# emulator waits for a CPU. QEMU's TSC is this machine's, which ticks at half the BogoMIPS.
+pc_options() {
+	echo console=ttyS0,115200 tsc=reliable no_timer_check \
+		"tsc_early_khz=${1:-$(awk '/^bogomips/ { printf "%d", $3 * 500; exit }' /proc/cpuinfo)}"
+}
+
+# qemu_machine KERNEL-OPTIONS PROGRAM...
 qemu_machine() {
-	local index share khz
-	khz=$(awk '/^bogomips/ { printf "%d", $3 * 500; exit }' /proc/cpuinfo)
+	local index share
 	# shellcheck disable=SC2054 # The commas are QEMU's.
 	launch=(
-		/usr/bin/python3 -I "$ROOT/tools/lib/lab/emulate.py" "$work" "$terminal" '' "$@"
+		/usr/bin/python3 -I "$ROOT/tools/lib/lab/emulate.py" "$work" "$terminal" '' "${@:2}"
 		-nodefaults -no-user-config -display none -no-reboot -accel tcg -m "$memory"
-		-kernel "$kernel/vmlinux" -initrd "$kernel/initrd-qemu" -append "$(kernel_options "$khz")"
+		-kernel "$kernel/vmlinux" -initrd "$kernel/initrd-qemu" -append "$(kernel_options) $1"
 		-drive "file=$work/disk,format=raw,if=virtio,cache=unsafe,discard=unmap"
 		-virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap
 	)
@@ -51,15 +63,23 @@ QEMU_CPU=max,la57=off,erms=off,fsrm=off
 
 # One CPU, because nested guests crash or hang QEMU 7.2's emulation of two. Without CX16, because it
 # can leave garbage in RFLAGS after CMPXCHG16B, and then an interrupt is fatal.
-amd_machine() { qemu_machine qemu-system-x86_64 -cpu $QEMU_CPU,cx16=off -smp 1; }
+amd_machine() { qemu_machine "$(pc_options)" qemu-system-x86_64 -cpu $QEMU_CPU,cx16=off -smp 1; }
 
 # Two CPUs run programs, and CPU 0 none. Whenever any CPU loads its FPU state, QEMU rewrites a word of
 # CPU 0's flags without a lock (cpu_clear_ignne), which can undo that CPU's entry to or exit from a guest.
 amd_smp_machine() {
-	local isolation=isolcpus=0
 	find_emulators
-	qemu_machine "${loader[@]}" "$emulators/usr/bin/qemu-system-x86_64" \
+	qemu_machine "$(pc_options) isolcpus=0" "${loader[@]}" "$emulators/usr/bin/qemu-system-x86_64" \
 		-L "$emulators/usr/share/qemu" -L "$emulators/usr/share/seabios" -cpu $QEMU_CPU -smp 3
+}
+
+# QEMU's own algorithm for pointer authentication is many times quicker to emulate than ARM's.
+arm64_machine() {
+	local -A models=([neoverse-n1]=neoverse-n1 [max]='max,pauth-impdef=on,sve256=on,sme=off')
+	find_emulators
+	qemu_machine "console=ttyAMA0 nokaslr LAB_ROOT=$(target_root)" \
+		"${loader[@]}" "$emulators/usr/bin/qemu-system-aarch64" \
+		-M virt,virtualization=on,gic-version=3 -cpu "${models[$cpu]}" -smp 2
 }
 
 # Bochs's clock follows its instructions, at this many a second, and so does its TSC.
@@ -73,7 +93,7 @@ make_boot_disc() {
 	mounts=$(stat -Lc %m / /usr /etc /tmp "$ROOT" "$CACHE" "$PWD" "$work" | sort -u | paste -sd:)
 	mkdir "$disc"
 	cp "$emulators"/usr/lib/{ISOLINUX/isolinux.bin,syslinux/modules/bios/ldlinux.c32} "$disc"
-	echo "default /linux initrd=/initrd $(kernel_options $((BOCHS_IPS / 1000))) nokaslr" \
+	echo "default /linux initrd=/initrd $(kernel_options) $(pc_options $((BOCHS_IPS / 1000))) nokaslr" \
 		"LAB_SERVER=$BOCHS_SERVER LAB_MOUNTS=$mounts" >"$disc/isolinux.cfg"
 	quietly "${loader[@]}" "$emulators/usr/bin/xorriso" -as mkisofs -o "$work/boot.iso" \
 		-b isolinux.bin -no-emul-boot -boot-load-size 4 -boot-info-table -graft-points \

@@ -1,6 +1,7 @@
 /* Where a service's image comes from. */
 #include <ctype.h>
 
+#include "arch/host.h"
 #include "base/image_ref.h"
 #include "base/util.h"
 #include "path.h"
@@ -23,8 +24,9 @@ int read_image(const struct key *key)
 int read_platform(const struct key *key)
 {
 	const char *text = key_text(key, key->value);
-	if (text && strcmp(text, "linux") && !strstr(text, "amd64") && !strstr(text, "x86_64"))
-		return key_fail(key, " is %s, and VMs are linux/amd64", text);
+	if (text && strcmp(text, "linux") && !strstr(text, IMAGE_ARCHITECTURE) &&
+	    !strstr(text, UNAME_ARCHITECTURE))
+		return key_fail(key, " is %s, and VMs are linux/" IMAGE_ARCHITECTURE, text);
 	return text ? 0 : FAILED;
 }
 

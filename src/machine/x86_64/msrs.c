@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "machine/internal.h"
+#include "x86.h"
 
 struct msr_range {
 	uint32_t first;
@@ -42,7 +42,7 @@ static bool is_left_out(uint32_t index)
 bool msrs_is_state(const struct machine *machine, uint32_t index)
 {
 	if (index == MSR_IA32_ARCH_CAPABILITIES)
-		return cpuid_read(&machine->cpuid, 0x7, 0, EDX) & FEATURE_ARCH_CAPABILITIES;
+		return cpuid_read(&machine->arch.cpuid, 0x7, 0, EDX) & FEATURE_ARCH_CAPABILITIES;
 	return !is_left_out(index);
 }
 
@@ -58,10 +58,10 @@ int msrs_list(struct machine *machine, int kvm, struct error *err)
 
 	for (uint32_t i = 0; i < list.count; i++)
 		if (!is_left_out(list.indices[i]))
-			machine->msrs[machine->msr_count++] = list.indices[i];
+			machine->arch.msrs[machine->arch.msr_count++] = list.indices[i];
 	for (size_t i = 0; i < ARRAY_SIZE(unlisted); i++)
 		for (uint32_t index = unlisted[i].first; index <= unlisted[i].last; index++)
-			machine->msrs[machine->msr_count++] = index;
+			machine->arch.msrs[machine->arch.msr_count++] = index;
 	return 0;
 }
 

@@ -1,6 +1,6 @@
 /* Saves and restores what the vCPUs share: layout, CPUID, TSC, interrupt controllers and clock. */
 #include "base/util.h"
-#include "machine/internal.h"
+#include "x86.h"
 
 #define CLOCK_READINGS 4
 #define IRQCHIP_COUNT 3 /* Two PICs and the IOAPIC. */
@@ -70,7 +70,7 @@ int machine_save(struct machine *machine, struct state *state, struct error *err
 	struct saved_machine saved = {
 		.cpus = machine->vcpu_count,
 		.memory_size = machine->memory->size,
-		.cpuid = machine->cpuid,
+		.cpuid = machine->arch.cpuid,
 	};
 
 	for (uint32_t i = 0; i < machine->vcpu_count; i++)
@@ -136,12 +136,13 @@ int machine_restore(struct machine *machine, struct state *state, struct error *
 	transfer(state, &saved);
 	state_require(state, saved.cpus == machine->vcpu_count, "another number of CPUs");
 	state_require(state, saved.memory_size == machine->memory->size, "another memory size");
-	if (state_result(state, err) < 0 || cpu_model_check(&saved.cpuid, &machine->cpuid, err) < 0)
+	if (state_result(state, err) < 0 ||
+	    cpu_model_check(&saved.cpuid, &machine->arch.cpuid, err) < 0)
 		return error_result(err);
 
-	machine->cpuid = saved.cpuid;
+	machine->arch.cpuid = saved.cpuid;
 	for (uint32_t i = 0; i < machine->vcpu_count; i++)
-		if (cpuid_apply(&machine->cpuid, &machine->vcpus[i], err) < 0)
+		if (cpuid_apply(&machine->arch.cpuid, &machine->vcpus[i], err) < 0)
 			return error_result(err);
 
 	if (restore_clocks(machine, &saved, err) < 0)

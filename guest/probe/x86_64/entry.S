@@ -1,5 +1,5 @@
 /* The two ways in, the way down to ring 3, the interrupt handlers and the first page tables. */
-#include "cpu.h"
+#include "arch.h"
 
 #define CR0_PE_MP_ET_NE_WP_PG 0x80010033
 #define CR4_PAE_OSFXSR 0x220
@@ -84,7 +84,7 @@ spurious_handler:
 protection_handler:
 	add $8, %rsp
 	cmpq $cpu_sleep, (%rsp)
-	jne cpu_triple_fault
+	jne cpu_crash
 	incq (%rsp)
 	cmpb $0, serial_interrupted
 	jne 1f
@@ -92,12 +92,12 @@ protection_handler:
 	hlt
 1:	iretq
 
-	.globl cpu_sleep, cpu_triple_fault
+	.globl cpu_sleep, cpu_crash
 cpu_sleep:
 	hlt
 	ret
 
-cpu_triple_fault:
+cpu_crash:
 	ud2
 
 	.data

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "machine/internal.h"
+#include "x86.h"
 
 /* The registers whose bits announce instructions or their state. */
 static const struct feature_register {

@@ -126,6 +126,7 @@ void cpu_reset(void)
 	}
 }
 
+/* The TSC, since a VMM may hold kvmclock still during a pause. */
 uint64_t cpu_now_ns(void)
 {
 	/* The scale is fixed for a VM's life, so the version needs no checking. */

@@ -1,10 +1,10 @@
-#include "fake_driver.h"
+#include "../fake_driver.h"
 
 #include <elf.h>
 
 #include "base/io.h"
-#include "machine/layout.h"
 #include "machine/loader.h"
+#include "machine/x86_64/layout.h"
 
 #define LOAD_ADDRESS (16 * MIB)
 

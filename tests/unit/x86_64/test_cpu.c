@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "machine/internal.h"
+#include "machine/x86_64/x86.h"
 
 #include <cmocka.h>
 
@@ -167,9 +167,9 @@ int __wrap_ioctl(int fd, unsigned long request, void *argument)
 }
 
 static struct machine machine = {
-	.msr_count = 6,
-	.msrs = { MSR_PERF_COUNTER, MSR_UMWAIT_CONTROL, MSR_PERF_GLOBAL_CTRL, MSR_LSTAR,
-		  MSR_IA32_ARCH_CAPABILITIES, MSR_IA32_TSC_DEADLINE },
+	.arch.msr_count = 6,
+	.arch.msrs = { MSR_PERF_COUNTER, MSR_UMWAIT_CONTROL, MSR_PERF_GLOBAL_CTRL, MSR_LSTAR,
+		       MSR_IA32_ARCH_CAPABILITIES, MSR_IA32_TSC_DEADLINE },
 	.vcpus[0].machine = &machine,
 };
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "machine/internal.h"
+#include "x86.h"
 
 #define MAX_XSAVE_SIZE (32 * KIB)
 
@@ -45,9 +45,9 @@ static void transfer(struct state *state, uint32_t index, struct saved_vcpu *sav
 
 static struct saved_vcpu *saved_vcpu_new(const struct machine *machine, struct error *err)
 {
-	if (machine->xsave_size > MAX_XSAVE_SIZE) {
+	if (machine->arch.xsave_size > MAX_XSAVE_SIZE) {
 		error_format(err, ENOTSUP, "this CPU's XSAVE area of %u bytes is too large",
-			     machine->xsave_size);
+			     machine->arch.xsave_size);
 		return NULL;
 	}
 	struct saved_vcpu *saved = calloc(1, sizeof(*saved));
@@ -63,10 +63,10 @@ int vcpu_save(const struct vcpu *vcpu, struct state *state, struct error *err)
 	if (!saved)
 		return error_result(err);
 
-	saved->xsave_size = machine->xsave_size;
-	saved->msrs.count = machine->msr_count;
-	for (uint32_t i = 0; i < machine->msr_count; i++)
-		saved->msrs.entries[i].index = machine->msrs[i];
+	saved->xsave_size = machine->arch.xsave_size;
+	saved->msrs.count = machine->arch.msr_count;
+	for (uint32_t i = 0; i < machine->arch.msr_count; i++)
+		saved->msrs.entries[i].index = machine->arch.msrs[i];
 
 	/* MP_STATE first: reading it accepts a pending INIT or SIPI, which changes the rest. */
 	if (kvm_call(vcpu->fd, KVM_GET_MP_STATE, &saved->mp_state, err) < 0 ||

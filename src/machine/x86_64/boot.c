@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "machine/internal.h"
-#include "machine/layout.h"
+#include "layout.h"
 #include "machine/loader.h"
+#include "x86.h"
 
 #define PAGE_SIZE UINT64_C(4096)
 #define PTE_PRESENT_WRITABLE 0x3
@@ -85,7 +85,7 @@ int machine_boot(struct machine *machine, const struct boot_source *source, stru
 	struct guest_memory *memory = machine->memory;
 	uint64_t entry;
 
-	if (cpu_model_apply(&machine->cpuid, source->cpu_level, err) < 0 ||
+	if (cpu_model_apply(&machine->arch.cpuid, source->cpu_level, err) < 0 ||
 	    loader_load(memory, source, &entry, err) < 0 ||
 	    machine_new_generation(machine, err) < 0)
 		return error_result(err);
@@ -94,7 +94,7 @@ int machine_boot(struct machine *machine, const struct boot_source *source, stru
 	memcpy(guest_memory_at(memory, BOOT_GDT, sizeof(gdt)), gdt, sizeof(gdt));
 
 	for (uint32_t i = 0; i < machine->vcpu_count; i++)
-		if (cpuid_apply(&machine->cpuid, &machine->vcpus[i], err) < 0 ||
+		if (cpuid_apply(&machine->arch.cpuid, &machine->vcpus[i], err) < 0 ||
 		    set_firmware_msrs(&machine->vcpus[i], err) < 0)
 			return error_result(err);
 

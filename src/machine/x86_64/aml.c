@@ -1,4 +1,4 @@
-#include "machine/aml.h"
+#include "aml.h"
 
 #include <stdlib.h>
 #include <string.h>

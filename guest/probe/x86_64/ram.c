@@ -2,6 +2,7 @@
 
 #include "cpu.h"
 
+#define RAM_PAGE_TABLES (2 * MIB)
 #define MAX_PAGES (1ull << 19) /* 1 TiB, whose tables take a little over 4 MiB */
 #define E820_RAM 1
 
@@ -49,6 +50,7 @@ static void link_tables(uint64_t *parent, const uint64_t *tables, uint64_t count
 		parent[i] = (uintptr_t)&tables[i * 512] | PAGE_TABLE;
 }
 
+/* `boot` is an hvm_start_info if `pvh`, and a boot_params otherwise. */
 void ram_map(const void *boot, bool pvh)
 {
 	/* The legacy hole splits the first page, but it counts, so that low offsets are addresses.

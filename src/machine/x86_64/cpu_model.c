@@ -1,6 +1,6 @@
 /* Which of the host's features a guest boots with, and whether a saved guest can run here. */
 #include "base/util.h"
-#include "machine/internal.h"
+#include "x86.h"
 
 #define XSTATE_TILE_CONFIG 17
 #define XSTATE_TILE_DATA 18

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "machine/internal.h"
+#include "x86.h"
 
 #define LEAF_FEATURES 0x1
 #define LEAF_CACHES 0x4

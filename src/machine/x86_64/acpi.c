@@ -1,10 +1,10 @@
 /* The tables of a hardware-reduced ACPI machine: CPUs, devices, VMGenID, power-off and reset. */
 #include <string.h>
 
+#include "aml.h"
 #include "base/util.h"
-#include "machine/aml.h"
-#include "machine/internal.h"
-#include "machine/layout.h"
+#include "layout.h"
+#include "x86.h"
 
 #define OEM_ID "VMFORK"
 #define RSDP_ROOM 64
