@@ -4,7 +4,7 @@
 
 FOREIGN_PROGRAMS=(
 	bash dash coreutils diffutils findutils grep gzip hostname sed tar mawk util-linux bsdutils libc-bin
-	kmod iproute2 nftables conntrack curl socat zstd xxhash skopeo passt btrfs-progs qemu-system-arm
+	kmod iproute2 nftables conntrack curl socat zstd xxhash skopeo docker-registry passt btrfs-progs qemu-system-arm
 	python3-pytest python3-pytest-timeout python3-jsonschema python3-prometheus-client python3-yaml
 	libasan8 libubsan1
 )
