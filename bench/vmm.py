@@ -19,8 +19,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Protocol
 
-# For any one step. Long, because an emulated host takes minutes over a GiB.
 IS_ARM = os.uname().machine == "aarch64"
+# For any one step. Long, because an emulated host takes minutes over a GiB.
 DEADLINE_S = 300
 # Where the probe's fill starts. What is below is its own.
 FILL_OFFSET = 16 << 20

@@ -33,8 +33,7 @@ int image_config_check(const json_t *config, struct error *err)
 		return error_set(
 			err, ENOTSUP,
 			"it is for %.40s/%.40s, and this host runs linux/" IMAGE_ARCHITECTURE
-			"; use an "
-			"image that was built for that",
+			"; use an image that was built for that",
 			os, architecture);
 	if (json_array_size(diff_ids) > IMAGE_MAX_LAYERS)
 		return error_set(err, EINVAL, "it has %zu layers, and the limit is %d",

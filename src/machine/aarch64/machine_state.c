@@ -1,5 +1,4 @@
-/* Saves and restores the machine. The counter goes on from where it stopped; the agent sets the
- * date. */
+/* Saves and restores the machine. Its counter goes on from where it stopped. */
 #include "arm.h"
 
 #define MIDR ARM64_SYS_REG(3, 0, 0, 0, 0)
