@@ -26,7 +26,7 @@ static int check_list(const json_t *list, const char *name, struct error *err)
 			 MAX_NETWORK_LIST);
 }
 
-int spec_check_destinations(const json_t *list, struct error *err)
+static int check_destinations(const json_t *list, struct error *err)
 {
 	int result = check_list(list, "allow", err);
 	for (size_t i = 0; result == 0 && i < json_array_size(list); i++)
@@ -34,7 +34,7 @@ int spec_check_destinations(const json_t *list, struct error *err)
 	return result;
 }
 
-int spec_check_ports(const json_t *list, struct error *err)
+static int check_ports(const json_t *list, struct error *err)
 {
 	int result = check_list(list, "ports", err);
 	for (size_t i = 0; result == 0 && i < json_array_size(list); i++)
@@ -72,9 +72,8 @@ static bool parse_network(struct spec *spec, struct error *err)
 	spec->idle_timeout_ns = (uint64_t)idle_timeout_ms * NS_PER_MS;
 	return (spec->has_network || strcmp(network, "none") == 0) &&
 	       (uint64_t)idle_timeout_ms <= MAX_TIMEOUT_MS &&
-	       spec_check_destinations(spec->allow, err) == 0 &&
-	       spec_check_ports(spec->ports, err) == 0 &&
-	       spec_check_ports(spec->last_ports, err) == 0;
+	       check_destinations(spec->allow, err) == 0 && check_ports(spec->ports, err) == 0 &&
+	       check_ports(spec->last_ports, err) == 0;
 }
 
 /* The owner of a namespace or a cgroup sets its rules. */

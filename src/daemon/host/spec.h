@@ -108,9 +108,7 @@ int spec_parse(struct spec *spec, json_t *stored, struct error *err);
 /* Parses `json` in place of what `spec` holds. A failure leaves `spec` as it was. */
 int spec_replace(struct spec *spec, json_t *json, struct error *err);
 
-/* The first two check a list of text, and the others read an item of one that has passed. */
-int spec_check_destinations(const json_t *list, struct error *err);
-int spec_check_ports(const json_t *list, struct error *err);
+/* These read an item of a list in a spec that has been parsed. */
 struct destination spec_destination(const json_t *list, size_t index);
 struct port spec_port(const json_t *list, size_t index);
 

@@ -8,16 +8,17 @@ struct receipt_name {
 	char text[48];
 };
 
-int repository_length(const struct image_ref *ref)
+/* The length of the reference's name without its tag or digest. */
+static size_t repository_length(const struct image_ref *ref)
 {
 	const char *last = strrchr(ref->name, '/') ?: ref->name;
-	return (int)(last + strcspn(last, ":@") - ref->name);
+	return (size_t)(last + strcspn(last, ":@") - ref->name);
 }
 
 struct image_ref repository_at(const struct image_ref *ref, const char *digest)
 {
 	struct image_ref pinned = *ref;
-	size_t length = (size_t)repository_length(ref);
+	size_t length = repository_length(ref);
 
 	(void)snprintf(pinned.name + length, sizeof(pinned.name) - length, "@%s", digest);
 	return pinned;
@@ -27,7 +28,7 @@ static struct receipt_name receipt_name(const struct image_ref *ref)
 {
 	struct receipt_name name;
 	(void)snprintf(name.text, sizeof(name.text), "receipt-%.32s",
-		       sha256_of(ref->name, (size_t)repository_length(ref)).text);
+		       sha256_of(ref->name, repository_length(ref)).text);
 	return name;
 }
 

@@ -8,9 +8,6 @@
 #include "base/image_ref.h"
 #include "daemon/ops/snapshot.h"
 
-/* The length of the reference's name without its tag or digest. */
-int repository_length(const struct image_ref *ref);
-
 /* The same repository at a digest. */
 struct image_ref repository_at(const struct image_ref *ref, const char *digest);
 
