@@ -416,7 +416,7 @@ methods:
       - name: cpu_model
         description: Which of the CPU's features the guest sees; by default the host's
         schema: {type: string, enum: [host, x86-64-v2, x86-64-v3]}
-      - {name: kernel, schema: *path, description: ELF or bzImage}
+      - {name: kernel, schema: *path, description: "ELF or bzImage, or on ARM64 an Image"}
       - {name: initrd, schema: *path}
       - {name: append, schema: {type: string, maxLength: 2048}, description: For the kernel}
       - {name: init, schema: *long, description: A program to run as PID 1}

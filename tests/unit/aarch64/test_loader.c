@@ -9,7 +9,14 @@
 static struct {
 	char code[8];
 	uint64_t text_offset, image_size, flags, reserved[3];
-	char magic[8];
+	char magic[4];
+	uint32_t pe_offset;
+
+	/* An EFI stub's, with an optional header of 8 bytes. */
+	char pe_magic[4];
+	uint16_t machine, section_count, unused[6], optional_size, characteristics, optional[4];
+	uint32_t sections[2][10];
+	char contents[64];
 } kernel;
 
 static struct guest_memory memory;
@@ -81,6 +88,21 @@ static void what_is_no_image_is_refused_by_name(void **state)
 	assert_refused(load(sizeof(kernel), 0), "compressed");
 }
 
+static void an_efi_image_that_is_cut_short_is_refused(void **state)
+{
+	(void)state;
+	kernel.pe_offset = offsetof(typeof(kernel), pe_magic);
+	memcpy(kernel.pe_magic, "PE\0", sizeof(kernel.pe_magic));
+	kernel.section_count = ARRAY_SIZE(kernel.sections);
+	kernel.optional_size = sizeof(kernel.optional);
+	kernel.sections[1][4] = sizeof(kernel.contents);
+	kernel.sections[1][5] = offsetof(typeof(kernel), contents);
+
+	assert_int_equal(load(sizeof(kernel), 0), 0);
+	for (size_t size = kernel.pe_offset; size < sizeof(kernel); size++)
+		assert_refused(load(size, 0), "truncated");
+}
+
 static void impossible_places_are_refused(void **state)
 {
 	(void)state;
@@ -109,6 +131,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(the_largest_board_is_described),
 		TEST(what_is_no_image_is_refused_by_name),
+		TEST(an_efi_image_that_is_cut_short_is_refused),
 		TEST(impossible_places_are_refused),
 		TEST(too_little_memory_is_refused_with_the_cure),
 	};
