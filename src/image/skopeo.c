@@ -57,6 +57,8 @@ static int explain(const struct skopeo *skopeo, struct error *err)
 	if (strcasestr(text, "file too large"))
 		return error_set(err, EINVAL, "a layer is over the limit of %ju GiB",
 				 (uintmax_t)(LAYER_MAX_SIZE / GIB));
+	if (strstr(text, "x509: ") || strstr(text, "HTTP response to HTTPS client"))
+		return error_wrap(err, "it needs a valid certificate, or --insecure");
 	if (!skopeo->ref->file[0] && (strstr(text, "unauthorized") || strstr(text, "denied")))
 		return error_wrap(err, "it does not exist, or needs `skopeo login`");
 	return error_result(err);

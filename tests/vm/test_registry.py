@@ -75,6 +75,17 @@ def pushed(probe, hub):
     return push(probe, hub, "v1")["reference"]
 
 
+def test_beyond_the_loopback_a_registry_needs_a_certificate_or_insecure(probe, other, scratch):
+    probe.do("snapshot", "v1")
+    run("ip", "address", "replace", "10.97.0.1", "dev", "lo")
+    with registry(scratch, address="10.97.0.1") as host:
+        for store, *words in (probe.store, "push", "v1"), (other, "pull"):
+            assert "--insecure" in store.vmctl(*words, f"{host}/app", status=1).err
+            store.vmctl(words[0], "--insecure", *words[1:], f"{host}/app")
+    run("ip", "address", "del", "10.97.0.1/32", "dev", "lo")
+    assert len(other.json("snapshots")) == 1
+
+
 def refused(store, *arguments):
     """Any lines before the last tell of progress."""
     with store.unchanged():
