@@ -237,3 +237,32 @@ def test_a_volume_follows_its_name_and_a_failed_replacement_loses_nothing(store,
     assert (scratch / "table").read_text() == "rows\nmore\n"
     stack.do("down")
     assert store.vmctl("volume", "ls", "-q").out == "shop/data"
+
+
+@pytest.mark.weight(8)
+def test_options_narrow_what_up_and_run_do(scratch, stack):
+    def write(**services):
+        common = "image: $IMAGE, mem_limit: 128m, stop_grace_period: 0s, command: sleep inf"
+        lines = (f"  {name}: {{{common}, {more}}}\n" for name, more in services.items())
+        (scratch / "compose.yaml").write_text("services:\n" + "".join(lines))
+
+    write(db="", app="depends_on: [db], ports: [53/udp]")
+    stack.do("run", "-d", "--no-deps", "--service-ports", "--name", "once", "app")
+    assert len(stack.store.ids()) == 1
+    assert stack.store.vmctl("port", "once", "53/udp").out.startswith("127.0.0.1:")
+    stack.store.clear()
+
+    stack.do("up", "-d", "--no-deps", "app")
+    (first,) = stack.store.ids()
+    address = stack.store.vmctl("port", first, "53/udp").out
+    assert stack.do("port", "--protocol", "udp", "app", "53").out == address
+
+    write(app="environment: [CHANGED=1]")
+    stack.do("up", "-d", "--no-recreate")
+    assert stack.store.ids() == [first]
+
+    write(other="")
+    assert "app is no longer in the file" in stack.do("up", "-d").err
+    assert sorted(stack.vms()) == ["app", "other"]
+    stack.do("up", "-d", "--remove-orphans")
+    assert list(stack.vms()) == ["other"]

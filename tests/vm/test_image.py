@@ -1,5 +1,7 @@
 """Running an image: its files and configuration as the guest sees them, and what run adds."""
 
+import json
+
 import pitfalls
 import pytest
 from harness import GIB, Vm, run, wait_for
@@ -86,6 +88,27 @@ def test_a_failure_restarts_until_the_limit(store, busybox):
     assert (ended["exit_code"], ended["restart_count"], ended["restarting"]) == (3, 1, False)
 
 
+@pytest.mark.weight(3)
+def test_options_override_the_images_check_and_its_time_to_stop(store, layout, busybox_layer):
+    check = {"Test": ["CMD", "sleep", "inf"], "Timeout": 3600 * SECOND_NS, "Retries": 1000}
+    config = {"Healthcheck": check, "Cmd": ["sh", "-c", "trap '' TERM; sleep inf"]}
+    image = layout.add([busybox_layer], config=config)
+    hasty = "--health-timeout 1s --health-retries 2 --health-interval 100ms"
+    hasty += " --health-start-period 1s --health-start-interval 100ms"
+    assert (
+        "unhealthy" in store.vmctl("run", "--wait", *SMALL, *hasty.split(), image, status=125).err
+    )
+
+    options = ("--no-healthcheck", "--stop-timeout", "1h", "--dns-search", "lab.example")
+    vm = Vm(store, store.vmctl("run", "-d", *SMALL, *options, image).out)
+    assert vm.inspect()["health"] is None
+    assert "search lab.example" in vm.sh("cat /etc/resolv.conf")
+    assert (
+        json.loads((store.path / f"vms/{vm}/vm.json").read_text())["spec"]["stop_timeout_ms"]
+        == 3600_000
+    )
+
+
 def test_wait_quotes_the_check_that_failed(store, busybox):
     check = ("--health-cmd", "echo no luck; false", "--health-interval", "100ms")
     failure = store.vmctl("run", "--wait", *SMALL, "--rootfs", busybox, *check, status=125)
@@ -118,6 +141,10 @@ def test_a_dockerfile_is_built_into_an_image(store, scratch):
     for number, given in enumerate([(), ("--build-arg", "N=1"), ("--build-arg", "N=2")]):
         assert f"N={number}" in store.json("build", "-t", "n", *given, context)["config"]["Env"]
     assert not list(scratch.glob("vmctl-build-*"))
+
+    (context / "Dockerfile").write_text('FROM scratch\nCOPY busybox /\nRUN ["/busybox", "id"]\n')
+    builds = [store.vmctl("build", "-t", "n", *how, context) for how in ([], [], ["--no-cache"])]
+    assert ["uid=0" in each.out + each.err for each in builds] == [True, False, True]
 
 
 @pytest.mark.probe
