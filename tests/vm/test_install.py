@@ -64,6 +64,13 @@ def test_it_runs_forks_and_builds_an_example(store, scratch, installed, prefix, 
 
 
 @pytest.mark.probe
+def test_removing_the_package_stops_every_unit(installed, prefix):
+    script = run("dpkg-deb", "--info", installed / "vmfork.deb", "prerm").out
+    stopped = " ".join(re.findall("deb-systemd-invoke stop (.*) >", script)).replace("'", "")
+    assert sorted(stopped.split()) == sorted(os.listdir(prefix / "lib/systemd/system"))
+
+
+@pytest.mark.probe
 @pytest.mark.weight(2)
 def test_cplusplus_links_with_the_static_library(store, scratch, prefix):
     (scratch / "a.cc").write_text(
