@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import shlex
 import ssl
 import subprocess
@@ -230,6 +231,12 @@ class Node:
         vms = self.store.call("vm.list", all=True)["vms"]
         (found,) = [vm for vm in vms if vm["labels"]["io.kubernetes.pod.name"] == pod]
         return found
+
+    def probes_passed(self, pod):
+        """The lesser of the counts for its readiness and its liveness."""
+        metrics = self.sh("curl -sSk https://127.0.0.1:10250/metrics/probes")
+        counts = re.findall(f'^prober_probe_total.*pod="{pod}".*successful.* (.*)', metrics, re.M)
+        return min(map(int, counts)) if len(counts) == 2 else 0
 
     def traces(self):
         """All that a pod could leave on the node."""

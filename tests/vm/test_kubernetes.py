@@ -192,6 +192,12 @@ def test_an_idle_pod_sleeps_through_its_probes_wakes_and_moves(cluster):
     pod = start(cluster, "idle", "node2", probes, from_=f"{source}:warm", idle_timeout="6s")
     assert get(pod) == "4"
     node = cluster.nodes["node2"]
+    # A probe wakes it until the shim knows the answer, and a port's first one bypasses the shim.
+    wait_for(
+        lambda: get(pod, "/healthy") and node.probes_passed("idle") >= 2,
+        "each probe to pass twice",
+        PATIENCE,
+    )
     wait_for(lambda: node.vm_of("idle")["state"] == "hibernated", "it to sleep", PATIENCE)
     cursor = node.store.call("events")["cursor"]
     time.sleep(35)
