@@ -1,5 +1,9 @@
 """A branch is compared, kept or made an image, and a stopped VM is cloned."""
 
+import os
+import signal
+import time
+
 import pytest
 from networks import ask, published
 
@@ -29,6 +33,27 @@ def test_a_branch_is_compared_and_takes_its_parents_place(store, busybox):
     assert store.vmctl("inspect", "-f", "{{.id}}", "web").out == branch.id
     assert ask(port).count == 2
     assert web.sh("cat /var/edited") == "1"
+
+
+@pytest.mark.long
+@pytest.mark.weight(30)
+def test_a_slow_listing_of_a_branch_leaves_its_parent_as_long(store, scratch, busybox):
+    (scratch / "folder").mkdir()
+    parent = store.boot(busybox, "-v", f"{scratch}/folder:/mnt")
+    parent.sh("touch /var/gone")
+    (parents_server,) = store.processes(["vmfork-folder"])
+    branch = parent.fork()
+    branch.sh("rm /var/gone")
+    (branchs_server,) = store.processes(["vmfork-folder"]) - {parents_server}
+
+    for server in branchs_server, parents_server:
+        os.kill(server, signal.SIGSTOP)
+    diff = store.spawn("diff", branch)
+    for server in branchs_server, parents_server:
+        time.sleep(95)
+        assert diff.process.poll() is None
+        os.kill(server, signal.SIGCONT)
+    diff.expect("D /var/gone")
 
 
 @pytest.mark.weight(7)

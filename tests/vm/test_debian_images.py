@@ -207,8 +207,9 @@ def test_an_ordinary_users_working_day(store, scratch, debian_oci, user):
     assert get(published(branch.vms()["web"], "8000")) == changed
     assert get(port) == ["edited", 1, ["photo"]]
     assert (scratch / "src/title").read_text() == "edited"
-    listed = branch.vms()["web"].do("diff", deadline=600).out.split("\n")
-    assert {"D /uploads/photo", "A /uploads/cropped", "C /srv/title"} <= set(listed)
+    listed = branch.vms()["web"].do("diff", deadline=600)
+    assert listed.err == ""
+    assert {"D /uploads/photo", "A /uploads/cropped", "C /srv/title"} <= set(listed.out.split("\n"))
     assert " /var/lib/postgresql/data/" in branch.vms()["db"].do("diff", deadline=600).out
 
     stack.do("promote", "try", deadline=600)

@@ -80,6 +80,8 @@ static int list(struct listing *listing, struct vm *found, struct error *err)
 	auto_fd int vmm = -1;
 	enum vm_state was = vm ? vm->state : VM_REMOVED;
 
+	/* One guest's many files do not count against the other. */
+	operation_set_limit(operation_current()->limit_ns);
 	if (!vm || op_reach_files(vm, &scratch, &vmm, err) < 0 ||
 	    read_listing(listing, vmm, err) < 0)
 		return error_wrap(err, "cannot list the files of %s", found->name);
