@@ -90,6 +90,7 @@ def test_a_paused_clone_takes_its_identity_when_it_wakes(vm):
     assert child.sh("hostname") == child.id
 
 
+@pytest.mark.timeout(3600 if LONG else 600)
 @pytest.mark.weight(5)
 @pytest.mark.parametrize("ram", ["own", "borrowed"])
 def test_loads_resume_unprompted(store, busybox, ram):
