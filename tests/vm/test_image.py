@@ -91,7 +91,7 @@ def test_a_failure_restarts_until_the_limit(store, busybox):
 @pytest.mark.weight(3)
 def test_options_override_the_images_check_and_its_time_to_stop(store, layout, busybox_layer):
     check = {"Test": ["CMD", "sleep", "inf"], "Timeout": 3600 * SECOND_NS, "Retries": 1000}
-    config = {"Healthcheck": check, "Cmd": ["sh", "-c", "trap '' TERM; sleep inf"]}
+    config = {"Healthcheck": check, "Cmd": ["sleep", "inf"]}
     image = layout.add([busybox_layer], config=config)
     hasty = "--health-timeout 1s --health-retries 2 --health-interval 100ms"
     hasty += " --health-start-period 1s --health-start-interval 100ms"
@@ -103,10 +103,8 @@ def test_options_override_the_images_check_and_its_time_to_stop(store, layout, b
     vm = Vm(store, store.vmctl("run", "-d", *SMALL, *options, image).out)
     assert vm.inspect()["health"] is None
     assert "search lab.example" in vm.sh("cat /etc/resolv.conf")
-    assert (
-        json.loads((store.path / f"vms/{vm}/vm.json").read_text())["spec"]["stop_timeout_ms"]
-        == 3600_000
-    )
+    record = json.loads((vm.directory / "vm.json").read_text())
+    assert record["spec"]["stop_timeout_ms"] == 3600_000
 
 
 def test_wait_quotes_the_check_that_failed(store, busybox):
