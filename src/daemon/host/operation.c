@@ -157,10 +157,15 @@ uint64_t operation_deadline(unsigned *limit_s)
 	return current ? current->deadline : now_ns() + limit;
 }
 
+void operation_restart_deadline(void)
+{
+	current->deadline = 0;
+}
+
 void operation_set_limit(uint64_t limit_ns)
 {
 	current->limit_ns = limit_ns;
-	current->deadline = 0;
+	operation_restart_deadline();
 }
 
 void operation_warn(const char *text)

@@ -63,9 +63,10 @@ void operation_guard(int socket);
 
 /*
  * The now_ns() time by which guests must have answered. The limit runs from the first call, so that
- * copying a large disk does not count against it. The second function starts it anew.
+ * copying a large disk does not count against it. The other two functions start it anew.
  */
 uint64_t operation_deadline(unsigned *limit_s);
+void operation_restart_deadline(void);
 void operation_set_limit(uint64_t limit_ns);
 
 /* Adds a sentence to the `warnings` of the client's result. */

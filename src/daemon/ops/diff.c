@@ -81,7 +81,7 @@ static int list(struct listing *listing, struct vm *found, struct error *err)
 	enum vm_state was = vm ? vm->state : VM_REMOVED;
 
 	/* One guest's many files do not count against the other. */
-	operation_set_limit(operation_current()->limit_ns);
+	operation_restart_deadline();
 	if (!vm || op_reach_files(vm, &scratch, &vmm, err) < 0 ||
 	    read_listing(listing, vmm, err) < 0)
 		return error_wrap(err, "cannot list the files of %s", found->name);

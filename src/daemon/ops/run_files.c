@@ -165,7 +165,7 @@ static int copy_in(const struct run_files *files, const struct launch *launch, c
 	operation_guard(-1);
 
 	/* A large copy does not count against the deadline. */
-	operation_set_limit(operation_current()->limit_ns);
+	operation_restart_deadline();
 	return result < 0 ? error_result(err) : 0;
 }
 
