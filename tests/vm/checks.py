@@ -10,7 +10,7 @@ CLOCK_TOLERANCE = 5
 
 KERNEL_COMPLAINT = re.compile(
     r"soft lockup|detected stall|BUG:|Oops|WARNING: CPU|Call Trace|I/O error|EXT4-fs error"
-    r"|is not a head|nobody cared|Marking TSC unstable|PCI: Fatal"
+    r"|is not a head|nobody cared|Marking TSC unstable|PCI: Fatal|segfault at"
 )
 
 # QEMU 7.2 does not let the emulated host's KVM intercept XSETBV. Linux notices as it boots, and

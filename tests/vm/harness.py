@@ -354,7 +354,13 @@ class Vm:
     def exec(self, *command, flags=(), **options):
         if "stdin" in options:
             flags = ("-i", *flags)
-        return self.store.vmctl("exec", *flags, self, "--", *command, **options)
+        try:
+            return self.store.vmctl("exec", *flags, self, "--", *command, **options)
+        except AssertionError as failure:
+            if f"exited with {128 + signal.SIGSEGV}," in str(failure):
+                # Only the guest's kernel knows the address and the instruction.
+                failure.add_note(self.store.vmctl("exec", self, "dmesg", status=None).out[-2000:])
+            raise
 
     def sh(self, script, **options):
         """Runs a script, which stops at its first failure, and returns its output."""
