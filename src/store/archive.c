@@ -138,11 +138,11 @@ int archive_add(struct archive *archive, int file, struct error *err)
 		return error_result(err);
 
 	for (uint64_t end = 0; end < size;) {
-		off_t data = lseek(file, (off_t)end, SEEK_DATA);
-		if (data < 0 && errno == ENXIO)
+		uint64_t data = file_find_data(file, end);
+		if (data >= size)
 			break;
-		end = MIN((uint64_t)data + CHUNK, size);
-		if (data < 0 || pread_full(file, archive->plain, end - data, data) < 0)
+		end = MIN(data + CHUNK, size);
+		if (pread_full(file, archive->plain, end - data, data) < 0)
 			return error_errno(err, "reading the store");
 		if (check_client(archive, err) < 0 || put_chunk(archive, data, end - data, err) < 0)
 			return error_result(err);

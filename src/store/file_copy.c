@@ -44,6 +44,30 @@ int file_create(int dir, const char *name, uint64_t size, struct error *err)
 	return fd;
 }
 
+/*
+ * Before Linux 6.9, XFS's SEEK_DATA can pass over data that is not in the page cache, near a write
+ * to a reflinked file. So what it passes over is looked up in the extents too. They would not do
+ * alone: they lack such a write until it has reached the disk.
+ */
+uint64_t file_find_data(int fd, uint64_t offset)
+{
+	off_t found = lseek(fd, (off_t)offset, SEEK_DATA);
+	if (found < 0 ? errno != ENXIO : (uint64_t)found == offset)
+		return offset;
+
+	uint64_t data = found < 0 ? UINT64_MAX : (uint64_t)found;
+	union {
+		struct fiemap map;
+		char room[sizeof(struct fiemap) + sizeof(struct fiemap_extent)];
+	} query = { .map = { offset, data - offset, .fm_extent_count = 1 } };
+
+	if (ioctl(fd, FS_IOC_FIEMAP, &query) < 0)
+		return errno == EOPNOTSUPP ? data : offset;
+	return query.map.fm_mapped_extents
+		       ? MAX(offset, (uint64_t)query.map.fm_extents[0].fe_logical)
+		       : data;
+}
+
 static int copy_range(int source, int target, uint64_t offset, uint64_t end, bool skip_zeros,
 		      struct error *err)
 {
@@ -119,11 +143,11 @@ int file_fill(int source, int target, enum fill_mode mode, struct error *err)
 	for (uint64_t end = 0; end < size;) {
 		if (cancel_check(err) < 0)
 			return error_result(err);
-		off_t data = lseek(source, (off_t)end, SEEK_DATA);
-		if (data < 0)
-			return errno == ENXIO ? 0 : error_errno(err, "reading");
+		uint64_t data = file_find_data(source, end);
+		if (data >= size)
+			break;
 
-		uint64_t start = (uint64_t)data / BLOCK * BLOCK;
+		uint64_t start = data / BLOCK * BLOCK;
 		end = MIN((start / CLONE_STEP + 1) * CLONE_STEP, size);
 
 		int result;

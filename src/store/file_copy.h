@@ -13,6 +13,9 @@
 typedef int file_create_fn(int dir, const char *name, uint64_t size, struct error *err);
 file_create_fn file_create, file_create_scattered;
 
+/* The first offset from `offset` on that may hold anything but zeros, or UINT64_MAX. */
+uint64_t file_find_data(int fd, uint64_t offset);
+
 enum fill_mode {
 	FILL_COPY,
 	FILL_REFLINK,

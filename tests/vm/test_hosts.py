@@ -14,7 +14,7 @@ from checks import (
     assert_loads_go_on,
     start_loads,
 )
-from harness import KIB, LONG, WAYS_TO_CLONE, run
+from harness import KIB, LONG, MIB, WAYS_TO_CLONE, run
 from networks import address_of, connect
 
 pytestmark = [pytest.mark.hosts, pytest.mark.timeout(7200 if LONG else 600)]
@@ -86,6 +86,26 @@ def test_doctor_names_the_cgroup_lock_of_linux_6_1_until_it_is_cured(store):
     assert check["status"] == ("warning" if os.uname().release.startswith("6.1.") else "ok")
     run("mount", "-o", "remount,favordynmods", "/sys/fs/cgroup")
     assert store.doctor_check("kernel")["status"] == "ok"
+
+
+def test_a_clone_keeps_the_data_that_seek_data_hides(store, busybox, scratch):
+    """See file_find_data(). Past the file system come a hole, cold data, and a rewritten block."""
+
+    def write(path, data, *offsets):
+        with path.open("r+b") as file:
+            for offset in offsets:
+                os.pwrite(file.fileno(), data, hole + offset)
+
+    image, hole = scratch / "image", busybox.stat().st_size // (8 * MIB) * 8 * MIB + 16 * MIB
+    run("cp", busybox, image)
+    os.truncate(image, hole + MIB)
+    write(image, b"old", 32 * KIB, 512 * KIB)
+    vm = store.boot(image)
+    write(vm.directory / "disk", b"new", 512 * KIB)
+
+    with (vm.fork().directory / "disk").open("rb") as disk:
+        found = [os.pread(disk.fileno(), 3, hole + offset) for offset in (32 * KIB, 512 * KIB)]
+    assert found == [b"old", b"new"]
 
 
 def luggage(model):

@@ -4,6 +4,7 @@
 #include "image/artifact.h"
 #include "service/allocated.h"
 #include "store/archive.h"
+#include "store/file_copy.h"
 
 #define CHUNK ARCHIVE_MAX_EXTENT
 #define SAMPLED_PAGES 4096
@@ -91,10 +92,8 @@ static uint64_t find_data(const struct contents *contents, size_t index, uint64_
 	if (fd < 0 && contents->frozen.map.count > 0)
 		return offset;
 
-	off_t data = lseek(fd < 0 ? contents->frozen.base : fd, (off_t)offset, SEEK_DATA);
-	if (data < 0)
-		return errno == ENXIO ? UINT64_MAX : offset;
-	return (uint64_t)data / CHUNK * CHUNK;
+	uint64_t data = file_find_data(fd < 0 ? contents->frozen.base : fd, offset);
+	return data == UINT64_MAX ? data : data / CHUNK * CHUNK;
 }
 
 struct cutter {
