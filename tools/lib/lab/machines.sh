@@ -67,8 +67,8 @@ amd_machine() { qemu_machine "$(pc_options)" qemu-system-x86_64 -cpu $QEMU_CPU,c
 
 # Two CPUs run programs, and CPU 0 none. Whenever any CPU loads its FPU state, QEMU rewrites a word of
 # CPU 0's flags without a lock (cpu_clear_ignne), which can undo that CPU's entry to or exit from a guest.
-# The two start only after the boot. If they run while the kernel probes the PCI bus, QEMU can lose
-# one's end-of-interrupt, and that CPU never takes a device's interrupt again.
+# CPUs 1 and 2 come online after the boot. If one runs while the kernel probes the PCI bus, QEMU can
+# lose its end-of-interrupt, and that CPU never takes a device's interrupt again.
 amd_smp_machine() {
 	find_emulators
 	qemu_machine "$(pc_options) maxcpus=1 LAB_CPUS=1,2" \
