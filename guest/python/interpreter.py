@@ -30,6 +30,8 @@ Line = Dict[str, Any]
 TICK_S = 0.1
 # For interrupted code to unwind.
 GRACE_S = 10
+# For ipykernel's reply to follow its word that it is idle.
+REPLY_S = 2
 FORMATS = {
     "text/plain": "text",
     "text/html": "html",
@@ -56,6 +58,13 @@ if not os.environ.get("VMFORK_KEEP_SEED"):
             value.seed()
         elif numpy and type(value) is getattr(numpy, "Generator", None):
             value.bit_generator.state = type(value.bit_generator)().state
+"""
+# Python acts on a SIGINT that came just before a blocking call only once that call returns.
+# With a handler, SIGURG makes it return.
+HEED_SIGURG = """
+import signal
+if not callable(signal.getsignal(signal.SIGURG)):
+    signal.signal(signal.SIGURG, lambda *_: None)
 """
 SET_ENVIRONMENT = """
 import os, sys
@@ -93,7 +102,10 @@ def text_line(stream: str, text: str) -> Line:
 
 
 class Kernel:
-    """Its lines of type "began" and "done" enclose those of a piece of code."""
+    """Its lines of type "began" and "done" enclose those of a piece of code.
+
+    "done" has "is_dropped" if the interpreter gave up on the code without an error.
+    """
 
     process: subprocess.Popen[bytes]
 
@@ -198,7 +210,9 @@ class Jupyter(Kernel):
         if kind == "execute_input":
             return [{"type": "began"}]
         if kind == "status" and content["execution_state"] == "idle":
-            return [{"type": "done"}]
+            # ipykernel 7 may never read a request that comes while it sends a reply.
+            # There is no reply if SIGINT met ipykernel's own code.
+            return [{"type": "done", "is_dropped": not self._shell.poll(REPLY_S * 1000)}]
         if kind == "stream":
             return [text_line(content["name"], content["text"])]
         if kind == "error":
@@ -276,6 +290,7 @@ class Context:
         if call.exit_code:
             self.close()
             raise RuntimeError("".join(line.get("traceback", "") for line in lines))
+        self._aside(HEED_SIGURG, {})
 
     def close(self) -> None:
         if self._kernel:
@@ -321,6 +336,9 @@ class Context:
                 call.exit_code |= has_failed(line)
                 has_begun |= line["type"] == "began"
                 if line["type"] == "done":
+                    if was_signalled and line.get("is_dropped") and not call.exit_code:
+                        call.exit_code = 1
+                        call.emit(error_line("KeyboardInterrupt", ""))
                     return
                 if line["type"] != "began" and (line["type"] != "error" or has_failed(line)):
                     call.emit(line)
@@ -332,6 +350,8 @@ class Context:
             elif call.is_interrupted and has_begun and not was_signalled:
                 was_signalled = True
                 kernel.process.send_signal(signal.SIGINT)
+            elif was_signalled and not lines:
+                kernel.process.send_signal(signal.SIGURG)
 
         self._lose()
         call.exit_code = status if status >= 0 else 128 - status

@@ -97,6 +97,32 @@ def test_code_is_interrupted_and_keeps_its_variables(server):
     assert server.prints("print(os.environ.get('A'))") == "None"
 
 
+def test_an_interrupt_ends_a_blocking_call_that_its_signal_missed(server):
+    # The C handler runs in another thread. As when it runs just before the call, there is no EINTR.
+    code = """import signal, threading
+threading.Thread(target=time.sleep, args=[1000], daemon=True).start()
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+time.sleep(1000)"""
+    found = server.run(code, timeout_ms=1000)
+    assert (found["error"]["name"], found["end"]["state_lost"]) == ("KeyboardInterrupt", False)
+
+
+def test_an_interrupt_before_ipykernel_runs_the_code_is_no_success(jupyter):
+    jupyter.run("""
+kernel = get_ipython().kernel
+def hesitate(**_):
+    del kernel.do_execute
+    print('begun', flush=True)
+    time.sleep(1000)
+kernel.do_execute = hesitate
+""")
+    with jupyter.begin("n = 1") as reply:
+        jupyter.open("/interrupt").close()
+        *_, error, end = map(json.loads, reply)
+    assert (error.get("name"), end["exit_code"]) == ("KeyboardInterrupt", 1)
+    assert jupyter.prints("print('n' in dir())") == "False"
+
+
 @pytest.mark.parametrize(("code", "status"), [("sum(range(10**12))", 1), ("os._exit(3)", 3)])
 def test_a_lost_interpreter_is_reported_and_its_preamble_runs_again(server, code, status):
     server.run("n = 1")
@@ -110,6 +136,21 @@ def test_ipykernel_gives_values_and_awaits(jupyter):
     assert jupyter.run("import asyncio; await asyncio.sleep(0, 42)")["result"]["text"] == "42"
     shown = jupyter.run("from IPython.display import HTML; display(HTML('<b>'))")["result"]
     assert (shown["html"], shown["is_main_result"]) == ("<b>", False)
+
+
+def test_a_call_follows_a_slow_reply_of_ipykernel(jupyter):
+    jupyter.prints("""
+import types
+manager = get_ipython().kernel.shell_channel_thread.manager
+send = manager._shell_socket.send_multipart
+def send_late(message):
+    time.sleep(0.3)
+    send(message)
+manager._shell_socket = types.SimpleNamespace(send_multipart=send_late)
+print()
+""")
+    for value in "abc":
+        assert jupyter.prints("print(os.environ['A'])", env_vars={"A": value}) == value
 
 
 def test_a_new_identity_brings_new_random_streams(jupyter):
