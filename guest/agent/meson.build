@@ -19,6 +19,7 @@ agent_sources = files(
   'folder/listing.c',
   'folder/names.c',
   'folder/nodes.c',
+  'folder/previews.c',
   'folder/remote.c',
   'folder/replay.c',
   'folders.c',

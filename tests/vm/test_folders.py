@@ -1,10 +1,11 @@
 """Shared folders: live both ways, confined, and copied for a clone."""
 
 import os
+import re
 import stat
 
 import pytest
-from harness import Vm, kill, program, run, wait_for
+from harness import Vm, kill, program, read_proc, run, wait_for
 from sandboxes import NOBODY
 
 
@@ -57,6 +58,35 @@ def test_edits_go_both_ways_and_none_leaves_the_folder(store, scratch, busybox, 
 
     vm.remove()
     wait_for(lambda: not servers(store), "the servers to go")
+
+
+@pytest.mark.weight(3)
+def test_one_listing_answers_many_lookups_until_something_changes(store, busybox, folder):
+    for directory in "many", "ours", "theirs":
+        (folder / directory).mkdir()
+        for number in range(200 if directory == "many" else 10):
+            (folder / directory / str(number)).write_text("x" * number)
+    vm = store.boot(busybox, "-v", f"{folder}:/home")
+
+    def requests():
+        # The server reads each in two parts.
+        counts = [read_proc(f"/proc/{pid}/io") for pid in servers(store)]
+        return sum(int(re.search(r"syscr: (\d+)", each)[1]) for each in counts) // 2
+
+    before = requests()
+    assert vm.sh("cd /home/many; stat -c %s $(seq 0 199)").split() == list(map(str, range(200)))
+    assert 0 < requests() - before < 100
+
+    (folder / "twin").hardlink_to(folder / "ours/9")
+    script = "cd /home/ours; stat 0 1 2 3 >/dev/null; echo >>../twin; stat -c %s 9"
+    assert vm.sh(script) == "10"
+
+    watcher = vm.spawn("cd /home/theirs; stat 0 1 2 3; exec watch-folder .")
+    watcher.expect("watching")
+    (folder / "theirs/8").unlink()
+    os.truncate(folder / "theirs/9", 99)
+    watcher.expect(r"9\n")
+    assert vm.sh("cd /home/theirs; [ ! -e 8 ] && stat -c %s 9") == "99"
 
 
 @pytest.mark.weight(5)

@@ -88,6 +88,7 @@ int node_call(struct node *node, struct folder_request *request, const void *dat
 	    (result != -ESTALE && result != -ENOENT && result != -ENOTDIR && result != -ELOOP))
 		return result;
 
+	client.changes++;
 	node_move(node, NULL, NULL);
 	if (!node->opens || request->op == FOLDER_OPEN)
 		return -ESTALE;

@@ -62,6 +62,10 @@ struct node *entry_node(struct node *parent, const char *name, const struct fold
 /* Counts as a lookup. */
 struct fuse_entry_out entry_describe(struct node *node);
 
+/* previews.c. Returns NULL if the host must be asked. */
+const struct folder_stat *preview_find(const struct node *directory, const char *name);
+void preview_count_lookup(struct node *directory);
+
 /* listing.c */
 call_fn fuse_opendir, fuse_readdir, fuse_releasedir;
 

@@ -45,13 +45,21 @@ static void drop_name(const struct node *parent, const char *name)
 
 int fuse_lookup(const struct call *call)
 {
+	const struct folder_stat *known = preview_find(call->node, call->in);
+	if (known)
+		return reply_entry(call, call->in, known);
+
 	struct reply reply;
 	int result = entry_call(call->node, call->in, &(struct folder_request){ FOLDER_STAT }, NULL,
 				&reply);
-
 	if (result == -ENOENT)
 		drop_name(call->node, call->in);
-	return result ?: reply_entry(call, call->in, &reply.head.stat);
+	if (result < 0)
+		return result;
+	reply_entry(call, call->in, &reply.head.stat);
+	if (!S_ISDIR(reply.head.stat.mode))
+		preview_count_lookup(call->node);
+	return 0;
 }
 
 static struct folder_request creation(const struct call *call, uint32_t mode)
