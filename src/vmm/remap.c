@@ -12,6 +12,7 @@
 #define GAP_MS 1
 #define RETRY_MS 100
 #define STOP_NS (NS_PER_MS / 2)
+#define MAX_WORK_NS (2 * NS_PER_MS)
 #define STEP_PAGES (VM_MEMORY_ALIGN / RAM_PAGE)
 /* A run that is passed over may keep a removed file mapped, so every so often none is. */
 #define PASSES_PER_FULL_PASS 8
@@ -117,16 +118,28 @@ static int own_until(struct remap *remap, uint64_t deadline, struct error *err)
 	return 0;
 }
 
-/* Stops the guest, and maps until `deadline`. */
-static int map_some(struct remap *remap, uint64_t deadline, struct error *err)
+/*
+ * Reading a large guest's dirty log takes all of STOP_NS. Such a stop maps for as long again, or
+ * there would be a stop for each run.
+ */
+static uint64_t end_of_stop(uint64_t began)
+{
+	uint64_t now = now_ns();
+	return MAX(began + STOP_NS, now + MIN(now - began, MAX_WORK_NS));
+}
+
+/* Stops the guest, and maps a part of the next file, or all of it. */
+static int map_some(struct remap *remap, bool is_brief, struct error *err)
 {
 	struct vmm *vmm = remap->vmm;
 	struct remap_file *file = LIST_FIRST(&remap->files);
 	bool was_running = vmm->running;
+	uint64_t began = now_ns();
 
 	if (was_running)
 		vmm_pause(vmm);
 	int result = vmm_gather_writes(vmm, err);
+	uint64_t deadline = is_brief ? end_of_stop(began) : UINT64_MAX;
 	if (!file)
 		result = result ?: own_until(remap, deadline, err);
 	bool is_done = file && (result < 0 || !map_until(remap, file, deadline));
@@ -151,7 +164,7 @@ static void on_timer(struct watch *watch, uint32_t events)
 		guest_memory_hide(&remap->vmm->memory);
 		vmm_stop_tracking(remap->vmm);
 	} else {
-		bool failed = map_some(remap, now_ns() + STOP_NS, &ignored) < 0;
+		bool failed = map_some(remap, true, &ignored) < 0;
 		set_timer(remap, failed ? RETRY_MS : GAP_MS);
 	}
 }
@@ -203,7 +216,7 @@ int remap_own(struct remap *remap, int *fd, struct error *err)
 
 int remap_finish_owning(struct remap *remap, struct error *err)
 {
-	return remap->own_fd < 0 ? 0 : map_some(remap, UINT64_MAX, err);
+	return remap->own_fd < 0 ? 0 : map_some(remap, false, err);
 }
 
 void remap_schedule(struct remap *remap)

@@ -1,4 +1,4 @@
-"""Many VMs at once, and many in turn. The time that a fork takes among them is in bench/."""
+"""Many VMs at once, many in turn, and a large one. The time that a fork takes is in bench/."""
 
 import os
 
@@ -34,6 +34,20 @@ def test_a_crowd_lives_at_once_and_is_adopted_by_the_next_daemon(store):
     assert [vm.count() for vm in vms] == list(range(2, GUESTS + 2))
     for vm in vms:
         vm.call("vm.remove", force=True)
+
+
+@pytest.mark.shipped
+def test_a_large_guest_does_not_stop_once_for_each_run_of_its_layer(store):
+    vm = start_probe(store, "--ram", "borrowed", memory="16G" if EMULATED else "60G")
+    vm.tell(f"scatter {16 * MIB} {192 * MIB} 2000 1")
+    vm.children()[0].call("vm.remove", force=True)
+
+    def waits():
+        return int(proc_status(vm.pid)["voluntary_ctxt_switches"][0])
+
+    before, runs = waits(), 1500
+    wait_for(lambda: len(vm.mappings()) > 2 * runs, "it to map the layer")
+    assert waits() - before < runs
 
 
 @pytest.mark.shipped
