@@ -105,6 +105,8 @@ def test_a_parent_keeps_what_it_writes_while_it_moves_onto_its_new_files(store):
     start_load(parent)
     for turn in range(60 if LONG else 20):
         parent.tell(f"write 500 {turn}")
+        # Past the fill, so that each layer has a run that the load does not rewrite.
+        parent.tell(f"poke {56 * MIB} {turn + 1}")
         (child,) = parent.children()
         # Most forks come before the move has begun, and these as soon as it has.
         if turn % 8 == 7:

@@ -1,6 +1,7 @@
 """Stores on XFS, btrfs and ext4, and vmctl store create."""
 
 import ctypes
+import mmap
 import os
 import sys
 
@@ -110,11 +111,23 @@ def test_store_create_refuses_an_impossible_size_and_leaves_nothing(scratch, siz
 
 
 def dirty_bytes(path):
-    """By cachestat(2), which Linux has had since 6.5."""
-    whole, counts = (ctypes.c_uint64 * 2)(), (ctypes.c_uint64 * 5)()
-    with path.open() as file:
-        assert ctypes.CDLL(None).syscall(451, file.fileno(), whole, counts, 0) == 0
-    return (counts[1] + counts[2]) * 4096
+    """With those being written back. Debian 12's Linux has no cachestat(2)."""
+    frame_mask, dirty_or_writeback = (1 << 55) - 1, 1 << 4 | 1 << 8
+
+    def word(file, index):
+        return int.from_bytes(os.pread(file.fileno(), 8, 8 * index), sys.byteorder)
+
+    with (
+        path.open() as file,
+        mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE) as pages,
+        open("/proc/self/pagemap") as pagemap,
+        open("/proc/kpageflags") as flags,
+    ):
+        first = ctypes.addressof(ctypes.c_char.from_buffer(pages)) // 4096
+        count = len(pages[::4096])  # Which maps each.
+        frames = [word(pagemap, first + page) & frame_mask for page in range(count)]
+        assert any(frames)
+        return 4096 * sum(bool(word(flags, frame) & dirty_or_writeback) for frame in frames)
 
 
 @pytest.mark.probe
