@@ -12,7 +12,6 @@
 #define GAP_MS 1
 #define RETRY_MS 100
 #define STOP_NS (NS_PER_MS / 2)
-#define MAX_WORK_NS (2 * NS_PER_MS)
 #define STEP_PAGES (VM_MEMORY_ALIGN / RAM_PAGE)
 /* A run that is passed over may keep a removed file mapped, so every so often none is. */
 #define PASSES_PER_FULL_PASS 8
@@ -120,12 +119,14 @@ static int own_until(struct remap *remap, uint64_t deadline, struct error *err)
 
 /*
  * Reading a large guest's dirty log takes all of STOP_NS. Such a stop maps for as long again, or
- * there would be a stop for each run.
+ * there would be a stop for each run. One that is slow by chance is made no longer.
  */
-static uint64_t end_of_stop(uint64_t began)
+static uint64_t end_of_stop(struct remap *remap, uint64_t began)
 {
-	uint64_t now = now_ns();
-	return MAX(began + STOP_NS, now + MIN(now - began, MAX_WORK_NS));
+	uint64_t now = now_ns(), least = MIN(now - began, remap->least_overhead_ns);
+
+	remap->least_overhead_ns = least ?: now - began;
+	return MAX(began + STOP_NS, now + least);
 }
 
 /* Stops the guest, and maps a part of the next file, or all of it. */
@@ -139,7 +140,7 @@ static int map_some(struct remap *remap, bool is_brief, struct error *err)
 	if (was_running)
 		vmm_pause(vmm);
 	int result = vmm_gather_writes(vmm, err);
-	uint64_t deadline = is_brief ? end_of_stop(began) : UINT64_MAX;
+	uint64_t deadline = is_brief ? end_of_stop(remap, began) : UINT64_MAX;
 	if (!file)
 		result = result ?: own_until(remap, deadline, err);
 	bool is_done = file && (result < 0 || !map_until(remap, file, deadline));
@@ -221,6 +222,7 @@ int remap_finish_owning(struct remap *remap, struct error *err)
 
 void remap_schedule(struct remap *remap)
 {
+	remap->least_overhead_ns = 0;
 	set_timer(remap, LIST_EMPTY(&remap->files) ? DELAY_MS : QUIET_MS);
 }
 

@@ -23,9 +23,10 @@ struct remap {
 	LIST_HEAD(, remap_file) files;
 	bool is_adding; /* The newest file is that of the capture under way. */
 	unsigned passes;
+	uint64_t least_overhead_ns; /* Of the stops since remap_schedule(), or 0. */
 
-	int own_fd; /* The file of own RAM, until all of it is mapped. No other is queued meanwhile.
-		     */
+	/* The file of own RAM, until all of it is mapped. No other is queued meanwhile. */
+	int own_fd;
 	uint32_t owned_pages;
 };
 
